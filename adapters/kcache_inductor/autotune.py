@@ -1,0 +1,103 @@
+"""Inductor's best configs: one for each kernel, and bundled for each graph."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+
+from . import traits
+from .interface import follows_local, interface, provide
+
+AUTOTUNE = Kind("autotune", Policy.CHOICE)
+BUNDLED_AUTOTUNE = Kind("bundled-autotune", Policy.CHOICE)
+_MODULE = "torch._inductor.runtime.autotune_cache"
+_FILE = "best_config.json"
+
+autotune = Hook("inductor.autotune", "shares each kernel's best config", requires=(interface,))
+bundled_autotune = Hook(
+    "inductor.bundled-autotune", "shares each graph's best configs", requires=(interface,)
+)
+
+
+@dataclass(frozen=True)
+class RemoteAutotuneCache:
+    cache: Cache
+    configs: str
+    """Inductor's digest of its build, Triton's, and the configs that compete."""
+
+    def get(self, key: str) -> Any:
+        entry = self.cache.get(self.key_of(key))
+        return entry and json.loads(entry.files[_FILE])
+
+    def put(self, key: str, value: dict[str, Any]) -> None:
+        self.cache.put(self.key_of(key), _entry(value))
+
+    def key_of(self, kernel: str) -> Key:
+        return Key.of(AUTOTUNE, {"configs": self.configs, "kernel": kernel})
+
+
+def _entry(best_config: dict[str, Any]) -> Entry:
+    seconds = (best_config.get("time_taken_ms") or 0) / 1000
+    return Entry({_FILE: json.dumps(best_config).encode()}, compile_seconds=seconds)
+
+
+provide(autotune, "RemoteAutotuneCache", RemoteAutotuneCache)
+
+
+@autotune.wraps(f"{_MODULE}:_should_use_remote_autotune_cache", "inductor_meta")
+def _switch(call: Call) -> bool:
+    meta = call["inductor_meta"]
+    return follows_local(meta.get("autotune_remote_cache"), meta.get("autotune_local_cache", True))
+
+
+@autotune.wraps(f"{_MODULE}:AutotuneCache._read", "self")
+def _offer_local_winner(call: Call) -> Any:
+    tuning = call["self"]
+    remote, kernel = tuning.remote_cache or (None, "")
+    if isinstance(remote, RemoteAutotuneCache) and tuning.local_cache:
+        disk, path = tuning.local_cache
+        if isinstance(best_config := disk.get(path), dict) and best_config:
+            call.cache.offer(remote.key_of(kernel), lambda: _entry(best_config))
+    return call.proceed()
+
+
+@dataclass(frozen=True)
+class RemoteBundledAutotuneCache:
+    """Inductor writes each member to disk under its name, so each is a file of the entry."""
+
+    cache: Cache
+
+    def get(self, key: str) -> Any:
+        entry = self.cache.get(self._key_of(key))
+        return entry and {name: json.loads(data) for name, data in entry.files.items()}
+
+    def put(self, key: str, value: dict[str, Any]) -> None:
+        files = {name: json.dumps(best_config).encode() for name, best_config in value.items()}
+        self.cache.put(self._key_of(key), Entry(files))
+
+    def _key_of(self, code: str) -> Key:
+        return Key.of(BUNDLED_AUTOTUNE, {"code": code, "torch": traits.torch_build()})
+
+
+provide(
+    bundled_autotune,
+    "RemoteBundledAutotuneCache",
+    lambda cache, _: RemoteBundledAutotuneCache(cache),
+)
+bundled_autotune.needs(f"{_MODULE}:AutotuneCacheBundler.end_compile")
+
+
+@bundled_autotune.wraps(f"{_MODULE}:AutotuneCacheBundler.begin_compile", "inductor_meta", "code")
+def _begin_bundle(call: Call) -> Any:
+    meta = call["inductor_meta"]
+    wanted = follows_local(
+        meta.get("bundled_autotune_remote_cache"), meta.get("autotune_remote_cache") is not False
+    )
+    # Inductor raises on a host without a Triton backend, and for a graph that begins before the
+    # last one has run, as a cached backward graph does.
+    has_kernels = "triton_heuristics" in (call["code"] or "")
+    if not (wanted and has_kernels and isinstance(meta.get("backend_hash"), str)):
+        return None
+    call["cls"].end_compile()
+    return call.proceed(inductor_meta={**meta, "bundled_autotune_remote_cache": True})

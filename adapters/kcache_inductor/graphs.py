@@ -1,0 +1,149 @@
+"""FX graph and AOTAutograd entries, with one variant for each set of shape guards."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kcache_remote import Cache, Call, Entry, Hook
+
+from .graph_keys import AOT_AUTOGRAD, FX_GRAPH, graph_keys, shared_key
+from .interface import follows_local, interface, provide
+
+_CODECACHE = "torch._inductor.codecache"
+_AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+_FILE = "graph.pickle"
+
+graphs = Hook(
+    "inductor.graphs", "shares FX graph and AOTAutograd entries", requires=(interface, graph_keys)
+)
+
+_being_saved: ContextVar[Any] = ContextVar("being_saved")
+
+
+@dataclass(frozen=True)
+class RemoteGraphCache:
+    cache: Cache
+    guards_hold: Callable[[str], bool] = lambda guards: True
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        shared = shared_key(key)
+        if shared is None or (entry := self.cache.get(shared, accept=self.guards_hold)) is None:
+            return None
+        milliseconds = int(entry.compile_seconds * 1000)
+        return {"data": base64.b64encode(entry.files[_FILE]), "time_taken_ms": milliseconds}
+
+    def put(self, key: str, value: dict[str, Any]) -> None:
+        graph = _being_saved.get(None)
+        if graph is not None and (shared := shared_key(key)):
+            self.cache.put(shared, _entry(graph, base64.b64decode(value["data"])))
+
+
+provide(graphs, "RemoteFxGraphCache", lambda cache, _: RemoteGraphCache(cache))
+provide(graphs, "RemoteAOTAutogradCache", lambda cache, _: RemoteGraphCache(cache))
+
+
+def _entry(graph: Any, pickled: bytes) -> Entry:
+    fields = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
+    nanoseconds = sum(getattr(graph, name, None) or 0 for name in fields)
+    return Entry({_FILE: pickled}, graph.guards_expr or "", nanoseconds / 1e9)
+
+
+@graphs.wraps("torch._inductor.utils:should_use_remote_fx_graph_cache")
+def _fx_switch(call: Call) -> bool:
+    from torch._inductor import config
+
+    return follows_local(config.fx_graph_remote_cache, config.fx_graph_cache)
+
+
+@graphs.wraps(f"{_AUTOGRAD_CACHE}:should_use_remote_autograd_cache")
+def _aot_switch(call: Call) -> bool:
+    from torch._functorch import config
+    from torch._inductor.utils import should_use_remote_fx_graph_cache
+
+    # An AOTAutograd entry only points at FX entries, so it is no use to the fleet without them.
+    local = config.enable_autograd_cache and should_use_remote_fx_graph_cache()
+    return follows_local(config.enable_remote_autograd_cache, local)
+
+
+@graphs.wraps(
+    f"{_CODECACHE}:GuardedCache.find_guarded_entry",
+    "key",
+    "remote_cache",
+    "evaluate_guards",
+    "hints",
+)
+def _find(call: Call) -> Any:
+    """Ask for the variant whose guards hold, and offer the fleet what Inductor's disk had."""
+    remote, asked = call["remote_cache"], []
+    if not isinstance(remote, RemoteGraphCache):
+        return call.proceed()
+
+    def guards_hold(guards: str) -> bool:
+        asked.append(guards)
+        return not guards or bool(call["evaluate_guards"](guards, call["hints"]))
+
+    found = call.proceed(remote_cache=replace(remote, cache=call.cache, guards_hold=guards_hold))
+    graph, pickled, _ = found
+    if graph is not None and not asked and (key := shared_key(call["key"])):
+        call.cache.offer(key, lambda: _entry(graph, pickled), variant=graph.guards_expr or "")
+    return found
+
+
+@graphs.wraps(f"{_CODECACHE}:FxGraphCache.load_with_key")
+def _load_fx(call: Call) -> Any:
+    with call.cache.loading() as load:
+        graph, info = call.proceed()
+        load.used = graph is not None
+    call.cache.raise_if_strict()
+    return graph, info
+
+
+@graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.try_load")
+def _load_aot(call: Call) -> Any:
+    with call.cache.loading() as load:
+        result = call.proceed()
+        # Later releases return the config beside the function.
+        load.used = (result[0] if isinstance(result, tuple) else result) is not None
+    call.cache.raise_if_strict()
+    return result
+
+
+@graphs.wraps(f"{_CODECACHE}:FxGraphCache._save_graph", "compiled_graph")
+def _save_fx(call: Call) -> Any:
+    with _saving(call.cache, call["compiled_graph"]):
+        return call.proceed()
+
+
+@graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "entry")
+def _save_aot(call: Call) -> Any:
+    with _saving(call.cache, call["entry"]):
+        return call.proceed()
+
+
+@contextmanager
+def _saving(cache: Cache, graph: Any) -> Iterator[None]:
+    """Let `put` see the graph's guards, which the remote interface does not pass on."""
+    token = _being_saved.set(graph)
+    try:
+        yield
+    finally:
+        _being_saved.reset(token)
+    cache.raise_if_strict()
+
+
+@graphs.wraps("torch._utils_internal:log_cache_bypass", "args")
+def _count_bypass(call: Call) -> Any:
+    if len(call["args"]) == 2:
+        source, reason = call["args"]
+        kind = FX_GRAPH if source == "bypass_fx_graph" else AOT_AUTOGRAD
+        call.cache.bypass(kind, _headline(reason))
+    return call.proceed()
+
+
+def _headline(reason: str) -> str:
+    """The first line without addresses, so that equal reasons count together."""
+    return re.sub(r" at 0x[0-9a-f]+", "", reason.partition("\n")[0]).strip()[:160] or "unspecified"

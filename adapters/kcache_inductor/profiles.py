@@ -1,0 +1,55 @@
+"""Dynamo's profile of which sizes change, for programs that set `torch.compiler.config.job_id`."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+
+from . import traits
+from .interface import follows_local, interface, provide
+
+PROFILE = Kind("dynamo-pgo", Policy.STATE)
+_MODULE = "torch._dynamo.pgo"
+_FILE = "profile.pickle"
+
+profiles = Hook("inductor.profiles", "shares Dynamo's profiles", requires=(interface,))
+profiles.needs(f"{_MODULE}:code_state_path", "cache_key")
+
+
+@dataclass(frozen=True)
+class RemoteProfileCache:
+    cache: Cache
+
+    def get(self, key: str) -> Any:
+        entry = self.cache.get(_key_of(key))
+        return entry and {"data": base64.b64encode(entry.files[_FILE]).decode()}
+
+    def put(self, key: str, value: dict[str, str]) -> None:
+        self.cache.put(_key_of(key), Entry({_FILE: base64.b64decode(value["data"])}))
+
+
+def _key_of(job: str) -> Key:
+    return Key.of(PROFILE, {"job": job, "python": traits.python(), "torch": traits.torch_build()})
+
+
+provide(profiles, "RemoteDynamoPGOCache", lambda cache, _: RemoteProfileCache(cache))
+
+
+@profiles.wraps(f"{_MODULE}:should_use_remote_dynamo_pgo_cache")
+def _switch(call: Call) -> bool:
+    from torch._dynamo import config
+
+    return follows_local(config.automatic_dynamic_remote_pgo, config.automatic_dynamic_local_pgo)
+
+
+@profiles.wraps(f"{_MODULE}:get_local_code_state", "cache_key")
+def _offer_local_profile(call: Call) -> Any:
+    from torch._dynamo import pgo
+
+    profile, job = call.proceed(), call["cache_key"]
+    if profile is not None and pgo.should_use_remote_dynamo_pgo_cache():
+        path = Path(pgo.code_state_path(job))
+        call.cache.offer(_key_of(job), lambda: Entry({_FILE: path.read_bytes()}))
+    return profile

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+from .harness.hosts import Fleet
+from .harness.servers import running_minio, running_redis
+from .harness.stores import new_store
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with running_minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    with running_redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def own_redis(tmp_path):
+    """For tests that change the server."""
+    with running_redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def fleet(tmp_path_factory):
+    return Fleet(tmp_path_factory.mktemp("fleet"))
+
+
+@pytest.fixture(scope="session")
+def empty_store(minio, redis, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores")
+    return lambda shape="s3+redis": new_store(shape, minio, redis, folder)

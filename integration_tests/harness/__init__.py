@@ -1,0 +1,1 @@
+"""Real servers, fresh hosts and faulty networks, all on loopback."""

@@ -1,0 +1,132 @@
+"""A host is a home folder of its own. Each program on it is a new process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections import Counter
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from kcache_remote._journal import RUN_VARIABLE, new_run
+from kcache_remote._signing import SigningKey
+from kcache_remote._stats import Summary, summarize
+
+PROGRAMS = Path(__file__).parents[1] / "programs"
+KCACHE = shutil.which("kcache", path=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
+_INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES")
+# Asking a compiler about itself builds nothing.
+_COUNTING_SCRIPT = """#!/bin/sh
+case " $* " in *" -### "*) ;; *" -o "*) echo {name} >> "$HOME/builds" ;; esac
+exec {real} "$@"
+"""
+
+
+@dataclass
+class Run:
+    status: int
+    stdout: str
+    stderr: str
+    builds: Counter
+    """Real runs of g++, gcc and ptxas."""
+    summary: Summary
+
+    @property
+    def report(self):
+        """The program's last line."""
+        return json.loads(self.stdout.splitlines()[-1])
+
+    @property
+    def stats(self):
+        return self.summary.total
+
+    @property
+    def warnings(self):
+        return [line for line in self.stderr.splitlines() if line.startswith("kcache: ")]
+
+
+class Host:
+    def __init__(self, home, environment):
+        self.home = home
+        (home / "tmp").mkdir(parents=True)
+        self.environment = {
+            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+            "HOME": str(home),
+            "TMPDIR": str(home / "tmp"),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HF_HUB_OFFLINE": "1",
+            "OMP_NUM_THREADS": "2",
+            **environment,
+        }
+
+    @property
+    def cache_dir(self):
+        return self.home / ".cache" / "kcache"
+
+    def run(self, program, *arguments, **options):
+        return self.command(sys.executable, PROGRAMS / program, *arguments, **options)
+
+    def python(self, code, **options):
+        return self.command(sys.executable, "-c", code, **options)
+
+    def kcache(self, *arguments, **options):
+        return self.command(KCACHE, *arguments, **options)
+
+    def command(self, *command, check=True, **variables):
+        """Runs to its end. A variable set to None is unset."""
+        builds, name = self.home / "builds", new_run()
+        builds.write_text("")
+        environment = self.environment | {RUN_VARIABLE: name} | variables
+        process = subprocess.run(
+            list(map(str, command)),
+            env={k: str(v) for k, v in environment.items() if v is not None},
+            cwd=self.home,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        assert not check or process.returncode == 0, process.stdout + process.stderr
+        return Run(
+            process.returncode,
+            process.stdout,
+            process.stderr,
+            Counter(builds.read_text().split()),
+            summarize([self.cache_dir / "runs" / name]),
+        )
+
+
+class Fleet:
+    """Makes fresh hosts that share a signing key and compilers that count their runs."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.key = SigningKey()
+        self.key.save(folder / "key")
+        self._hosts = 0
+        self._compilers = {"CXX": self._counting("g++"), "CC": self._counting("gcc")}
+        if triton := find_spec("triton"):
+            ptxas = Path(triton.origin).parent / "backends/nvidia/bin/ptxas"
+            self._compilers["TRITON_PTXAS_PATH"] = self._counting("ptxas", ptxas)
+
+    def host(self, settings=None, **variables):
+        self._hosts += 1
+        environment = self._compilers | (settings or {}) | variables
+        return Host(self.folder / f"host-{self._hosts}", environment)
+
+    def writer(self, settings=None, **variables):
+        return self.host(
+            {"KCACHE_SIGNING_KEY": self.folder / "key", **(settings or {})}, **variables
+        )
+
+    def reader(self, settings=None, **variables):
+        trust = {"KCACHE_TRUSTED_KEYS": self.folder / "key.pub"}
+        return self.host(trust | (settings or {}), **variables)
+
+    def _counting(self, name, real=None):
+        script = self.folder / name
+        script.write_text(_COUNTING_SCRIPT.format(name=name, real=real or shutil.which(name)))
+        script.chmod(0o755)
+        return str(script)

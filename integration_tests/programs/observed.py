@@ -1,0 +1,35 @@
+"""Counts real compile work. PyTorch's own counters are replayed on a hit, so they prove nothing."""
+
+import json
+from collections import Counter
+
+import torch
+from torch._dynamo.utils import counters
+from torch._inductor.graph import GraphLowering
+
+work = Counter(lowerings=0, timings=0)
+
+
+def _count(owner, method, name):
+    original = getattr(owner, method)
+
+    def counted(*args, **kwargs):
+        work[name] += 1
+        return original(*args, **kwargs)
+
+    setattr(owner, method, counted)
+
+
+_count(GraphLowering, "codegen", "lowerings")
+_count(torch.cuda.Event, "elapsed_time", "timings")
+
+
+def aot_counts():
+    return {
+        name: counters["aot_autograd"][f"autograd_cache_{name}"]
+        for name in ("hit", "miss", "bypass")
+    }
+
+
+def report(**more):
+    print(json.dumps({**work, "aot": aot_counts(), **more}))

@@ -1,0 +1,74 @@
+"""What `import torch` does, with the variable unset, wrong or right."""
+
+import pytest
+
+pytestmark = pytest.mark.adapter
+
+LOADED = "import json, sys; print(json.dumps(sorted(m for m in sys.modules if 'kcache' in m)))"
+COMPILE = "x = torch.ones(4, 4); assert torch.compile(lambda x: x @ x)(x).sum() == 64"
+
+
+def test_unset_it_loads_two_small_modules_and_touches_nothing(fleet):
+    host = fleet.host()
+    run = host.python(f"import torch; {LOADED}")
+    assert run.report == ["kcache_remote", "kcache_remote._autoload"]
+    assert not run.warnings
+    assert not host.cache_dir.exists()
+
+
+def test_set_it_imports_neither_the_compiler_nor_a_store_s_library(fleet, empty_store):
+    heavy = "{'boto3', 'redis', 'torch._dynamo', 'torch._inductor.codecache', 'triton'}"
+    run = fleet.writer(empty_store()).python(
+        f"import sys, torch; print({heavy} & set(sys.modules))"
+    )
+    assert run.stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"KCACHE_URL": None, "KCACHE_ULR": "x"}, "Did you mean KCACHE_URL?"),
+        ({"KCACHE_MODE": "write"}, "KCACHE_MODE: 'write' is not a mode"),
+        ({"KCACHE_SIGNING_KEY": None}, "kcache keygen"),
+    ],
+)
+def test_a_wrong_setting_is_one_warning_for_a_program_and_its_children(fleet, variables, words):
+    child = "import subprocess, sys; subprocess.check_call([sys.executable, '-c', 'import torch'])"
+    check = "import kcache_remote; assert kcache_remote.active_cache() is None"
+    run = fleet.writer(KCACHE_URL="store").python(f"import torch; {child}; {check}", **variables)
+    (warning,) = run.warnings
+    assert words in warning
+
+
+def test_if_strict_a_wrong_setting_fails_the_compile_and_not_the_import(fleet):
+    host = fleet.writer(KCACHE_URL="ftp://store", KCACHE_STRICT="1")
+    run = host.python(f"import torch; print('imported'); {COMPILE}", check=False)
+    assert run.stdout == "imported\n"
+    assert "KCACHE_URL: no store handles ftp://" in run.stderr.rpartition("Traceback")[2]
+
+
+def test_enable_works_before_torch_is_imported_and_after_inductor_is(fleet, tmp_path):
+    key = fleet.folder / "key"
+    enable = f"import kcache_remote; kcache_remote.enable({str(tmp_path)!r}, %s)"
+    write, read = enable % f"signing_key='{key}'", enable % f"trusted_keys=['{key}.pub']"
+    assert fleet.host().python(f"{write}; import torch; {COMPILE}").stats.writes >= 2
+    run = fleet.host().python(f"import torch._inductor.compile_fx; {read}; {COMPILE}")
+    assert run.summary.kinds["aot-autograd"].hits == {"folder": 1}
+
+
+def test_a_hook_whose_target_has_changed_turns_off_what_needs_it(fleet, tmp_path):
+    change = (
+        "import torch._inductor.compile_fx; del torch._inductor.codecache.compiled_fx_graph_hash"
+    )
+    restore = "torch._inductor.codecache.compiled_fx_graph_hash = original"
+    code = f"""
+import kcache_remote, torch
+from torch._inductor.codecache import compiled_fx_graph_hash as original
+{change}
+kcache_remote.enable({str(tmp_path)!r})
+{restore}
+{COMPILE}
+"""
+    run = fleet.writer().python(code)
+    assert "inductor.graph-keys" in run.warnings[0]
+    assert not {"fx-graph", "aot-autograd"} & set(run.summary.kinds)

@@ -1,0 +1,138 @@
+"""What one host compiled, a fresh one loads. Every workload checks itself against eager."""
+
+import pytest
+
+from .harness.servers import aws_environment, free_port
+from .harness.stores import RawStore
+
+pytestmark = pytest.mark.adapter
+
+WORKLOADS = ("workloads.py", "mlp_training", "gpt2_inference", "cpp_wrapper")
+
+
+@pytest.fixture(scope="module")
+def filled(fleet, empty_store):
+    """A store with MinIO and Redis, and the host that filled it."""
+    store = empty_store()
+    writer = fleet.writer(store)
+    cold = writer.run(*WORKLOADS)
+    assert cold.report["lowerings"] == 4
+    assert cold.builds["g++"] > 4
+    assert cold.stats.writes == cold.stats.misses.total()
+    assert not cold.warnings
+    return store, writer
+
+
+def assert_nothing_was_compiled(run):
+    assert run.report["lowerings"] == 0
+    assert run.report["aot"]["miss"] == 0
+    assert not run.builds
+    assert not run.stats.misses
+    assert not run.warnings
+
+
+def test_a_read_only_fresh_host_compiles_nothing(fleet, filled):
+    store, _ = filled
+    before = RawStore(store).names()
+    run = fleet.reader(store).run(*WORKLOADS)
+    assert_nothing_was_compiled(run)
+    assert run.report["aot"]["hit"] == 3
+    assert run.stats.hits["redis"] > 0
+    assert run.stats.saved_seconds > 0
+    assert RawStore(store).names() == before
+
+
+def test_every_entry_still_hits_after_redis_is_flushed(fleet, filled, redis):
+    store, _ = filled
+    redis.client.flushall()
+    run = fleet.writer(store).run(*WORKLOADS)
+    assert_nothing_was_compiled(run)
+    assert set(run.stats.hits) == {"s3"}
+    assert run.stats.writes == 0
+    assert len(redis.client.keys("*/records/*")) == len(RawStore(store).names("records/"))
+
+
+@pytest.mark.parametrize("shape", ["folder", "s3", "redis"])
+def test_a_writer_with_a_warm_disk_fills_another_store(fleet, filled, empty_store, shape):
+    _, writer = filled
+    store = empty_store(shape)
+    # Only the instruction-set probes are not on Inductor's disk in a form that can be shared.
+    fresh_tier = {"KCACHE_DIR": writer.home / shape, "KCACHE_REDIS_URL": None}
+    warm = writer.run(*WORKLOADS, **store, **fresh_tier)
+    assert warm.report["lowerings"] == 0
+    assert not warm.builds
+
+    run = fleet.reader(store).run(*WORKLOADS)
+    assert_nothing_was_compiled(run)
+    assert set(run.stats.hits) == {shape}
+
+
+def test_the_local_tier_serves_while_the_stores_are_down(fleet, filled):
+    store, _ = filled
+    host = fleet.reader(store)
+    host.run("workloads.py", "mlp_training")
+    down = aws_environment(free_port()) | {"KCACHE_REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
+    run = host.run(
+        "workloads.py", "mlp_training", TORCHINDUCTOR_CACHE_DIR=host.home / "new", **down
+    )
+    assert_nothing_was_compiled(run)
+    assert set(run.stats.hits) == {"local"}
+
+
+def test_damaged_graphs_are_compiled_again_and_repaired(fleet, filled, empty_store):
+    _, writer = filled
+    store = empty_store("s3")
+    writer.run("workloads.py", "mlp_training", KCACHE_REDIS_URL=None, **store)
+    raw = RawStore(store)
+    forward, backward = raw.names("records/fx-graph/")
+    raw[forward], raw[backward] = raw[backward], raw[forward]
+
+    repair = fleet.writer(store).run("workloads.py", "mlp_training")
+    assert repair.report["lowerings"] == 2
+    assert set(repair.stats.refusals) == {"swapped"}
+    assert repair.summary.kinds["aot-autograd"].misses == {"unusable": 1}
+    assert len(repair.warnings) == 1
+    assert_nothing_was_compiled(fleet.reader(store).run("workloads.py", "mlp_training"))
+
+
+def test_a_program_goes_on_without_its_store_unless_it_is_strict(fleet, empty_store):
+    host = fleet.writer(empty_store("s3") | aws_environment(free_port()))
+    strict = host.run("workloads.py", "uncacheable", check=False, KCACHE_STRICT="1")
+    assert strict.status != 0
+    assert "Raised because KCACHE_STRICT is set" in strict.stderr
+
+    run = host.run("workloads.py", "uncacheable")
+    (warning,) = run.warnings
+    assert "unreachable" in warning
+    (reason,) = run.summary.kinds["aot-autograd"].bypasses
+    assert reason.startswith("Unsupported call_function target")
+
+
+def test_caches_that_the_user_switched_off_stay_off(fleet, empty_store):
+    assert fleet.writer(empty_store()).run("switches.py").report == {
+        "none": ["aot-autograd", "fx-graph"],
+        "all caches": [],
+        "fx cache": [],
+        "remote fx cache": [],
+        "local fx cache alone": ["aot-autograd", "fx-graph"],
+        "aot cache": ["fx-graph"],
+        "remote aot cache": ["fx-graph"],
+    }
+
+
+def test_dynamo_profiles_are_shared(fleet, empty_store):
+    store, other_store = empty_store(), empty_store("folder")
+    writer = fleet.writer(store)
+    assert writer.run("changing_sizes.py").report == {"traces": 2}
+    assert fleet.reader(store).run("changing_sizes.py").report == {"traces": 1}
+    writer.run("changing_sizes.py", KCACHE_REDIS_URL=None, **other_store)
+    assert len(RawStore(other_store).names("records/dynamo-pgo/")) == 1
+
+
+def test_best_configs_are_shared_singly_and_in_bundles(fleet, empty_store):
+    store, other_store = empty_store(), empty_store("folder")
+    writer = fleet.writer(store)
+    assert writer.run("best_configs.py", 64).report == {"known": None, "bundled": 0}
+    assert fleet.reader(store).run("best_configs.py").report == {"known": 64, "bundled": 1}
+    writer.run("best_configs.py", KCACHE_REDIS_URL=None, KCACHE_DIR="tier", **other_store)
+    assert len(RawStore(other_store).names("records/autotune/")) == 1

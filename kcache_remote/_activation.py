@@ -1,0 +1,113 @@
+"""Turning the cache on for this process and the ones that it starts."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING
+
+from ._errors import SettingError
+from ._journal import RUN_VARIABLE, new_run
+from ._settings import STRICT, Mode, Settings, is_on, misspellings, with_absolute_paths
+
+if TYPE_CHECKING:
+    from ._cache import Cache
+    from ._hooks import Hook
+
+log = logging.getLogger("kcache")
+
+_WARNED_VARIABLE = "_KCACHE_WARNED"
+_state: Cache | SettingError | None = None
+
+
+def active_cache() -> Cache | None:
+    """The cache that this process's compilers use, or None if it is off."""
+    if isinstance(_state, SettingError):
+        raise SettingError(f"{_state} (Raised because KCACHE_STRICT is set.)")
+    return _state
+
+
+def enable(
+    url: str | os.PathLike[str] | None = None,
+    *,
+    redis_url: str | None = None,
+    signing_key: str | os.PathLike[str] | None = None,
+    trusted_keys: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
+    mode: str | None = None,
+    namespace: str | None = None,
+    dir: str | os.PathLike[str] | None = None,
+    dir_size: str | None = None,
+    strict: bool | None = None,
+) -> None:
+    """Do what the KCACHE_ variables of the same names do; those not given keep their values.
+
+    Call it before the first compile. It sets the variables, which is how compile workers learn of
+    it. A wrong setting raises `SettingError` and changes nothing.
+    """
+    given = {name: value for name, value in locals().items() if value is not None}
+    if isinstance(trusted_keys, Iterable) and not isinstance(trusted_keys, str):
+        given["trusted_keys"] = ",".join(os.fspath(key) for key in trusted_keys)
+    variables = {
+        f"KCACHE_{name.upper()}": os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+        for name, value in given.items()
+    }
+    environment = {**os.environ, **variables}
+    is_off = environment.get("KCACHE_MODE", "").strip().lower() == Mode.OFF
+    settings = None if is_off else Settings.read(environment)
+    os.environ.update(variables)
+    _activate(settings)
+
+
+def activate_from_environment() -> None:
+    """Never raises for a wrong setting: that is one warning, and an uncached run."""
+    global _state
+    if _state is not None:
+        return
+    if not is_on(os.environ):
+        if problems := misspellings(os.environ):
+            _warn(" ".join(problems))
+        return
+    try:
+        _activate(Settings.read(os.environ))
+    except SettingError as error:
+        _warn(f"{error} This program runs uncached.")
+        with suppress(SettingError):
+            if STRICT.read(os.environ):  # raised by the first compile, not by `import torch`
+                _state = error
+                _install_hooks()
+
+
+def all_hooks() -> list[Hook]:
+    """The hooks of every adapter in the entry point group `kcache.adapters`."""
+    return [hook for adapter in entry_points(group="kcache.adapters") for hook in adapter.load()]
+
+
+def _activate(settings: Settings | None) -> None:
+    from ._cache import Cache
+
+    global _state
+    if settings is None:
+        _state = None
+        return
+    if settings.mode is Mode.READ_WRITE and not settings.writes:
+        _warn("KCACHE_MODE is read-write, but this host only reads. Set KCACHE_SIGNING_KEY.")
+    os.environ.update(with_absolute_paths(os.environ))
+    _state = Cache(settings, os.environ.setdefault(RUN_VARIABLE, new_run()))
+    _install_hooks()
+
+
+@functools.cache
+def _install_hooks() -> None:
+    for hook in all_hooks():
+        hook.install(active_cache)
+
+
+def _warn(message: str) -> None:
+    """Once for a program: the processes that it starts inherit the variable."""
+    if os.environ.get(_WARNED_VARIABLE) != message:
+        os.environ[_WARNED_VARIABLE] = message
+        log.warning("kcache: %s", message)

@@ -1,0 +1,188 @@
+"""The cache that adapters use. Unless it is strict, none of its faults reaches the caller."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+from ._blobs import BlobRef, check_listing, pack
+from ._errors import EntryError, StoreError
+from ._journal import RUN_VARIABLE, Event, Journal, Outcome, new_run
+from ._key import Key, Kind, Policy
+from ._lookup import Lookup
+from ._outbox import Outbox
+from ._per_process import PerProcess
+from ._publisher import Publisher, Upload
+from ._record import ANY_OLDER, Record, SignedRecord, sign
+from ._reporter import Load, Reporter
+from ._settings import Settings
+from ._shelves import Shelves
+from ._uploader import EXIT_SECONDS, Uploader
+
+
+@dataclass(frozen=True)
+class Entry:
+    files: Mapping[str, bytes]
+    """By name. Each name is a single path component."""
+    variant: str = ""
+    """Tells apart the entries that share a key, such as by their shape guards."""
+    compile_seconds: float = 0.0
+
+
+class Cache:
+    def __init__(self, settings: Settings, run: str) -> None:
+        self.settings = settings
+        self._journal = Journal(settings.dir, run)
+        self._reporter = Reporter(settings, self._journal)
+        self._shelves = Shelves.open(settings, self._reporter.store_fault)
+        self._hurried = self._shelves.hurried()
+        self._publisher = Publisher(self._shelves, self._journal)
+        self._outbox = Outbox(self._shelves)
+        self._uploader = PerProcess(lambda: Uploader(self._publish, self._outbox, self._journal))
+        self._known: dict[tuple[Key, str], SignedRecord] = {}
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
+        """A cache of its own, which hooks into no compiler. Raises `SettingError`."""
+        return cls(Settings.read(environment), environment.get(RUN_VARIABLE) or new_run())
+
+    def get(
+        self, key: Key, *, accept: Callable[[str], bool] = lambda variant: True
+    ) -> Entry | None:
+        """The first trusted entry whose variant is accepted."""
+        with self.contained("look up an entry"):
+            return self._get(Lookup(self._hurried, key, accept))
+        return None
+
+    def put(self, key: Key, entry: Entry) -> None:
+        """Share fresh work. It replaces a stored entry only if this process had that one."""
+        if self.settings.writes:
+            with self.contained("store an entry"):
+                earlier = self._known.get((key, entry.variant))
+                replaces = earlier.id if earlier else ""
+                is_state = key.kind.policy is Policy.STATE
+                self._send(self._sign(key, entry, ANY_OLDER if is_state else replaces))
+
+    def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
+        """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
+        self._reporter.hit(Event(Outcome.HIT, key.kind.name, key.digest, "compiler"))
+        if self.settings.writes and (key, variant) not in self._known:
+            with self.contained("store an entry"):
+                kept = self._kept(key, variant)
+                self._send(Upload(kept) if kept else self._sign(key, read(), replaces=""))
+
+    def bypass(self, kind: Kind, reason: str) -> None:
+        """Count work that could not be cached."""
+        self._journal.record(Event(Outcome.BYPASS, kind.name, reason=reason))
+
+    def loading(self) -> AbstractContextManager[Load]:
+        """Count the hits inside as one saving, less the time spent inside."""
+        return self._reporter.loading()
+
+    @contextmanager
+    def contained(self, action: str) -> Iterator[None]:
+        """Turn an exception into a counted fault. If strict, raise the process's first fault."""
+        self.raise_if_strict()
+        try:
+            yield
+        except Exception as error:
+            self._reporter.failure(action, error)
+        self.raise_if_strict()
+
+    def raise_if_strict(self) -> None:
+        """For adapters to call where the compiler will not swallow the error."""
+        self._reporter.raise_if_strict()
+
+    def flush(self, seconds: float = EXIT_SECONDS) -> bool:
+        """Wait until every upload has been tried, as happens at exit. False if time ran out."""
+        return not self.settings.writes or self._uploader().drain(seconds)
+
+    def _get(self, lookup: Lookup) -> Entry | None:
+        key = lookup.key
+        if self.settings.writes:
+            self._uploader()  # whatever its workers leave unsent, this process sends at exit
+        found = lookup.run()
+        for shelf, refusal in {each[1].reason: each for each in lookup.refusals}.values():
+            self._reporter.refusal(key, shelf.label, refusal)
+        if found is None:
+            reason = lookup.miss_reason
+            self._journal.record(Event(Outcome.MISS, key.kind.name, key.digest, reason=reason))
+            return None
+        record = found.signed.record
+        self._reporter.hit(
+            Event(
+                Outcome.HIT,
+                key.kind.name,
+                key.digest,
+                lookup.tier,
+                size=lookup.bytes_read,
+                saved_seconds=record.compile_seconds,
+            )
+        )
+        self._known[key, record.variant] = found.signed
+        if self.settings.writes and (
+            found.record_from is not self._hurried.index or lookup.refusals
+        ):
+            from_store = found.record_from is self._hurried.store
+            self._uploader().submit(Upload(found.signed, in_store=from_store))
+        return Entry(found.files, record.variant, record.compile_seconds)
+
+    def _kept(self, key: Key, variant: str) -> SignedRecord | None:
+        """The local tier's whole copy, which saves packing the files again."""
+        local = self._shelves.local
+        with suppress(StoreError):
+            for held in local.records(key):
+                if isinstance(held, SignedRecord) and held.record.variant == variant:
+                    return held if local.is_whole(held) else None
+        return None
+
+    def _sign(self, key: Key, entry: Entry, replaces: str) -> Upload:
+        """Pack and sign an entry, and keep it in the local tier if there is room."""
+        assert self.settings.signing_key is not None
+        sizes = {name: len(content) for name, content in entry.files.items()}
+        check_listing(sizes)
+        fits = sum(sizes.values()) < self.settings.dir_size // 2
+        refs, held_blobs = [], {}
+        for blob in pack(entry.files):
+            refs.append(ref := BlobRef.of(blob))
+            held_blobs[ref] = blob
+            if fits:
+                with suppress(StoreError):
+                    self._shelves.local.put_blob(ref, blob)
+                    del held_blobs[ref]
+        record = Record(
+            namespace=self.settings.namespace,
+            key=key,
+            variant=entry.variant,
+            files=tuple(sizes.items()),
+            blobs=tuple(refs),
+            compile_seconds=entry.compile_seconds,
+            created=time.time(),
+            replaces=replaces,
+            notes={"host": platform.node()},
+        )
+        signed = sign(record, self.settings.signing_key)
+        if not held_blobs:
+            with suppress(StoreError, EntryError):
+                self._shelves.local.place(signed)
+        return Upload(signed, held_blobs)
+
+    def _send(self, upload: Upload) -> None:
+        record = upload.signed.record
+        self._known[record.key, record.variant] = upload.signed
+        if not upload.held_blobs:
+            self._outbox.add(upload.signed)
+        self._uploader().submit(upload)
+        if self.settings.strict:  # a failed upload must reach the caller
+            self.flush()
+
+    def _publish(self, upload: Upload) -> None:
+        try:
+            self._publisher.publish(upload)
+        except (StoreError, EntryError):
+            raise
+        except Exception as error:
+            self._reporter.failure("upload an entry", error)

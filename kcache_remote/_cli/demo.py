@@ -1,0 +1,57 @@
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .._errors import KcacheError
+from .._journal import runs
+from .._signing import SigningKey, public_path_of
+from .._stats import summarize
+from .stats import one_line
+
+_HOST_STATE = ("KCACHE_", "_KCACHE_", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME")
+
+
+def demo() -> None:
+    """Compile a small GPT on one fresh host, then load it on another.
+
+    Each host is a new process with empty caches. They share a temporary folder, and no settings.
+    """
+    with tempfile.TemporaryDirectory(prefix="kcache-demo-") as scratch:
+        root = Path(scratch)
+        SigningKey().save(key := root / "key")
+        print("A training step of a small GPT, on two hosts that start with empty caches.")
+        cold = _host(root, "cold", "compiles and shares", KCACHE_SIGNING_KEY=str(key))
+        warm = _host(root, "warm", "holds no secret", KCACHE_TRUSTED_KEYS=str(public_path_of(key)))
+        print(
+            f"The second host started {cold / warm:.1f} times as fast. Both matched eager PyTorch."
+        )
+
+
+def _host(root: Path, name: str, role: str, **settings: str) -> float:
+    print(f"{name} host ({role}) ...", end=" ", flush=True)
+    home = root / name
+    home.mkdir()
+    environment = {
+        **{k: v for k, v in os.environ.items() if not k.upper().startswith(_HOST_STATE)},
+        "TMPDIR": str(home),
+        "TRITON_HOME": str(home),
+        "KCACHE_DIR": str(home / "kcache"),
+        "KCACHE_URL": str(root / "store"),
+        **settings,
+    }
+    command = [sys.executable, "-m", "kcache_inductor.demo"]
+    program = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if program.returncode != 0:
+        tail = "\n".join(program.stderr.strip().splitlines()[-8:])
+        raise KcacheError(
+            f"the demo failed. torch.compile needs a C++ compiler, such as g++.\n{tail}"
+        )
+    result = json.loads(program.stdout.splitlines()[-1])
+    total = summarize(runs(home / "kcache")).total
+    print(f"{result['seconds']:.1f} s on {result['device']}\n  {one_line(total)}")
+    if not (total.hits or total.writes):
+        raise KcacheError("the cache was not used. `kcache doctor` can tell why.")
+    return float(result["seconds"])

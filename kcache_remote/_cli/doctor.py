@@ -1,0 +1,34 @@
+import os
+from collections.abc import Iterable
+
+import typer
+
+from .._checks import Finding, State, check_hooks, check_settings, check_stores
+from .._errors import SettingError
+from .._settings import Settings
+
+_COLORS = {State.OK: "green", State.NOTE: "yellow", State.FAIL: "red"}
+
+
+def doctor() -> None:
+    """Check the settings, the stores and the hooks. Exits with 1 if anything fails."""
+    environment = dict(os.environ)
+    failures = _section("Settings", check_settings(environment))
+    try:
+        failures += _section("Stores", check_stores(Settings.read(environment)))
+    except SettingError:
+        print("Stores\n  not checked until the settings are right\n")
+    failures += _section("Hooks", check_hooks())
+    print(f"{failures} check{'s' * (failures != 1)} failed." if failures else "All is well.")
+    raise typer.Exit(1 if failures else 0)
+
+
+def _section(title: str, findings: Iterable[Finding]) -> int:
+    print(title)
+    failures = 0
+    for finding in findings:
+        state = typer.style(f"{finding.state:4}", fg=_COLORS[finding.state])
+        typer.echo(f"  {state}  {finding.subject:26} {finding.detail}")
+        failures += finding.state is State.FAIL
+    print()
+    return failures

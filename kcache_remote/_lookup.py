@@ -1,0 +1,118 @@
+"""The way of a read: the local tier, then the index, then the store."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ._blobs import BlobRef, unpack
+from ._errors import EntryError, Refusal, StoreError
+from ._key import Key, Policy
+from ._record import SignedRecord
+from ._shelf import Shelf
+from ._shelves import Shelves
+
+
+@dataclass(frozen=True)
+class Found:
+    signed: SignedRecord
+    files: dict[str, bytes]
+    record_from: Shelf
+
+
+@dataclass
+class Lookup:
+    """One search, and what it met on the way."""
+
+    shelves: Shelves
+    key: Key
+    accept: Callable[[str], bool]
+    refusals: list[tuple[Shelf, EntryError]] = field(default_factory=list)
+    bytes_read: int = 0
+    """From the shared tiers."""
+    _farthest: int = 0
+    _other_variants: bool = False
+    _store_failed: bool = False
+
+    def run(self) -> Found | None:
+        tried = set()
+        for shelf, signed in self._records():
+            if signed.id in tried:
+                continue
+            tried.add(signed.id)
+            if not self.accept(signed.record.variant):
+                self._other_variants = True
+                continue
+            self._farthest = 0
+            self._count(shelf, len(signed.data))
+            with suppress(_NoBlobError):
+                if (files := self._files(shelf, signed)) is not None:
+                    return Found(signed, files, shelf)
+        return None
+
+    @property
+    def tier(self) -> str:
+        """The farthest tier that a hit needed."""
+        return self.shelves.nearest_first[self._farthest].label
+
+    @property
+    def miss_reason(self) -> str:
+        if self.refusals:
+            return self.refusals[-1][1].reason
+        if self._store_failed:
+            return "store-unavailable"
+        return "other-variants" if self._other_variants else "absent"
+
+    def _records(self) -> Iterator[tuple[Shelf, SignedRecord]]:
+        order = self.shelves.nearest_first
+        if self.key.kind.policy is Policy.STATE:
+            order = [self.shelves.store, self.shelves.local]
+        for shelf in order:
+            try:
+                for held in shelf.records(self.key):
+                    if isinstance(held, EntryError):
+                        self.refusals.append((shelf, held))
+                    else:
+                        yield shelf, held
+            except StoreError:
+                self._store_failed |= shelf is self.shelves.store
+
+    def _files(self, shelf: Shelf, signed: SignedRecord) -> dict[str, bytes] | None:
+        try:
+            files = unpack(map(self._blob, signed.record.blobs), signed.record.files)
+        except EntryError as refusal:
+            self.refusals.append((shelf, refusal))
+            return None
+        if shelf is not self.shelves.local:
+            with suppress(StoreError, EntryError):
+                self.shelves.local.place(signed)
+        return files
+
+    def _blob(self, ref: BlobRef) -> bytes:
+        """The nearest good copy, whichever tier the record came from."""
+        for shelf in self.shelves.nearest_first:
+            is_store = shelf is self.shelves.store
+            if not shelf.takes(ref):
+                continue
+            try:
+                blob = shelf.blob(ref)
+            except StoreError:
+                self._store_failed |= is_store
+            except EntryError as refusal:
+                if is_store or refusal.reason is not Refusal.MISSING_BLOB:  # the others evict
+                    self.refusals.append((shelf, refusal))
+            else:
+                self._count(shelf, ref.size)
+                if shelf is not self.shelves.local:
+                    with suppress(StoreError):
+                        self.shelves.local.put_blob(ref, blob)
+                return blob
+        raise _NoBlobError
+
+    def _count(self, shelf: Shelf, size: int) -> None:
+        self._farthest = max(self._farthest, self.shelves.nearest_first.index(shelf))
+        if shelf is not self.shelves.local:
+            self.bytes_read += size
+
+
+class _NoBlobError(Exception):
+    """No tier has a good copy. The reasons are on the lookup already."""

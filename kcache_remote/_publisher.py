@@ -1,0 +1,77 @@
+"""The way of a write: the blobs, then the record, then the index."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from ._blobs import BlobRef
+from ._errors import EntryError, StoreError
+from ._journal import Event, Journal, Outcome
+from ._key import Policy
+from ._record import ANY_OLDER, SignedRecord
+from ._shelf import Shelf
+from ._shelves import Shelves
+
+
+@dataclass(frozen=True)
+class Upload:
+    signed: SignedRecord
+    held_blobs: Mapping[BlobRef, bytes] = field(default_factory=dict)
+    """Those that the local tier could not keep."""
+    in_store: bool = False
+    """It was just read from the store, so only the index can lack it."""
+
+
+@dataclass(frozen=True)
+class Publisher:
+    shelves: Shelves
+    journal: Journal
+
+    def publish(self, upload: Upload) -> None:
+        """Leave the shared tiers with a whole, trusted entry: this one, or a rival that came first.
+
+        Raises `StoreError` if the store failed, and `EntryError` if the upload can never succeed.
+        """
+        signed, store = upload.signed, self.shelves.store
+        record = signed.record
+        blob = partial(self._blob, upload)
+        if not upload.in_store:
+            rival = store.place(signed, keeps=partial(self._outranks, signed), blobs=blob)
+            if rival is None:
+                size = len(signed.data) + sum(ref.size for ref in record.blobs)
+                key = record.key
+                self.journal.record(
+                    Event(Outcome.WRITE, key.kind.name, key.digest, store.label, size=size)
+                )
+            elif rival.id != signed.id:
+                upload = Upload(rival)
+                if record.key.kind.policy is Policy.CHOICE:
+                    self._copy(upload, self.shelves.local)
+        if self.shelves.index and record.key.kind.policy is not Policy.STATE:
+            self._copy(upload, self.shelves.index)
+
+    def _outranks(self, signed: SignedRecord, rival: SignedRecord) -> bool:
+        """A rival stays only if a reader would accept it, so every writer repairs what it finds."""
+        record = signed.record
+        if rival.id == record.replaces:
+            return False
+        if record.replaces == ANY_OLDER and rival.record.created < record.created:
+            return False
+        return self.shelves.store.is_whole(rival)
+
+    def _copy(self, upload: Upload, shelf: Shelf) -> None:
+        """The store has the entry, so a copy that fails costs only speed."""
+        with suppress(StoreError, EntryError):
+            shelf.place(
+                upload.signed,
+                keeps=lambda rival: rival.id == upload.signed.id and shelf.is_whole(rival),
+                blobs=partial(self._blob, upload),
+            )
+
+    def _blob(self, upload: Upload, ref: BlobRef) -> bytes:
+        if ref in upload.held_blobs:
+            return upload.held_blobs[ref]
+        with suppress(StoreError, EntryError):
+            return self.shelves.local.blob(ref)
+        return self.shelves.store.blob(ref)

@@ -1,0 +1,24 @@
+"""The one place that hides secrets from messages."""
+
+import re
+
+HIDDEN = "***"
+
+# A password may hold any character, so everything up to the last "@" goes.
+_URL_PASSWORD = re.compile(r"(?:(?<=//)|^(?!.*//))([^:/@\s]*:)?.*@")
+_QUERY_SECRET = re.compile(r"(?i)((?:password|secret|token)\w*=)[^&\s]*")
+_PRIVATE_KEY = re.compile(r"-*BEGIN[A-Z ]*PRIVATE KEY.*", re.DOTALL)
+# Forty base64 characters in mixed case with digits are a key's body rather than a path.
+_BARE_KEY = re.compile(
+    r"(?=.*[A-Z])(?=.*[a-z])(?=.*\d)(?!/\w*/)[A-Za-z0-9+/=\s]{40,}|[0-9a-f]{64,}"
+)
+
+
+def redact(value: str) -> str:
+    """A setting's value without its passwords and private keys."""
+    if _BARE_KEY.fullmatch(value):
+        return HIDDEN
+    value = _PRIVATE_KEY.sub(HIDDEN, value)
+    if ":" in value:
+        value = _URL_PASSWORD.sub(rf"\1{HIDDEN}@", value)
+    return _QUERY_SECRET.sub(rf"\1{HIDDEN}", value)

@@ -1,0 +1,124 @@
+"""One namespace's records and blobs in one tier. Whatever it returns has been verified.
+
+    NAMESPACE/records/KIND/AB/DIGEST.SLOT
+    NAMESPACE/blobs/AB/SHA256
+
+A key's variants fill its slots from 0 upwards. Readers stop at the first empty slot, so they need
+no listing; writers claim one with a conditional write, so they need no lock.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from ._blobs import MAX_BLOB_BYTES, BlobRef
+from ._errors import EntryError, Refusal
+from ._key import Key
+from ._record import MAX_RECORD_BYTES, SignedRecord, verify
+from ._signing import PublicKey
+from ._tier import Tier
+
+SLOTS = 8
+
+
+def record_name(namespace: str, key: Key, slot: int) -> str:
+    folder = quote(namespace, safe="")
+    return f"{folder}/records/{key.kind.name}/{key.digest[:2]}/{key.digest}.{slot}"
+
+
+def blob_name(namespace: str, ref: BlobRef) -> str:
+    return f"{quote(namespace, safe='')}/blobs/{ref.sha256[:2]}/{ref.sha256}"
+
+
+@dataclass(frozen=True)
+class Shelf:
+    tier: Tier
+    namespace: str
+    trusted: Collection[PublicKey]
+    largest_blob: int = MAX_BLOB_BYTES
+
+    @property
+    def label(self) -> str:
+        return self.tier.store.label
+
+    def records(self, key: Key) -> Iterator[SignedRecord | EntryError]:
+        """What each of the key's slots holds, read only as it is asked for."""
+        for slot in range(SLOTS):
+            if (held := self._read(key, slot)) is None:
+                return
+            yield held
+
+    def takes(self, ref: BlobRef) -> bool:
+        return ref.size <= self.largest_blob
+
+    def blob(self, ref: BlobRef) -> bytes:
+        blob = self.tier.get(blob_name(self.namespace, ref), ref.size + 1, ref.size)
+        if blob is None:
+            raise EntryError(Refusal.MISSING_BLOB, f"blob {ref.sha256[:12]} is not there")
+        ref.check(blob)
+        return blob
+
+    def put_blob(self, ref: BlobRef, blob: bytes) -> None:
+        self.tier.put(blob_name(self.namespace, ref), blob)
+
+    def is_whole(self, signed: SignedRecord) -> bool:
+        try:
+            for ref in filter(self.takes, signed.record.blobs):
+                self.blob(ref)
+        except EntryError:
+            return False
+        return True
+
+    def place(
+        self,
+        signed: SignedRecord,
+        *,
+        keeps: Callable[[SignedRecord], bool] = lambda rival: False,
+        blobs: Callable[[BlobRef], bytes] | None = None,
+    ) -> SignedRecord | None:
+        """File a record, after its `blobs`, unless this `keeps` a rival for the same variant.
+
+        Returns the rival that stays, or None if the record was written.
+        """
+        record = signed.record
+        unsent = [ref for ref in record.blobs if blobs and self.takes(ref)]
+
+        def write(slot: int, *, replace: bool = True) -> bool:
+            while blobs and unsent:
+                self.put_blob(unsent[-1], blobs(unsent.pop()))
+            name = record_name(self.namespace, record.key, slot)
+            return self.tier.put(name, signed.data, replace=replace)
+
+        ages: dict[int, float] = {}
+        for slot in range(SLOTS):
+            held = self._read(record.key, slot)
+            if held is None:
+                if write(slot, replace=False):
+                    return None
+                held = self._read(record.key, slot)  # another writer was quicker
+            if isinstance(held, EntryError) and held.reason is Refusal.NEWER_FORMAT:
+                continue
+            if isinstance(held, SignedRecord):
+                if held.record.variant != record.variant:
+                    ages[slot] = held.record.created
+                    continue
+                if keeps(held):
+                    return held
+            write(slot)
+            return None
+        if not ages:
+            raise EntryError(Refusal.NEWER_FORMAT, "newer records fill every slot")
+        write(min(ages, key=ages.__getitem__))
+        return None
+
+    def _read(self, key: Key, slot: int) -> SignedRecord | EntryError | None:
+        data = self.tier.get(record_name(self.namespace, key, slot), MAX_RECORD_BYTES + 1)
+        if data is None:
+            return None
+        try:
+            signed = verify(data, self.trusted)
+        except EntryError as refusal:
+            return refusal
+        if (signed.record.namespace, signed.record.key) != (self.namespace, key):
+            return EntryError(Refusal.SWAPPED, "the record was signed for another key or namespace")
+        return signed

@@ -1,0 +1,82 @@
+"""Where bytes are kept. Stores are dumb: retries, deadlines and checks happen above them."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from importlib.metadata import entry_points
+from typing import NamedTuple
+
+from .._errors import SettingError
+from .._redact import redact
+
+_EXAMPLES = "Use s3://BUCKET/PREFIX, redis://HOST:PORT, rediss://HOST:PORT or a folder's path."
+# "s3:/bucket", "s3//bucket" and "host:6379" are slips, not folders that someone meant to create.
+_MISTYPED = re.compile(r"(?i)[^/]*:.*|(?:s3|rediss?|file|https?)//.*", re.DOTALL)
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+
+
+class Store(ABC):
+    """Bytes by name, for one URL. Names are relative paths with "/" between their parts.
+
+    The constructor does no I/O and raises `SettingError` for a bad URL. Every other method raises
+    `StoreError`, makes one attempt, and is safe across threads and forks.
+    """
+
+    label: str
+    """What statistics call this store, such as "s3"."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @abstractmethod
+    def connect(self, *, writable: bool) -> None:
+        """Load libraries and credentials. Called before the first request, outside its deadline."""
+
+    @abstractmethod
+    def get(self, name: str, limit: int) -> bytes | None:
+        """At most the first `limit` bytes, or None if there is no such name."""
+
+    @abstractmethod
+    def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
+        """Store all of `data` or none. False if the name exists and `replace` is off."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Remove the name, if it exists."""
+
+    @abstractmethod
+    def list(self, folder: str) -> Iterator[Listed]:
+        """Everything below `folder`, which ends in "/", in no particular order."""
+
+
+def normalize_url(text: str) -> str:
+    """One spelling for each store: a lower-case scheme, an absolute path, no trailing slash."""
+    scheme, separator, rest = text.partition("://")
+    if not separator:
+        if _MISTYPED.fullmatch(text):
+            raise SettingError(f"{redact(text)} is neither a URL nor a path. {_EXAMPLES}")
+        return "file://" + absolute_path(text)
+    if scheme.lower() == "file":
+        from urllib.parse import unquote
+
+        return "file://" + absolute_path(unquote(re.sub(r"^localhost(?=/)", "", rest)))
+    return f"{scheme.lower()}://{rest if '?' in rest else rest.rstrip('/')}"
+
+
+def absolute_path(text: str) -> str:
+    return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 - neither raises
+
+
+def store_for(url: str) -> Store:
+    """The store that is registered, in the group `kcache.stores`, for a normalized URL's scheme."""
+    scheme = url.partition("://")[0]
+    for entry_point in entry_points(group="kcache.stores", name=scheme):
+        store: Store = entry_point.load()(url)
+        return store
+    hint = " An S3 server's address goes in AWS_ENDPOINT_URL." if scheme.startswith("http") else ""
+    raise SettingError(f"no store handles {redact(scheme)}://. {_EXAMPLES}{hint}")

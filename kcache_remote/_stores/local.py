@@ -1,0 +1,60 @@
+"""The local tier's folder, which stays within its size by dropping what was used longest ago."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from .folder import FolderStore, store_errors, walk
+
+# Trimming below the limit spreads the cost of one scan over many writes.
+_TRIM_TO = 0.8
+_LOCK_SECONDS = 2
+
+
+class LocalStore(FolderStore):
+    label = "local"
+
+    def __init__(self, directory: Path, max_bytes: int) -> None:
+        super().__init__(f"file://{directory / 'tier'}")
+        self.max_bytes = max_bytes
+        self._usage = directory / "tier.usage"
+
+    def connect(self, *, writable: bool) -> None:
+        super().connect(writable=True)  # read-only hosts keep what they fetch, too
+
+    def get(self, name: str, limit: int) -> bytes | None:
+        data = super().get(name, limit)
+        if data is not None:
+            with suppress(OSError):
+                os.utime(self.root / name)
+        return data
+
+    def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
+        with store_errors():
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            stored = super().put(name, data, replace=replace)
+            self._account(len(data))
+            return stored
+
+    def _account(self, added: int) -> None:
+        """Keep a running total. It errs high, and each trim sets it right."""
+        with suppress(TimeoutError), FileLock(f"{self._usage}.lock", timeout=_LOCK_SECONDS):
+            try:
+                usage = int(self._usage.read_text()) + added
+            except (FileNotFoundError, ValueError):
+                usage = self._trim(self.max_bytes)
+            if usage > self.max_bytes:
+                usage = self._trim(int(self.max_bytes * _TRIM_TO))
+            self._usage.write_text(str(usage))
+
+    def _trim(self, target: int) -> int:
+        files = sorted(walk(self.root), key=lambda file: file[1].st_mtime_ns)
+        usage = sum(status.st_size for _, status in files)
+        for path, status in files:
+            if usage <= target:
+                break
+            path.unlink(missing_ok=True)
+            usage -= status.st_size
+        return usage
