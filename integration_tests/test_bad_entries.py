@@ -103,7 +103,7 @@ def test_each_is_a_counted_miss_that_the_next_writer_repairs(fleet, empty_store,
         assert reason in "".join(run.warnings)
     assert not list(reader.cache_dir.glob("tier/*/records")), "a refused record was kept"
 
-    fleet.writer(store).run("client.py", *(f"put:{name}" for name in REASONS))
+    fleet.writer(store).run("client.py", "get:bomb", *(f"put:{name}" for name in REASONS))
     repaired = fleet.reader(store).run("client.py", *(f"get:{name}" for name in REASONS))
     assert repaired.report == list(REASONS)
     assert repaired.stats.refusals == {"newer-format": 1}

@@ -107,6 +107,8 @@ class Cache:
         found = lookup.run()
         for shelf, refusal in {each[1].reason: each for each in lookup.refusals}.values():
             self._reporter.refusal(key, shelf.label, refusal)
+        for signed in lookup.unreadable:
+            self._known[key, signed.record.variant] = signed
         if found is None:
             reason = lookup.miss_reason
             self._journal.record(Event(Outcome.MISS, key.kind.name, key.digest, reason=reason))

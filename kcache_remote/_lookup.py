@@ -27,6 +27,8 @@ class Lookup:
     key: Key
     accept: Callable[[str], bool]
     refusals: list[tuple[Shelf, EntryError]] = field(default_factory=list)
+    unreadable: list[SignedRecord] = field(default_factory=list)
+    """Trusted, with the blobs that they name, which yet do not unpack."""
     bytes_read: int = 0
     """From the shared tiers."""
     _farthest: int = 0
@@ -81,6 +83,7 @@ class Lookup:
             files = unpack(map(self._blob, signed.record.blobs), signed.record.files)
         except EntryError as refusal:
             self.refusals.append((shelf, refusal))
+            self.unreadable.append(signed)
             return None
         if shelf is not self.shelves.local:
             with suppress(StoreError, EntryError):

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import torch._inductor.codecache  # noqa: F401 - the bundler takes it to be imported
 from torch._guards import CompileContext, compile_context
 from torch._inductor.runtime.autotune_cache import AutotuneCache, AutotuneCacheBundler
 from torch._inductor.runtime.runtime_utils import cache_dir

@@ -1,0 +1,35 @@
+import pytest
+from hypothesis import settings
+
+from kcache_remote import Cache
+from kcache_remote._signing import SigningKey
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=200
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def key_path(tmp_path):
+    SigningKey().save(tmp_path / "key")
+    return tmp_path / "key"
+
+
+@pytest.fixture
+def host(tmp_path, key_path):
+    """Opens a writer's cache on a shared folder. Equal names share a local tier."""
+    opened = []
+
+    def open_cache(name, **variables):
+        environment = {
+            "KCACHE_URL": str(tmp_path / "store"),
+            "KCACHE_SIGNING_KEY": str(key_path),
+            "KCACHE_DIR": str(tmp_path / name),
+        }
+        opened.append(Cache.from_environment(environment | variables))
+        return opened[-1]
+
+    yield open_cache
+    for cache in opened:
+        cache.flush()

@@ -1,0 +1,103 @@
+import pytest
+
+from kcache_remote import SettingError
+from kcache_remote._redact import redact
+from kcache_remote._settings import Settings, is_on, with_absolute_paths
+
+
+@pytest.fixture
+def read(key_path, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.chdir("/")
+    base = {"KCACHE_URL": "s3://bucket", "KCACHE_SIGNING_KEY": str(key_path)}
+    return lambda name, text: Settings.read(base | {name: text})
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "expected"),
+    [
+        ("url", ' "S3://bucket/Prefix/" \r', "s3://bucket/Prefix"),
+        ("url", "\ufeff'~/my cache/'", "file:///home/me/my cache"),
+        ("url", "FILE:///mnt/my%20cache/", "file:///mnt/my cache"),
+        ("url", "file://~/cache", "file:///home/me/cache"),
+        ("url", "cache", "file:///cache"),
+        ("url", "Rediss://user:pass@host:6380/2/", "rediss://user:pass@host:6380/2"),
+        ("redis_url", " REDIS://host/ ", "redis://host"),
+        ("redis_url", "", None),
+        ("mode", " Read_Only ", "read-only"),
+        ("mode", "'READWRITE'", "read-write"),
+        ("namespace", " Feature/x/ ", "Feature/x"),
+        ("dir_size", "1.5 GB", 1_500_000_000),
+        ("dir_size", "2gib", 2 << 30),
+        ("strict", "True", True),
+        ("strict", '"0"', False),
+    ],
+)
+def test_settings_as_people_type_them(read, field, text, expected):
+    assert getattr(read(f"KCACHE_{field.upper()}", text), field) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "mend"),
+    [
+        ("KCACHE_URL", "s3:/bucket", "Use s3://BUCKET/PREFIX"),
+        ("KCACHE_URL", "s3//bucket", "Use s3://BUCKET/PREFIX"),
+        ("KCACHE_URL", "localhost:6379", "redis://HOST:PORT"),
+        ("KCACHE_URL", "https://127.0.0.1:9000/bucket", "AWS_ENDPOINT_URL"),
+        ("KCACHE_URL", "s3://id:hunter2@127.0.0.1:9000/bucket", "AWS_ENDPOINT_URL"),
+        ("KCACHE_URL", "s3://", "s3://BUCKET/PREFIX"),
+        ("KCACHE_REDIS_URL", "redis://:hunter2/#@host", "percent-encode"),
+        ("KCACHE_REDIS_URL", "host:6379", "redis://"),
+        ("KCACHE_REDIS_URL", "s3://bucket", "redis://"),
+        ("KCACHE_MODE", "rw", "Use read-write, read-only or off"),
+        ("KCACHE_NAMESPACE", "../up", "begin with a letter or digit"),
+        ("KCACHE_DIR", "s3://bucket", "goes in KCACHE_URL"),
+        ("KCACHE_DIR_SIZE", "5", "like 500MB"),
+        ("KCACHE_STRICT", "maybe", "Use 1 or 0"),
+        ("KCACHE_SIGNING_KEY", "", "kcache keygen"),
+        ("KCACHE_TRUSTED_KEYS", "/no/such.pub", "cannot read /no/such.pub"),
+        ("KCACHE_TRUSTED_KEY", "x", "Did you mean KCACHE_TRUSTED_KEYS?"),
+        ("kcache_mode", "off", "Did you mean KCACHE_MODE?"),
+        ("KCACHE_ZZZ", "x", "Unset it"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_mend(read, name, text, mend):
+    with pytest.raises(SettingError) as error:
+        read(name, text)
+    assert name in str(error.value)
+    assert mend in str(error.value)
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_variables_that_kubernetes_adds_are_not_misspellings(read):
+    for name in ("KCACHE_REDIS_SERVICE_HOST", "KCACHE_REDIS_PORT", "KCACHE_PORT_80_TCP_ADDR"):
+        assert read(name, "x").url == "s3://bucket"
+
+
+def test_the_cache_is_on_with_a_url_unless_the_mode_is_off():
+    assert is_on({"KCACHE_URL": "x"})
+    assert not is_on({"KCACHE_URL": ' "" '})
+    assert not is_on({"KCACHE_URL": "x", "KCACHE_MODE": " 'Off' "})
+
+
+def test_children_get_paths_that_hold_in_any_folder(monkeypatch):
+    monkeypatch.chdir("/")
+    given = {"KCACHE_URL": "store", "KCACHE_TRUSTED_KEYS": "a.pub, ssh-ed25519 AAAAC3"}
+    expected = {"KCACHE_URL": "/store", "KCACHE_TRUSTED_KEYS": "/a.pub,ssh-ed25519 AAAAC3"}
+    assert with_absolute_paths(given) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("redis://user:p@ss/w#rd@host:1/0", "redis://user:***@host:1/0"),
+        ("redis://secret@host", "redis://***@host"),
+        ("user:secret@host:1", "user:***@host:1"),
+        ("redis://host?db=1&password=secret", "redis://host?db=1&password=***"),
+        ("BEGIN PRIVATE KEY-----\nMC4C", "***"),
+        ("MC4CAQAwBQYDK2VwBCIEI/+3q0Yb7Qw1lJ5m0uXo2n8m3cFzv9k1sT4dE6aH7bLp", "***"),
+        ("/home/me@corp/keys/fleet", "/home/me@corp/keys/fleet"),
+    ],
+)
+def test_secrets_are_hidden(value, shown):
+    assert redact(value) == shown

@@ -1,0 +1,73 @@
+"""Retries, deadlines and breakers, against faults that a real server cannot give on demand."""
+
+import threading
+
+import pytest
+
+from kcache_remote import Fault, StoreError, _tier
+from kcache_remote._breaker import Breaker
+from kcache_remote._stores.folder import FolderStore
+from kcache_remote._tier import Tier
+
+
+class FaultyStore(FolderStore):
+    def __init__(self, *faults):
+        super().__init__("file:///nowhere")
+        self.faults, self.requests = list(faults), 0
+
+    def get(self, name, limit):
+        self.requests += 1
+        if self.faults:
+            raise StoreError(self.faults.pop(0), "on purpose")
+        return b"data"
+
+
+def tier_of(store, **options):
+    reported = []
+    return Tier(store, True, lambda _, fault: reported.append(fault.reason), **options), reported
+
+
+def test_a_transient_fault_is_retried_without_a_word():
+    tier, reported = tier_of(FaultyStore(Fault.BUSY, Fault.UNREACHABLE))
+    assert (tier.get("a", 10), reported) == (b"data", [])
+
+
+@pytest.mark.parametrize(("fault", "requests"), [(Fault.BUSY, 3), (Fault.BAD_CREDENTIALS, 1)])
+def test_retries_are_bounded_and_then_the_store_is_left_alone(fault, requests):
+    tier, reported = tier_of(store := FaultyStore(*[fault] * 10))
+    for _ in range(5):
+        with pytest.raises(StoreError):
+            tier.get("a", 10)
+    assert (store.requests, reported) == (requests, [fault])
+
+
+def test_a_forbidden_name_is_a_reported_miss_that_leaves_others_readable():
+    tier, reported = tier_of(FaultyStore(Fault.FORBIDDEN))
+    assert [tier.get("a", 10), tier.get("b", 10)] == [None, b"data"]
+    assert reported == [Fault.FORBIDDEN]
+
+
+def test_the_breaker_tries_again_after_ever_longer_pauses_and_closes_by_itself():
+    now = 0
+    store = FaultyStore(*[Fault.FAILED] * 3)
+    tier, _ = tier_of(store, reads=Breaker(lambda: now))
+    tried_at = []
+    for now in range(37):
+        before = store.requests
+        try:
+            tier.get("a", 10)
+        except StoreError:
+            assert now < 35
+        tried_at += [now] * (store.requests - before)
+    assert tried_at == [0, 5, 15, 35, 36]
+
+
+def test_a_read_that_hangs_outside_any_socket_is_abandoned(monkeypatch):
+    monkeypatch.setattr(_tier, "_DEADLINE_SECONDS", 0.05)
+    store, released = FaultyStore(), threading.Event()
+    store.get = lambda name, limit: released.wait(60)
+    tier, reported = tier_of(store, hurried=True)
+    with pytest.raises(StoreError):
+        tier.get("a", 10)
+    released.set()
+    assert reported == [Fault.SLOW]
