@@ -51,7 +51,9 @@ def test_enable_works_before_torch_is_imported_and_after_inductor_is(fleet, tmp_
     key = fleet.folder / "key"
     enable = f"import kcache_remote; kcache_remote.enable({str(tmp_path)!r}, %s)"
     write, read = enable % f"signing_key='{key}'", enable % f"trusted_keys=['{key}.pub']"
-    assert fleet.host().python(f"{write}; import torch; {COMPILE}").stats.writes >= 2
+    assert (
+        fleet.host().python(f"{write}; import multiprocessing, torch; {COMPILE}").stats.writes >= 2
+    )
     run = fleet.host().python(f"import torch._inductor.compile_fx; {read}; {COMPILE}")
     assert run.summary.kinds["aot-autograd"].hits == {"folder": 1}
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ._errors import KcacheError as KcacheError
     from ._errors import SettingError as SettingError
     from ._errors import StoreError as StoreError
+    from ._errors import UncertainError as UncertainError
+    from ._fingerprint import Fingerprint as Fingerprint
     from ._hooks import Call as Call
     from ._hooks import Hook as Hook
     from ._key import Key as Key
@@ -27,6 +29,7 @@ _HOMES = {
     "Call": "_hooks",
     "Entry": "_cache",
     "Fault": "_errors",
+    "Fingerprint": "_fingerprint",
     "Hook": "_hooks",
     "KcacheError": "_errors",
     "Key": "_key",
@@ -35,6 +38,7 @@ _HOMES = {
     "SettingError": "_errors",
     "Store": "_stores",
     "StoreError": "_errors",
+    "UncertainError": "_errors",
     "active_cache": "_activation",
     "enable": "_activation",
 }

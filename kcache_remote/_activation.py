@@ -42,6 +42,8 @@ def enable(
     dir: str | os.PathLike[str] | None = None,
     dir_size: str | None = None,
     strict: bool | None = None,
+    extra_key: str | None = None,
+    verify: float | None = None,
 ) -> None:
     """Do what the KCACHE_ variables of the same names do; those not given keep their values.
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -49,6 +50,11 @@ class Cache:
         """A cache of its own, which hooks into no compiler. Raises `SettingError`."""
         return cls(Settings.read(environment), environment.get(RUN_VARIABLE) or new_run())
 
+    def key(self, kind: Kind, parts: Mapping[str, str]) -> Key:
+        """`Key.of`, with the user's extra text as one more part."""
+        extra = self.settings.extra_key
+        return Key.of(kind, {**parts, "extra": extra} if extra else parts)
+
     def get(
         self, key: Key, *, accept: Callable[[str], bool] = lambda variant: True
     ) -> Entry | None:
@@ -78,9 +84,17 @@ class Cache:
         """Count work that could not be cached."""
         self._journal.record(Event(Outcome.BYPASS, kind.name, reason=reason))
 
-    def loading(self) -> AbstractContextManager[Load]:
-        """Count the hits inside as one saving, less the time spent inside."""
-        return self._reporter.loading()
+    def wants_verifying(self) -> bool:
+        """Whether this hit is one of the share that should be compiled afresh and compared."""
+        return random.SystemRandom().random() < self.settings.verify
+
+    def verified(self, key: Key, difference: str) -> None:
+        """Report how a hit differs from a fresh compile. No difference is an empty text."""
+        self._reporter.verified(key, difference)
+
+    def loading(self, kind: Kind) -> AbstractContextManager[Load]:
+        """Count a hit of this kind, and those that follow inside, as one saving net of its load."""
+        return self._reporter.loading(kind.name)
 
     @contextmanager
     def contained(self, action: str) -> Iterator[None]:

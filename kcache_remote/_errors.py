@@ -1,4 +1,4 @@
-"""The three families of error: wrong settings, bad content and failed transfers."""
+"""The families of error: wrong settings, uncertain keys, bad content and failed transfers."""
 
 from enum import StrEnum
 
@@ -9,6 +9,10 @@ class KcacheError(Exception):
 
 class SettingError(KcacheError):
     """A setting cannot be used. The message names the cause and the mend."""
+
+
+class UncertainError(KcacheError):
+    """No key can be derived that surely covers the work. The message is the reason to count."""
 
 
 class Refusal(StrEnum):

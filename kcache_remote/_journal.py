@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class Outcome(StrEnum):
     REFUSAL = "refusal"
     WRITE = "write"
     ERROR = "error"
+    VERIFICATION = "verification"
 
 
 @dataclass
@@ -55,14 +56,19 @@ class Journal:
     def record(self, event: Event) -> None:
         """Append to this process's own file. Statistics are not worth failing a program for."""
         log.debug("%s", event)
+        self.append(f"{os.getpid()}.jsonl", json.dumps(vars(event)) + "\n")
+
+    def append(self, name: str, text: str) -> Path:
+        """Add to a file among this run's events."""
         folder = self._directory / "runs" / self._run
         with suppress(OSError):
             if not folder.is_dir():
                 folder.mkdir(parents=True, exist_ok=True)
                 for old in set(runs(self._directory)[:-_RUNS_KEPT]) - {folder}:
                     shutil.rmtree(old, ignore_errors=True)
-            with (folder / f"{os.getpid()}.jsonl").open("a") as file:
-                file.write(json.dumps(asdict(event)) + "\n")
+            with (folder / name).open("a") as file:
+                file.write(text)
+        return folder / name
 
     def warn_once(self, topic: object, message: str) -> None:
         if topic not in self._warned:

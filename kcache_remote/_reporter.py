@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ._errors import EntryError, Fault, KcacheError, StoreError
 from ._journal import Event, Journal, Outcome, log
@@ -18,8 +18,9 @@ from ._stores import Store
 class Load:
     """The lookups that together restore one piece of work."""
 
-    used: bool = True
-    """Set to False if the compiler turned down what was found."""
+    kind: str
+    turned_down: str = ""
+    """Why what was found is not used, if so. Its hit then counts as a miss."""
     hits: list[Event] = field(default_factory=list)
 
 
@@ -33,35 +34,43 @@ class Reporter:
         self._first_fault: str | None = None
 
     def hit(self, event: Event) -> None:
-        if (load := _load.get()) is None:
-            self.journal.record(event)
-        else:
+        if (load := _load.get()) and (load.hits or event.kind == load.kind):
             load.hits.append(event)
+        else:
+            self.journal.record(event)
 
     @contextmanager
-    def loading(self) -> Iterator[Load]:
-        load, started = Load(), time.monotonic()
+    def loading(self, kind: str) -> Iterator[Load]:
+        load, started = Load(kind), time.monotonic()
         token = _load.set(load)
         try:
             yield load
         except BaseException:
-            load.used = False
+            load.turned_down = "unusable"
             raise
         finally:
             _load.reset(token)
-            for first in load.hits[:1]:
-                if not load.used:
-                    load.hits.pop(0)
-                    self.journal.record(
-                        Event(Outcome.MISS, first.kind, first.key, reason="unusable")
-                    )
-                elif first.saved_seconds:
-                    # The first entry's compile time includes that of the entries it refers to.
-                    first.saved_seconds = max(0, first.saved_seconds - (time.monotonic() - started))
-                    for inner in load.hits[1:]:
-                        inner.saved_seconds = 0
-            for event in load.hits:
-                self.hit(event)
+            if load.hits:
+                self._settle(load, time.monotonic() - started)
+
+    def _settle(self, load: Load, seconds: float) -> None:
+        first, *inner = load.hits
+        if load.turned_down:
+            self.journal.record(Event(Outcome.MISS, first.kind, first.key, reason=load.turned_down))
+        else:
+            self.hit(replace(first, saved_seconds=max(0, first.saved_seconds - seconds)))
+        # The first entry's compile time includes that of the entries it refers to.
+        is_counted = first.saved_seconds and not load.turned_down
+        for event in inner:
+            self.hit(replace(event, saved_seconds=0) if is_counted else event)
+
+    def verified(self, key: Key, difference: str) -> None:
+        reason = "different" if difference else "same"
+        self.journal.record(Event(Outcome.VERIFICATION, key.kind.name, key.digest, reason=reason))
+        if difference:
+            path = self.journal.append(f"{key.digest[:16]}.diff", difference)
+            message = f"a cached {key.kind.name} entry differs from a fresh compile: see {path}."
+            self._fault(key, f"{message} If it is stale, change KCACHE_EXTRA_KEY.")
 
     def store_fault(self, store: Store, fault: StoreError) -> None:
         self.journal.record(Event(Outcome.ERROR, tier=store.label, reason=fault.reason))

@@ -86,6 +86,13 @@ def _switch(text: str) -> bool:
     return text.lower() in ("1", "true", "yes", "on")
 
 
+def _share(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(%?)", text)
+    if match is None or (share := float(match[1]) / (100 if match[2] else 1)) > 1:
+        raise SettingError(f"{redact(text)!r} is not a share. Write it like 0.05 or 5%.")
+    return share
+
+
 @dataclass(frozen=True)
 class Variable:
     field: str
@@ -123,6 +130,8 @@ VARIABLES = (
     DIR,
     Variable("dir_size", parse_size, lambda: 5 << 30),
     STRICT,
+    Variable("extra_key", str, str),
+    Variable("verify", _share, float),
 )
 
 
@@ -137,6 +146,8 @@ class Settings:
     dir: Path
     dir_size: int
     strict: bool
+    extra_key: str
+    verify: float
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:

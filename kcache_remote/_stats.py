@@ -17,6 +17,7 @@ class Stats:
     bypasses: Counter[str] = field(default_factory=Counter)
     refusals: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
+    verifications: Counter[str] = field(default_factory=Counter)
     writes: int = 0
     bytes_read: int = 0
     bytes_written: int = 0
@@ -36,6 +37,8 @@ class Stats:
                 self.refusals[event.reason] += 1
             case Outcome.ERROR:
                 self.errors[f"{event.tier}: {event.reason}"] += 1
+            case Outcome.VERIFICATION:
+                self.verifications[event.reason] += 1
             case Outcome.WRITE:
                 self.writes += 1
                 self.bytes_written += event.size

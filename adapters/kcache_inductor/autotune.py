@@ -34,7 +34,7 @@ class RemoteAutotuneCache:
         self.cache.put(self.key_of(key), _entry(value))
 
     def key_of(self, kernel: str) -> Key:
-        return Key.of(AUTOTUNE, {"configs": self.configs, "kernel": kernel})
+        return self.cache.key(AUTOTUNE, {"configs": self.configs, "kernel": kernel})
 
 
 def _entry(best_config: dict[str, Any]) -> Entry:
@@ -77,7 +77,7 @@ class RemoteBundledAutotuneCache:
         self.cache.put(self._key_of(key), Entry(files))
 
     def _key_of(self, code: str) -> Key:
-        return Key.of(BUNDLED_AUTOTUNE, {"code": code, "torch": traits.torch_build()})
+        return self.cache.key(BUNDLED_AUTOTUNE, {"code": code, "torch": traits.torch_build()})
 
 
 provide(

@@ -80,13 +80,13 @@ def _key(call: Call, library: _Library) -> Key:
     parts = {"source": _digest(call["content"]), "command": toolchain.portable(call["extra"])}
     if library.has_kernels_apart:  # their code is in `extra`, but not their command line
         parts["command"] = f"{_digest(parts['command'])} {pick_vec_isa()}"
-    return Key.of(CPP_KERNEL, parts | toolchain.parts())
+    return call.cache.key(CPP_KERNEL, parts | toolchain.parts())
 
 
 def _fetch(cache: Cache, key: Key, path: Path) -> bool:
     from torch._inductor.codecache import write_atomic
 
-    with cache.loading():
+    with cache.loading(CPP_KERNEL):
         if entry := cache.get(key):
             write_atomic(str(path), entry.files[_FILE])
     return entry is not None
@@ -138,7 +138,7 @@ def _probe(call: Call) -> bool:
     with call.cache.contained("look up an instruction-set probe"):
         isa = call["self"]
         probe = {"source": _digest(call["code"]), "isa": f"{isa} {isa._arch_flags}"}
-        key = Key.of(CPU_PROBE, probe | toolchain.parts())
+        key = call.cache.key(CPU_PROBE, probe | toolchain.parts())
         if call.cache.get(key):
             return True
     started = time.monotonic()

@@ -2,16 +2,17 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook
+from kcache_remote import Cache, Call, Entry, Hook, Kind
 
-from .graph_keys import AOT_AUTOGRAD, FX_GRAPH, graph_keys, shared_key
+from . import verify
+from .graph_keys import AOT_AUTOGRAD, FX_GRAPH, graph_keys, shared_key, suits_this_cpu
 from .interface import follows_local, interface, provide
+from .pickles import stable_pickles
 
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -22,6 +23,7 @@ graphs = Hook(
 )
 
 _being_saved: ContextVar[Any] = ContextVar("being_saved")
+_loads: ContextVar[tuple[Any, ...]] = ContextVar("loads", default=())
 
 
 @dataclass(frozen=True)
@@ -72,67 +74,81 @@ def _aot_switch(call: Call) -> bool:
 @graphs.wraps(
     f"{_CODECACHE}:GuardedCache.find_guarded_entry",
     "key",
+    "local",
     "remote_cache",
     "evaluate_guards",
     "hints",
 )
 def _find(call: Call) -> Any:
     """Ask for the variant whose guards hold, and offer the fleet what Inductor's disk had."""
-    remote, asked = call["remote_cache"], []
-    if not isinstance(remote, RemoteGraphCache):
+    remote, key, asked = call["remote_cache"], shared_key(call["key"]), []
+    if not suits_this_cpu(call["key"]):
+        return call.proceed(local=False, remote_cache=None)
+    if key is None or not isinstance(remote, RemoteGraphCache):
         return call.proceed()
 
     def guards_hold(guards: str) -> bool:
         asked.append(guards)
         return not guards or bool(call["evaluate_guards"](guards, call["hints"]))
 
-    found = call.proceed(remote_cache=replace(remote, cache=call.cache, guards_hold=guards_hold))
-    graph, pickled, _ = found
-    if graph is not None and not asked and (key := shared_key(call["key"])):
+    graph, pickled, info = call.proceed(remote_cache=RemoteGraphCache(call.cache, guards_hold))
+    if graph is not None and not asked:
         call.cache.offer(key, lambda: _entry(graph, pickled), variant=graph.guards_expr or "")
-    return found
+    # FX entries that are loaded for an AOTAutograd entry are verified when that one is.
+    loads = _loads.get()
+    if (
+        graph is not None
+        and len(loads) == 1
+        and verify.withhold(call.cache, call["key"], key, graph)
+    ):
+        loads[0].turned_down = "being-verified"
+        return call.proceed(local=False, remote_cache=None)
+    return graph, pickled, info
 
 
 @graphs.wraps(f"{_CODECACHE}:FxGraphCache.load_with_key")
 def _load_fx(call: Call) -> Any:
-    with call.cache.loading() as load:
-        graph, info = call.proceed()
-        load.used = graph is not None
-    call.cache.raise_if_strict()
-    return graph, info
+    return _load(call, FX_GRAPH)
 
 
 @graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.try_load")
 def _load_aot(call: Call) -> Any:
-    with call.cache.loading() as load:
-        result = call.proceed()
-        # Later releases return the config beside the function.
-        load.used = (result[0] if isinstance(result, tuple) else result) is not None
+    return _load(call, AOT_AUTOGRAD)
+
+
+def _load(call: Call, kind: Kind) -> Any:
+    with call.cache.loading(kind) as load:
+        token = _loads.set((*_loads.get(), load))
+        try:
+            result = call.proceed()
+        finally:
+            _loads.reset(token)
+        if (result[0] if isinstance(result, tuple) else result) is None:
+            load.turned_down = load.turned_down or "unusable"
     call.cache.raise_if_strict()
     return result
 
 
-@graphs.wraps(f"{_CODECACHE}:FxGraphCache._save_graph", "compiled_graph")
+@graphs.wraps(f"{_CODECACHE}:FxGraphCache._save_graph", "key", "compiled_graph")
 def _save_fx(call: Call) -> Any:
-    with _saving(call.cache, call["compiled_graph"]):
-        return call.proceed()
+    return _save(call, call["compiled_graph"])
 
 
-@graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "entry")
+@graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "key", "entry")
 def _save_aot(call: Call) -> Any:
-    with _saving(call.cache, call["entry"]):
-        return call.proceed()
+    return _save(call, call["entry"])
 
 
-@contextmanager
-def _saving(cache: Cache, graph: Any) -> Iterator[None]:
+def _save(call: Call, graph: Any) -> Any:
     """Let `put` see the graph's guards, which the remote interface does not pass on."""
-    token = _being_saved.set(graph)
+    token = _being_saved.set(None if verify.is_confirmed(call.cache, call["key"], graph) else graph)
     try:
-        yield
+        with stable_pickles():
+            result = call.proceed()
     finally:
         _being_saved.reset(token)
-    cache.raise_if_strict()
+    call.cache.raise_if_strict()
+    return result
 
 
 @graphs.wraps("torch._utils_internal:log_cache_bypass", "args")

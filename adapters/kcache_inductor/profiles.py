@@ -23,15 +23,17 @@ class RemoteProfileCache:
     cache: Cache
 
     def get(self, key: str) -> Any:
-        entry = self.cache.get(_key_of(key))
+        entry = self.cache.get(_key_of(self.cache, key))
         return entry and {"data": base64.b64encode(entry.files[_FILE]).decode()}
 
     def put(self, key: str, value: dict[str, str]) -> None:
-        self.cache.put(_key_of(key), Entry({_FILE: base64.b64decode(value["data"])}))
+        self.cache.put(_key_of(self.cache, key), Entry({_FILE: base64.b64decode(value["data"])}))
 
 
-def _key_of(job: str) -> Key:
-    return Key.of(PROFILE, {"job": job, "python": traits.python(), "torch": traits.torch_build()})
+def _key_of(cache: Cache, job: str) -> Key:
+    return cache.key(
+        PROFILE, {"job": job, "python": traits.python(), "torch": traits.torch_build()}
+    )
 
 
 provide(profiles, "RemoteDynamoPGOCache", lambda cache, _: RemoteProfileCache(cache))
@@ -51,5 +53,5 @@ def _offer_local_profile(call: Call) -> Any:
     profile, job = call.proceed(), call["cache_key"]
     if profile is not None and pgo.should_use_remote_dynamo_pgo_cache():
         path = Path(pgo.code_state_path(job))
-        call.cache.offer(_key_of(job), lambda: Entry({_FILE: path.read_bytes()}))
+        call.cache.offer(_key_of(call.cache, job), lambda: Entry({_FILE: path.read_bytes()}))
     return profile

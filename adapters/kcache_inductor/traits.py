@@ -1,9 +1,21 @@
 """What a host contributes to compiled code, beyond what PyTorch's own keys hold."""
 
 import functools
+import hashlib
 import os
 import platform
 import sys
+from collections.abc import Iterable
+from typing import Any
+
+# Triton reads these outside `get_cache_invalidating_env_vars`.
+_TRITON_VARIABLES = {
+    "PTXAS_OPTIONS",
+    "TRITON_DEBUG",
+    "TRITON_DEFAULT_FP_FUSION",
+    "TRITON_INTERPRET",
+}
+_TRITON_VARIABLES |= {"TRITON_F32_DEFAULT", "TRITON_OVERRIDE_ARCH", "TRITON_STORE_BINARY_ONLY"}
 
 
 @functools.cache
@@ -21,16 +33,64 @@ def torch_build() -> str:
     return f"{torch.__version__} {version.git_version} cuda={version.cuda} hip={version.hip}"
 
 
-def cpu() -> str:
-    """The instruction sets that C++ is generated for, found without compiling Inductor's probes."""
+def numerics() -> str:
+    """Global state that tracing reads, and that some releases leave out of their keys."""
     import torch
-    from torch._inductor import cpu_vec_isa
 
-    return " ".join(
-        [
-            platform.machine(),
-            torch.backends.cpu.get_cpu_capability(),
-            os.environ.get("ATEN_CPU_CAPABILITY", ""),
-            *cpu_vec_isa.x86_isa_checker(),
-        ]
-    )
+    devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+    autocast = [f"autocast-{device}={torch.get_autocast_dtype(device)}" for device in devices]
+    return " ".join([str(torch.get_default_dtype()), *autocast])
+
+
+def cpu() -> str:
+    """The instruction set that C++ is generated for, and those that steer oneDNN and ATen."""
+    import torch
+    from torch._inductor import config, cpu_vec_isa, exc
+
+    try:
+        generated = str(cpu_vec_isa.pick_vec_isa())
+    except exc.InvalidCxxCompiler:
+        generated = "no compiler"
+    present = ",".join([torch.backends.cpu.get_cpu_capability(), *cpu_vec_isa.x86_isa_checker()])
+    is_baked_in = config.cpp.threads < 1 and not config.cpp.dynamic_threads
+    threads = torch.get_num_threads() if is_baked_in else "any"
+    return f"{platform.machine()} {generated} of {present} threads={threads}"
+
+
+def gpus(devices: Iterable[Any]) -> str:
+    return "; ".join(sorted(set(map(_gpu, devices))))
+
+
+@functools.cache
+def _gpu(device: Any) -> str:
+    """The multiprocessor count tells a MIG slice from the whole card."""
+    import torch
+
+    card = torch.cuda.get_device_properties(device)
+    return f"{card.name} {card.major}.{card.minor} x{card.multi_processor_count}"
+
+
+def triton_build() -> str:
+    """A graph's entry carries its kernels, so it depends on all that they do."""
+    from torch.utils._triton import has_triton_package, triton_hash_with_backend
+
+    if not has_triton_package():
+        return "none"
+    from triton._C.libtriton import get_cache_invalidating_env_vars
+
+    variables = {name: os.environ[name] for name in _TRITON_VARIABLES if name in os.environ}
+    variables |= get_cache_invalidating_env_vars()
+    variables.pop("TRITON_LIBDEVICE_PATH", None)  # PyTorch sets it midway, and checks the file
+    return f"{triton_hash_with_backend()[:16]} {sorted(variables.items())}"
+
+
+def rank() -> str:
+    """With every group's members, since compiled code may hold the rank within a group."""
+    import torch.distributed as dist
+
+    if not (dist.is_available() and dist.is_initialized()):
+        return "none"
+    world = dist.distributed_c10d._world
+    groups = sorted((world.pg_names[pg], list(ranks)) for pg, ranks in world.pg_group_ranks.items())
+    members = hashlib.sha256(repr(groups).encode()).hexdigest()[:16]
+    return f"{dist.get_rank()} of {dist.get_world_size()} in {members}"

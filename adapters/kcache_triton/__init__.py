@@ -1,5 +1,5 @@
 """Shares Triton's compiled kernels, whether Inductor or a person wrote them."""
 
-from .kernels import kernels
+from . import kernels
 
-HOOKS = (kernels,)
+HOOKS = (kernels.kernels,)

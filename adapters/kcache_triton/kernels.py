@@ -3,13 +3,16 @@
 import json
 import sys
 import time
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind
+from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, UncertainError
 
 KERNEL = Kind("triton-kernel")
 _PRIVATE_MARK = "kcache-private"
+
+_doubt: ContextVar[str | None] = ContextVar("doubt", default=None)
 
 kernels = Hook("triton.kernels", "shares compiled Triton kernels")
 kernels.needs("triton.runtime.cache:CacheManager.get_group", "filename")
@@ -17,6 +20,30 @@ kernels.needs("triton.runtime.cache:CacheManager.put_group", "filename", "group"
 kernels.needs("triton.knobs:compilation.always_compile")
 kernels.needs("triton.knobs:compilation.override")
 kernels.needs("triton.knobs:compilation.store_binary_only")
+
+
+@kernels.wraps("triton.runtime.cache:get_cache_key", "src")
+def _complete_key(call: Call) -> str:
+    """Triton's key misses constants that are reached through a module or an object."""
+    key: str = call.proceed()
+    _doubt.set("its key could not be completed")
+    with call.cache.contained("complete a Triton kernel's key"):
+        try:
+            key += _surroundings(call["src"])
+            _doubt.set(None)
+        except UncertainError as doubt:
+            _doubt.set(str(doubt))
+    return key
+
+
+def _surroundings(source: Any) -> str:
+    from .fingerprint import TritonFingerprint
+
+    if not hasattr(source, "fn"):  # built from an IR file, all of which Triton hashes
+        return ""
+    fingerprint = TritonFingerprint()
+    constants = tuple(sorted(source.constants.items()))
+    return fingerprint.digest((fingerprint.surroundings(source.fn), constants))
 
 
 @kernels.wraps("triton.runtime.cache:get_cache_manager", "key")
@@ -56,7 +83,7 @@ class SharedManager:
         return self._disk.put_group(filename, group)
 
     def _fetch(self, filename: str) -> dict[str, str] | None:
-        with self._cache.contained("load a Triton kernel"), self._cache.loading():
+        with self._cache.contained("load a Triton kernel"), self._cache.loading(KERNEL):
             if entry := self._cache.get(self._key()):
                 group = {name: self._disk.put(data, name) for name, data in entry.files.items()}
                 self._disk.put_group(filename, group)
@@ -67,7 +94,7 @@ class SharedManager:
         from triton import knobs
 
         files = "binary" if knobs.compilation.store_binary_only else "all"
-        return Key.of(KERNEL, {"triton": self._triton_key, "files": files})
+        return self._cache.key(KERNEL, {"triton": self._triton_key, "files": files})
 
 
 def _read(group: dict[str, str], seconds: float) -> Entry:
@@ -98,4 +125,4 @@ def _bypass_reason() -> str | None:
     torch = sys.modules.get("torch")
     if torch is not None and torch.compiler.config.force_disable_caches:
         return "caches are disabled"
-    return None
+    return _doubt.get()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from kcache_remote._journal import RUN_VARIABLE, new_run
+from kcache_remote._journal import RUN_VARIABLE, new_run, read_events
 from kcache_remote._signing import SigningKey
 from kcache_remote._stats import Summary, summarize
 
@@ -33,6 +33,8 @@ class Run:
     builds: Counter
     """Real runs of g++, gcc and ptxas."""
     summary: Summary
+    keys: set
+    """Those that were looked up."""
 
     @property
     def report(self):
@@ -89,12 +91,14 @@ class Host:
             timeout=900,
         )
         assert not check or process.returncode == 0, process.stdout + process.stderr
+        run = self.cache_dir / "runs" / name
         return Run(
             process.returncode,
             process.stdout,
             process.stderr,
             Counter(builds.read_text().split()),
-            summarize([self.cache_dir / "runs" / name]),
+            summarize([run]),
+            {event.key for event in read_events(run) if event.outcome in ("hit", "miss")},
         )
 
 

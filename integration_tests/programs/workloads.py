@@ -1,5 +1,7 @@
 """Plain PyTorch programs, named by the arguments. Each fails unless it matches eager."""
 
+import platform
+import socket
 import sys
 
 import observed
@@ -37,12 +39,25 @@ def disable_caches():
     torch.compiler.config.force_disable_caches = True
 
 
-def small():
-    def function(x):
-        return (x.sin() * 2).sum(0)
+def rename_host():
+    socket.gethostname = platform.node = lambda: "another-host"
 
-    x = torch.randn(64, 48, device=DEVICE)
-    torch.testing.assert_close(torch.compile(function)(x), function(x))
+
+def check(function, x, **options):
+    torch._dynamo.reset()
+    torch.testing.assert_close(torch.compile(function, **options)(x), function(x))
+
+
+def softmax():
+    check(lambda x: x.t().softmax(-1).sum(0), torch.randn(67, 131, device=DEVICE))
+
+
+def short_sum():
+    check(lambda x: x.sum(0) + 1, torch.ones(100, device=DEVICE), dynamic=True)
+
+
+def long_sum():
+    check(lambda x: x.sum(0) + 1, torch.ones(1_000_000, device=DEVICE), dynamic=True)
 
 
 def mlp_training():
@@ -65,13 +80,7 @@ def gpt2_training():
 
 
 def cpp_wrapper():
-    def function(x):
-        return x.cos() + 1
-
-    x = torch.randn(64, device=DEVICE)
-    torch.testing.assert_close(
-        torch.compile(function, options={"cpp_wrapper": True})(x), function(x)
-    )
+    check(lambda x: x.cos() + 1, torch.randn(64, device=DEVICE), options={"cpp_wrapper": True})
 
 
 def uncacheable():
@@ -79,8 +88,7 @@ def uncacheable():
     def product(x):
         return x @ x
 
-    x = torch.randn(8, 8, device=DEVICE)
-    torch.testing.assert_close(torch.compile(lambda x: product(x))(x), x @ x)
+    check(lambda x: product(x), torch.randn(8, 8, device=DEVICE))
 
 
 if __name__ == "__main__":

@@ -43,4 +43,4 @@ def _show(value: Any) -> str:
         return "on" if value else "off"
     if isinstance(value, int):
         return f"{value / (1 << 30):.3g} GiB"
-    return "not set" if value is None else redact(str(value))
+    return "not set" if value in (None, "") else redact(str(value))

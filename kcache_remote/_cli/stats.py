@@ -32,6 +32,7 @@ def one_line(stats: Stats) -> str:
         "bypasses": stats.bypasses,
         "refusals": stats.refusals,
         "errors": stats.errors,
+        "verified": stats.verifications,
     }
     shown = [f"{name} {c.total()}" for name, c in counts.items() if c or name in ("hits", "misses")]
     return f"{', '.join(shown)}, stored {stats.writes}; {_totals(stats)}"
@@ -64,6 +65,7 @@ def _print_tables(summary: Summary) -> None:
         "Misses": total.misses,
         "Bypasses": total.bypasses,
         "Refusals": total.refusals,
+        "Verified": total.verifications,
         "Errors": total.errors,
     }
     for title, counter in breakdowns.items():

@@ -117,9 +117,9 @@ def test_nested_hits_count_as_one_saving(host):
     put(writer, key(name="outer"), entry("outer", seconds=100))
     put(writer, key(name="inner"), entry("inner", seconds=80))
     reader = host("reader")
-    with reader.loading():
+    with reader.loading(key().kind):
         reader.get(key(name="outer"))
-        with reader.loading():
+        with reader.loading(key().kind):
             reader.get(key(name="inner"))
     assert stats(reader).hits == {"folder": 2}
     assert 80 < stats(reader).saved_seconds < 100

@@ -1,0 +1,29 @@
+"""Makes PyTorch's pickles, and so its keys, independent of what a program imported first."""
+
+import copyreg
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def stable_pickles() -> Iterator[None]:
+    """Otherwise `torch.contiguous_format` is pickled via the first module that imported torch.
+
+    The rule is lifted afterwards, so that the program's own pickles stay as they are.
+    """
+    import torch
+
+    kinds = {torch.memory_format, torch.qscheme} - set(copyreg.dispatch_table)
+    for kind in kinds:
+        copyreg.pickle(kind, _by_name)
+    try:
+        yield
+    finally:
+        for kind in kinds:
+            copyreg.dispatch_table.pop(kind, None)
+
+
+def _by_name(value: Any) -> tuple[Any, tuple[str]]:
+    return pkgutil.resolve_name, (str(value).replace(".", ":"),)

@@ -1,0 +1,122 @@
+"""What a graph depends on that PyTorch's key does not hold, found in one walk of its nodes."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._ops import HigherOrderOperator
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
+
+from .fingerprint import COLLECTIVES, TorchFingerprint, is_custom_op, namespace_of
+
+_BUILTIN_HOMES = {"torch", "builtins", "operator", "_operator", "math"}
+
+
+@dataclass
+class Survey:
+    computes_on_cpu: bool = False
+    """A scalar on the CPU does not count: no vector code is generated for it."""
+    gpus: set[torch.device] = field(default_factory=set)
+    depends_on_rank: bool = False
+    subclasses: set[type] = field(default_factory=set)
+    """Tensor subclasses from outside PyTorch, whose own code is traced into the graph."""
+    foreign: list[Node] = field(default_factory=list)
+    """The nodes that call or hold code from outside PyTorch."""
+    digests: dict[str, list[str]] = field(default_factory=dict)
+
+    def add_graph(self, graph: GraphModule, inputs: Iterable[Any]) -> None:
+        self.add_values(inputs)
+        for node in nodes_of(graph):
+            self.add_values([value_of(node)])
+            if node.op == "call_function":
+                self.depends_on_rank |= _is_distributed(node.target)
+                if is_foreign(node.target) or launches_triton(node) or any(foreign_arguments(node)):
+                    self.foreign.append(node)
+            elif node.op == "call_module":
+                module = node.graph.owning_module.get_submodule(node.target)
+                if not all(_is_builtin(type(each)) for each in module.modules()):
+                    self.foreign.append(node)
+
+    def add_values(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if type(value) is FakeTensor:
+                self._add_device(value, value.fake_device)
+            elif isinstance(value, tuple | list):
+                self.add_values(value)
+            elif value is not None:
+                self.depends_on_rank |= type(value).__module__.startswith("torch.distributed")
+                if is_traceable_wrapper_subclass(value):
+                    self.add_values(getattr(value, name) for name in value.__tensor_flatten__()[0])
+                    if not _is_builtin(type(value)):
+                        self.subclasses.add(type(value))
+                elif isinstance(value, torch.Tensor):
+                    self._add_device(value, value.device)
+
+    def add_digest(self, name: str, value: Any) -> None:
+        self.digests.setdefault(name, []).append(TorchFingerprint().digest(value))
+
+    def _add_device(self, tensor: torch.Tensor, device: torch.device) -> None:
+        if device.type == "cuda":
+            self.gpus.add(device)
+        elif device.type == "cpu" and not self.computes_on_cpu:
+            self.computes_on_cpu = tensor.dim() > 0
+
+
+def nodes_of(graph: GraphModule) -> Iterator[Node]:
+    """Those of its subgraphs too, such as checkpointed regions."""
+    for module in graph.modules():
+        if isinstance(module, GraphModule):
+            yield from module.graph.nodes
+
+
+def value_of(node: Node) -> Any:
+    """Dynamo and AOTAutograd keep a node's fake result under different names."""
+    meta = node.meta
+    return meta["example_value"] if "example_value" in meta else meta.get("val")
+
+
+def launches_triton(node: Node) -> bool:
+    return isinstance(node.target, HigherOrderOperator) and "kernel_idx" in node.kwargs
+
+
+def foreign_arguments(node: Node) -> Iterator[Any]:
+    """A higher-order op may hold a custom op, or any callable, by name."""
+    if isinstance(node.target, HigherOrderOperator):
+        arguments = tree_leaves((node.args, node.kwargs))
+        yield from (each for each in arguments if callable(each) and is_foreign(each))
+
+
+def is_foreign(target: Any) -> bool:
+    return is_custom_op(target) if namespace_of(target) else not _is_builtin(target)
+
+
+def name_of(target: Any) -> str:
+    return str(target) if namespace_of(target) else getattr(target, "__name__", "a callable")
+
+
+def _is_builtin(target: Any) -> bool:
+    if isinstance(target, functools.partial):
+        return False
+    home = _home_of(target)
+    # Dynamo wraps some of the user's callables in closures of its own.
+    wraps_user_code = home.startswith("torch._dynamo") and getattr(target, "__closure__", None)
+    return home.partition(".")[0] in _BUILTIN_HOMES and not wraps_user_code
+
+
+def _is_distributed(target: Any) -> bool:
+    namespace = namespace_of(target)
+    return (
+        namespace in COLLECTIVES if namespace else _home_of(target).startswith("torch.distributed")
+    )
+
+
+def _home_of(target: Any) -> str:
+    if hasattr(target, "__globals__"):  # `__module__` may be that of a function it wraps
+        return str(target.__globals__.get("__name__"))
+    owner = getattr(target, "__objclass__", None) or getattr(target, "__self__", None)
+    return str(getattr(target, "__module__", None) or getattr(owner, "__module__", None))

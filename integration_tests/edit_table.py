@@ -1,0 +1,90 @@
+"""The checks that the CPU and GPU tables of edits share: fill, edit, rerun, compare with eager."""
+
+import re
+
+import pytest
+
+from . import edits
+
+
+def failures(run):
+    return {name: case["error"] for name, case in run.report["cases"].items() if case["error"]}
+
+
+def named(run, fact):
+    return {name for name, case in run.report["cases"].items() if case[fact]}
+
+
+class EditTable:
+    certain: dict
+    uncertain: dict
+    stale_without_digests: int
+
+    @property
+    def cases(self):
+        return self.certain | {name: case for name, (case, _) in self.uncertain.items()}
+
+    def run(self, host, value, cases=None, comment="", **variables):
+        arguments = edits.write(cases or self.cases, host.home / "code", value, comment)
+        return host.run(*arguments, **variables)
+
+    @pytest.fixture(scope="class")
+    def filled(self, fleet, empty_store):
+        store = empty_store()
+        writer = fleet.writer(store)
+        run = self.run(writer, 2)
+        assert failures(run) == {}
+        assert not run.warnings
+        return store, writer, run
+
+    def test_unedited_ops_hit_under_another_path_user_and_seed_with_comments_added(
+        self, fleet, filled
+    ):
+        store, _, cold = filled
+        host = fleet.reader(store, USER="other", LOGNAME="other", PYTHONHASHSEED="7")
+        run = self.run(host, 2, comment="a comment\n\n    # and a blank line")
+        assert failures(run) == {}
+        assert named(run, "aot_hit") == set(self.certain)
+        assert named(run, "lowered") <= {"lowering_that_reads_the_environment"}
+        reasons = {reason for _, reason in self.uncertain.values()}
+        assert reasons <= set(run.stats.bypasses) == set(cold.stats.bypasses)
+
+    def test_no_edit_is_served_stale_on_a_fresh_host(self, fleet, filled):
+        store, _, _ = filled
+        assert failures(self.run(fleet.reader(store), 3)) == {}
+
+    def test_no_edit_is_served_stale_from_the_writer_s_own_disk(self, filled):
+        _, writer, _ = filled
+        assert failures(self.run(writer, 3, KCACHE_MODE="read-only")) == {}
+
+    def edit_one_of_two(self, host, **variables):
+        """Returns the run, the unedited case and the edited one."""
+        kept, edited = "tensor_constant", "backward"
+        arguments = edits.write({name: self.certain[name] for name in (kept, edited)}, host.home, 2)
+        edits.write({edited: self.certain[edited]}, host.home, 3)
+        return host.run(*arguments, **variables), kept, edited
+
+    def test_an_edit_to_one_op_leaves_the_other_graphs_hitting(self, fleet, filled):
+        run, kept, _ = self.edit_one_of_two(fleet.reader(filled[0]))
+        assert named(run, "aot_hit") == {kept}
+
+    @pytest.fixture(scope="class")
+    def filled_without_digests(self, filled):
+        store, writer, _ = filled
+        self.run(writer, 2, WITHOUT_DIGESTS="1")
+        return store | {"WITHOUT_DIGESTS": "1"}
+
+    def test_the_table_fails_without_the_digests(self, fleet, filled_without_digests):
+        stale = failures(self.run(fleet.reader(filled_without_digests), 3))
+        print(f"{len(stale)} of {len(self.cases)} stale; not stale: {set(self.cases) - set(stale)}")
+        assert len(stale) >= self.stale_without_digests
+
+    def test_verify_mode_finds_the_stale_hit_and_no_other(self, fleet, filled_without_digests):
+        host = fleet.reader(filled_without_digests)
+        run, _, _ = self.edit_one_of_two(host, KCACHE_VERIFY="100%")
+        assert failures(run) == {}
+        assert run.summary.kinds["aot-autograd"].verifications == {"same": 1, "different": 1}
+        assert run.summary.kinds["fx-graph"].verifications == {"same": 2}
+        (difference,) = host.cache_dir.glob("runs/*/*.diff")
+        assert str(difference) in run.warnings[0]
+        assert re.search(r"^-.*2\.0.*\n\+.*3\.0", difference.read_text(), re.MULTILINE)

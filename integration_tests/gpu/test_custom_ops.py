@@ -1,0 +1,8 @@
+from .. import edits
+from ..edit_table import EditTable
+
+
+class TestEditsOnGpu(EditTable):
+    certain = edits.GPU | edits.CPU
+    uncertain = edits.UNCERTAIN
+    stale_without_digests = 38

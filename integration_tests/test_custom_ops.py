@@ -1,0 +1,12 @@
+import pytest
+
+from . import edits
+from .edit_table import EditTable
+
+pytestmark = pytest.mark.adapter
+
+
+class TestEditsOnCpu(EditTable):
+    certain = edits.CPU
+    uncertain = edits.UNCERTAIN
+    stale_without_digests = 30
