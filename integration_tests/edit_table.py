@@ -20,19 +20,18 @@ class EditTable:
     uncertain: dict
     stale_without_digests: int
 
-    @property
-    def cases(self):
-        return self.certain | {name: case for name, (case, _) in self.uncertain.items()}
-
-    def run(self, host, value, cases=None, comment="", **variables):
-        arguments = edits.write(cases or self.cases, host.home / "code", value, comment)
+    @classmethod
+    def run(cls, host, value, comment="", **variables):
+        cases = cls.certain | {name: case for name, (case, _) in cls.uncertain.items()}
+        arguments = edits.write(cases, host.home / "code", value, comment)
         return host.run(*arguments, **variables)
 
     @pytest.fixture(scope="class")
-    def filled(self, fleet, empty_store):
+    @classmethod
+    def filled(cls, fleet, empty_store):
         store = empty_store()
         writer = fleet.writer(store)
-        run = self.run(writer, 2)
+        run = cls.run(writer, 2)
         assert failures(run) == {}
         assert not run.warnings
         return store, writer, run
@@ -69,14 +68,15 @@ class EditTable:
         assert named(run, "aot_hit") == {kept}
 
     @pytest.fixture(scope="class")
-    def filled_without_digests(self, filled):
+    @classmethod
+    def filled_without_digests(cls, filled):
         store, writer, _ = filled
-        self.run(writer, 2, WITHOUT_DIGESTS="1")
+        cls.run(writer, 2, WITHOUT_DIGESTS="1")
         return store | {"WITHOUT_DIGESTS": "1"}
 
     def test_the_table_fails_without_the_digests(self, fleet, filled_without_digests):
         stale = failures(self.run(fleet.reader(filled_without_digests), 3))
-        print(f"{len(stale)} of {len(self.cases)} stale; not stale: {set(self.cases) - set(stale)}")
+        print(f"{len(stale)} stale; not stale: {set(self.certain) - set(stale)}")
         assert len(stale) >= self.stale_without_digests
 
     def test_verify_mode_finds_the_stale_hit_and_no_other(self, fleet, filled_without_digests):

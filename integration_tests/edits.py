@@ -22,7 +22,8 @@ def opaque(function, name="op"):
     return op
 
 def traced(function, name="op"):
-    return triton_op(f"<NS>::{name}", function, mutates_args=(), schema="(Tensor x) -> Tensor")
+    function.__annotations__ = {"x": Tensor, "return": Tensor}
+    return triton_op(f"<NS>::{name}", function, mutates_args=())
 
 def f(x):
     # <COMMENT>

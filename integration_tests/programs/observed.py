@@ -1,7 +1,10 @@
 """Counts real compile work. PyTorch's own counters are replayed on a hit, so they prove nothing."""
 
+import gc
 import json
 from collections import Counter
+
+gc.disable()  # a third of a short program's time, most of it during imports
 
 import torch
 from torch._dynamo.utils import counters

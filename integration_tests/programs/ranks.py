@@ -17,9 +17,14 @@ from kcache_remote import active_cache
 from kcache_remote._journal import RUN_VARIABLE
 
 
+class Model(nn.Linear):
+    def forward(self, x):  # Dynamo leaves PyTorch's own modules alone
+        return x @ self.weight
+
+
 def ddp(rank):
     torch.manual_seed(0)
-    model = nn.parallel.DistributedDataParallel(nn.Linear(8, 8, bias=False))
+    model = nn.parallel.DistributedDataParallel(Model(8, 8, bias=False))
     x, gradients = torch.full((4, 8), rank + 1.0), []
     for forward in (model, torch.compile(model)):
         model.zero_grad()
