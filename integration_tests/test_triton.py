@@ -1,5 +1,8 @@
 """Real cubins, built for an explicit target where there is no GPU."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from .harness.stores import RawStore
@@ -7,20 +10,45 @@ from .harness.stores import RawStore
 pytestmark = pytest.mark.triton
 
 
-def test_a_kernel_built_on_one_host_needs_no_ptxas_on_the_next(fleet, empty_store):
+@pytest.fixture(scope="module")
+def filled(fleet, empty_store):
     store = empty_store()
-    cold = fleet.writer(store).run("triton_kernel.py", 3)
+    writer = fleet.writer(store)
+    cold = writer.run("triton_kernel.py", 3)
     assert cold.builds["ptxas"] == 1
     assert len(RawStore(store).names("records/triton-kernel/")) == 1
+    return store, writer, cold.report[0]
 
-    reader = fleet.reader(store)
-    warm = reader.run("triton_kernel.py", 3)
-    assert warm.builds["ptxas"] == 0
-    assert warm.report == cold.report
 
-    other = reader.run("triton_kernel.py", 4)
-    assert other.builds["ptxas"] == 1
-    assert other.report["cubin"] != cold.report["cubin"]
+def test_a_kernel_needs_no_ptxas_on_the_next_host_even_renamed_and_moved(fleet, filled):
+    store, _, built = filled
+    run = fleet.reader(store).run("triton_kernel.py", 3, "3:add", f"3:{'long' * 50}", 4)
+    *reused, edited = run.report
+    assert reused == [built] * 3
+    assert edited != built
+    assert run.builds["ptxas"] == 1
+
+
+def test_without_normalization_a_renamed_kernel_is_built(fleet, filled):
+    run = fleet.reader(filled[0]).run("triton_kernel.py", "3:a", "3:b", KCACHE_NORMALIZE="off")
+    assert run.builds["ptxas"] == 2
+
+
+def test_inspect_finds_a_kernel_by_name_or_best_config_on_disk_or_in_the_store(fleet, filled):
+    store, writer, _ = filled
+    (on_disk,) = json.loads(writer.kcache("inspect", "scale", "--json").stdout)
+    assert {"scale.cubin", "scale.ptx", "scale.ttir"} <= set(on_disk["files"])
+
+    stranger = fleet.reader(store)
+    config = {"XBLOCK": 128, "triton_cache_hash": on_disk["triton_cache_hash"]}
+    (stranger.home / "a.best_config").write_text(json.dumps(config))
+    for argument in ("scale", "a.best_config"):
+        assert "the store" in stranger.kcache("inspect", argument, "--extract", "out").stdout
+        cubin = stranger.home / "out" / "scale.cubin"
+        assert cubin.read_bytes() == Path(on_disk["source"], "scale.cubin").read_bytes()
+        cubin.unlink()
+    assert json.loads((stranger.home / "out" / "best_config.json").read_text()) == config
+    assert "leads to no kernel" in stranger.kcache("inspect", "nonesuch", check=False).stderr
 
 
 @pytest.mark.parametrize(
@@ -34,9 +62,8 @@ def test_nothing_is_shared_under(fleet, empty_store, switch):
     assert RawStore(store).names("records/triton-kernel/") == []
 
 
-def test_a_warm_disk_fills_a_store_that_lacks_the_kernel(fleet, empty_store):
-    writer, store = fleet.writer(empty_store("folder")), empty_store("s3")
-    writer.run("triton_kernel.py", 3)
+def test_a_warm_disk_fills_a_store_that_lacks_the_kernel(fleet, filled, empty_store):
+    writer, store = filled[1], empty_store()
     assert writer.run("triton_kernel.py", 3, KCACHE_DIR="tier", **store).builds["ptxas"] == 0
     assert fleet.reader(store).run("triton_kernel.py", 3).builds["ptxas"] == 0
 
@@ -44,4 +71,4 @@ def test_a_warm_disk_fills_a_store_that_lacks_the_kernel(fleet, empty_store):
 def test_a_kernel_without_its_irs_is_not_served_to_a_host_that_wants_them(fleet, empty_store):
     store = empty_store("folder")
     fleet.writer(store).run("triton_kernel.py", 3, TRITON_STORE_BINARY_ONLY="1")
-    assert "ptx" in fleet.reader(store).run("triton_kernel.py", 3).report["stages"]
+    assert "ptx" in fleet.reader(store).run("triton_kernel.py", 3).report[0]["stages"]

@@ -43,6 +43,7 @@ def enable(
     dir_size: str | None = None,
     strict: bool | None = None,
     extra_key: str | None = None,
+    normalize: bool | None = None,
     verify: float | None = None,
 ) -> None:
     """Do what the KCACHE_ variables of the same names do; those not given keep their values.

@@ -5,8 +5,8 @@ import platform
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Self
 
 from ._blobs import BlobRef, check_listing, pack
@@ -31,6 +31,8 @@ class Entry:
     variant: str = ""
     """Tells apart the entries that share a key, such as by their shape guards."""
     compile_seconds: float = 0.0
+    notes: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Signed text that `Cache.scan` gives without fetching the files."""
 
 
 class Cache:
@@ -79,6 +81,15 @@ class Cache:
             with self.contained("store an entry"):
                 kept = self._kept(key, variant)
                 self._send(Upload(kept) if kept else self._sign(key, read(), replaces=""))
+
+    def scan(self, kind: Kind) -> Iterator[tuple[Key, Mapping[str, str]]]:
+        """The key and notes of each trusted entry of a kind in the store. Raises `StoreError`."""
+        for signed in self._shelves.store.scan(kind):
+            yield signed.record.key, signed.record.notes
+
+    def quiet(self) -> AbstractContextManager[None]:
+        """Hold back uploads, whose threads would compete with the code that is being timed."""
+        return self._uploader().paused() if self.settings.writes else nullcontext()
 
     def bypass(self, kind: Kind, reason: str) -> None:
         """Count work that could not be cached."""
@@ -144,7 +155,7 @@ class Cache:
         ):
             from_store = found.record_from is self._hurried.store
             self._uploader().submit(Upload(found.signed, in_store=from_store))
-        return Entry(found.files, record.variant, record.compile_seconds)
+        return Entry(found.files, record.variant, record.compile_seconds, record.notes)
 
     def _kept(self, key: Key, variant: str) -> SignedRecord | None:
         """The local tier's whole copy, which saves packing the files again."""
@@ -178,7 +189,7 @@ class Cache:
             compile_seconds=entry.compile_seconds,
             created=time.time(),
             replaces=replaces,
-            notes={"host": platform.node()},
+            notes={"host": platform.node(), **entry.notes},
         )
         signed = sign(record, self.settings.signing_key)
         if not held_blobs:

@@ -130,7 +130,10 @@ class Hook:
         def hooked(*args: Any, **kwargs: Any) -> Any:
             if self.problem or target.wrapper is None or (cache := current_cache()) is None:
                 return function(*args, **kwargs)
-            bound = signature.bind(*args, **kwargs)
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError:  # the function's own error, or a decorator that takes more
+                return function(*args, **kwargs)
             bound.apply_defaults()
             return target.wrapper(Call(cache, function, bound))
 

@@ -131,6 +131,7 @@ VARIABLES = (
     Variable("dir_size", parse_size, lambda: 5 << 30),
     STRICT,
     Variable("extra_key", str, str),
+    Variable("normalize", _switch, lambda: True),
     Variable("verify", _share, float),
 )
 
@@ -147,6 +148,7 @@ class Settings:
     dir_size: int
     strict: bool
     extra_key: str
+    normalize: bool
     verify: float
 
     @classmethod

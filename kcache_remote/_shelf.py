@@ -7,18 +7,22 @@ A key's variants fill its slots from 0 upwards. Readers stop at the first empty 
 no listing; writers claim one with a conditional write, so they need no lock.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from ._blobs import MAX_BLOB_BYTES, BlobRef
 from ._errors import EntryError, Refusal
-from ._key import Key
+from ._key import Key, Kind
 from ._record import MAX_RECORD_BYTES, SignedRecord, verify
 from ._signing import PublicKey
+from ._stores import Listed
 from ._tier import Tier
 
 SLOTS = 8
+_SCAN_THREADS = 16
 
 
 def record_name(namespace: str, key: Key, slot: int) -> str:
@@ -47,6 +51,16 @@ class Shelf:
             if (held := self._read(key, slot)) is None:
                 return
             yield held
+
+    def scan(self, kind: Kind) -> Iterator[SignedRecord]:
+        def read(listed: Listed) -> SignedRecord | EntryError | None:
+            match = re.search(r"([0-9a-f]{64})\.(\d)$", listed.name)
+            return match and self._read(Key(kind, match[1]), int(match[2]))
+
+        self.tier.store.connect(writable=False)
+        listing = self.tier.store.list(f"{quote(self.namespace, safe='')}/records/{kind.name}/")
+        with ThreadPoolExecutor(_SCAN_THREADS) as pool:
+            yield from (held for held in pool.map(read, listing) if isinstance(held, SignedRecord))
 
     def takes(self, ref: BlobRef) -> bool:
         return ref.size <= self.largest_blob

@@ -5,7 +5,8 @@ import multiprocessing.util
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from ._errors import EntryError, StoreError
 from ._journal import Journal
@@ -15,6 +16,7 @@ from ._publisher import Upload
 EXIT_SECONDS = 20.0
 _THREADS = 4
 _RESEND_SECONDS = 10.0
+_SETTLE_SECONDS = 1.0
 
 
 class Uploader:
@@ -27,6 +29,7 @@ class Uploader:
         self._changed = threading.Condition()
         self._queue: deque[Upload] = deque()
         self._unfinished: set[str] = set()
+        self._pauses = self._drains = 0
         self._failed = threading.Event()
         for work in [self._upload_forever] * _THREADS + [self._resend_forever]:
             threading.Thread(target=work, name="kcache-upload", daemon=True).start()
@@ -45,7 +48,30 @@ class Uploader:
         """Try once to send all that waits, whoever left it. False if time ran out."""
         self._submit_outbox()
         with self._changed:
-            return self._changed.wait_for(lambda: not self._unfinished, seconds)
+            self._drains += 1
+            self._changed.notify_all()
+            try:
+                return self._changed.wait_for(lambda: not self._unfinished, seconds)
+            finally:
+                self._drains -= 1
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No upload starts inside, and those under way get a moment to end first."""
+        with self._changed:
+            self._pauses += 1
+        try:
+            with self._changed:
+                if self._pauses == 1:
+                    self._changed.wait_for(self._is_idle, _SETTLE_SECONDS)
+            yield
+        finally:
+            with self._changed:
+                self._pauses -= 1
+                self._changed.notify_all()
+
+    def _is_idle(self) -> bool:
+        return len(self._unfinished) == len(self._queue)
 
     def _submit_outbox(self) -> None:
         for signed in self._outbox:
@@ -54,7 +80,7 @@ class Uploader:
     def _upload_forever(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._queue)
+                self._changed.wait_for(lambda: self._queue and (self._drains or not self._pauses))
                 upload = self._queue.popleft()
             self._upload(upload)
             with self._changed:

@@ -1,6 +1,17 @@
 """Shares what `torch.compile` makes, through Inductor's remote cache interface."""
 
-from . import autotune, cpp, graph_keys, graphs, interface, profiles, workers
+from . import (
+    autotune,
+    bundles,
+    cpp,
+    graph_keys,
+    graphs,
+    interface,
+    profiles,
+    timings,
+    winners,
+    workers,
+)
 
 HOOKS = (
     interface.interface,
@@ -8,6 +19,10 @@ HOOKS = (
     graphs.graphs,
     autotune.autotune,
     autotune.bundled_autotune,
+    winners.winners,
+    timings.timings,
+    timings.quiet,
+    bundles.bundles,
     profiles.profiles,
     cpp.cpp_kernels,
     cpp.cpu_probes,

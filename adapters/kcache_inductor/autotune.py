@@ -1,10 +1,15 @@
 """Inductor's best configs: one for each kernel, and bundled for each graph."""
 
 import json
-from dataclasses import dataclass
+import os
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+from kcache_triton.kernels import KEY_FILE
 
 from . import traits
 from .interface import follows_local, interface, provide
@@ -12,7 +17,10 @@ from .interface import follows_local, interface, provide
 AUTOTUNE = Kind("autotune", Policy.CHOICE)
 BUNDLED_AUTOTUNE = Kind("bundled-autotune", Policy.CHOICE)
 _MODULE = "torch._inductor.runtime.autotune_cache"
-_FILE = "best_config.json"
+BEST_CONFIG_FILE = "best_config.json"
+
+kernel_name: ContextVar[str] = ContextVar("kernel_name", default="")
+"""Of the kernel whose winner is being saved, which the remote interface does not pass on."""
 
 autotune = Hook("inductor.autotune", "shares each kernel's best config", requires=(interface,))
 bundled_autotune = Hook(
@@ -28,7 +36,7 @@ class RemoteAutotuneCache:
 
     def get(self, key: str) -> Any:
         entry = self.cache.get(self.key_of(key))
-        return entry and json.loads(entry.files[_FILE])
+        return entry and json.loads(entry.files[BEST_CONFIG_FILE])
 
     def put(self, key: str, value: dict[str, Any]) -> None:
         self.cache.put(self.key_of(key), _entry(value))
@@ -38,8 +46,14 @@ class RemoteAutotuneCache:
 
 
 def _entry(best_config: dict[str, Any]) -> Entry:
+    """Its notes lead `kcache inspect` from the kernel's name to the winning binary's entry."""
+    link = best_config.get("triton_cache_hash") or ""
+    notes = {"name": kernel_name.get(), "triton_cache_hash": link}
+    with suppress(OSError):
+        notes["binary"] = Path(os.environ.get("TRITON_CACHE_DIR", ""), link, KEY_FILE).read_text()
     seconds = (best_config.get("time_taken_ms") or 0) / 1000
-    return Entry({_FILE: json.dumps(best_config).encode()}, compile_seconds=seconds)
+    files = {BEST_CONFIG_FILE: json.dumps(best_config).encode()}
+    return Entry(files, compile_seconds=seconds, notes=notes)
 
 
 provide(autotune, "RemoteAutotuneCache", RemoteAutotuneCache)
@@ -52,14 +66,17 @@ def _switch(call: Call) -> bool:
 
 
 @autotune.wraps(f"{_MODULE}:AutotuneCache._read", "self")
-def _offer_local_winner(call: Call) -> Any:
+def _read_fleet_first(call: Call) -> Any:
+    """The fleet's winner outranks the one on this host's disk. A fleet with none is offered it."""
     tuning = call["self"]
     remote, kernel = tuning.remote_cache or (None, "")
-    if isinstance(remote, RemoteAutotuneCache) and tuning.local_cache:
-        disk, path = tuning.local_cache
-        if isinstance(best_config := disk.get(path), dict) and best_config:
-            call.cache.offer(remote.key_of(kernel), lambda: _entry(best_config))
-    return call.proceed()
+    if not isinstance(remote, RemoteAutotuneCache):
+        return call.proceed()
+    if best_config := remote.get(kernel):
+        return best_config
+    if best_config := call.proceed(self=replace(tuning, remote_cache=None)):
+        call.cache.offer(remote.key_of(kernel), lambda: _entry(best_config))
+    return best_config
 
 
 @dataclass(frozen=True)

@@ -40,12 +40,24 @@ class RemoteGraphCache:
 
     def put(self, key: str, value: dict[str, Any]) -> None:
         graph = _being_saved.get(None)
-        if graph is not None and (shared := shared_key(key)):
+        if graph is not None and (shared := shared_key(key)) and _is_portable(self.cache, graph):
             self.cache.put(shared, _entry(graph, base64.b64decode(value["data"])))
 
 
 provide(graphs, "RemoteFxGraphCache", lambda cache, _: RemoteGraphCache(cache))
 provide(graphs, "RemoteAOTAutogradCache", lambda cache, _: RemoteGraphCache(cache))
+
+
+def _is_portable(cache: Cache, graph: Any) -> bool:
+    """On a GPU, `cpp_wrapper` code opens its kernels by their paths on this host."""
+    from torch._inductor.runtime.runtime_utils import cache_dir
+
+    outside_comments = rf"^(?![ \t]*(?:#|//)).*{re.escape(cache_dir())}/"
+    code = getattr(graph, "source_code", "")
+    if cache_dir() in code and re.search(outside_comments, code, re.MULTILINE):
+        cache.bypass(FX_GRAPH, "its code names files on this host")
+        return False
+    return True
 
 
 def _entry(graph: Any, pickled: bytes) -> Entry:
@@ -92,7 +104,7 @@ def _find(call: Call) -> Any:
         return not guards or bool(call["evaluate_guards"](guards, call["hints"]))
 
     graph, pickled, info = call.proceed(remote_cache=RemoteGraphCache(call.cache, guards_hold))
-    if graph is not None and not asked:
+    if graph is not None and not asked and _is_portable(call.cache, graph):
         call.cache.offer(key, lambda: _entry(graph, pickled), variant=graph.guards_expr or "")
     # FX entries that are loaded for an AOTAutograd entry are verified when that one is.
     loads = _loads.get()

@@ -58,16 +58,26 @@ def cpu() -> str:
 
 
 def gpus(devices: Iterable[Any]) -> str:
-    return "; ".join(sorted(set(map(_gpu, devices))))
-
-
-@functools.cache
-def _gpu(device: Any) -> str:
-    """The multiprocessor count tells a MIG slice from the whole card."""
     import torch
 
-    card = torch.cuda.get_device_properties(device)
-    return f"{card.name} {card.major}.{card.minor} x{card.multi_processor_count}"
+    from kcache_triton.fingerprint import gpu_model
+
+    return "; ".join(sorted({gpu_model(torch.cuda.get_device_properties(d)) for d in devices}))
+
+
+def gpu_in_any_process(index: int | None) -> str:
+    """A compile worker may not start CUDA, but knows what was asked before it was forked."""
+    from torch._dynamo.device_interface import CudaInterface
+
+    from kcache_triton.fingerprint import gpu_model
+
+    return gpu_model(CudaInterface.Worker.get_device_properties(index or 0))
+
+
+def cache_key_tag() -> str:
+    import torch
+
+    return str(torch.compiler.config.cache_key_tag)
 
 
 def triton_build() -> str:

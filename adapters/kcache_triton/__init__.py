@@ -1,5 +1,5 @@
-"""Shares Triton's compiled kernels, whether Inductor or a person wrote them."""
+"""Shares Triton's compiled kernels and tuning results, whether Inductor or a person wrote them."""
 
-from . import kernels
+from . import kernel_keys, kernels, tuning
 
-HOOKS = (kernels.kernels,)
+HOOKS = (kernel_keys.kernel_keys, kernels.kernels, tuning.tuning)

@@ -1,6 +1,8 @@
 """Digests of Triton kernels, with their helpers and constants however they are reached."""
 
 import ast
+import functools
+import hashlib
 import sys
 from typing import Any
 
@@ -23,8 +25,8 @@ class TritonFingerprint(Fingerprint):
 
         if isinstance(value, JITCallable):
             if self.is_known(value.__module__) and not is_generated(value):
-                return f"{value.__module__}.{value.__qualname__}"
-            return type(value).__name__, ast.dump(ast.parse(value.src)), *self.surroundings(value)
+                return str(value.cache_key)
+            return type(value).__name__, _nameless(value.src), *self.surroundings(value)
         if isinstance(value, Autotuner):
             return "autotune", value.fn, *(getattr(value, name, None) for name in _TUNER_OPTIONS)
         if isinstance(value, Heuristics):
@@ -45,3 +47,25 @@ class TritonFingerprint(Fingerprint):
 def is_generated(kernel: Any) -> bool:
     """Inductor loads the kernels that it writes as modules of its own."""
     return bool(kernel.__module__.startswith("torch._inductor.runtime.compile_tasks"))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def gpu_model(properties: Any) -> str:
+    """The multiprocessor count tells a MIG slice from the whole card."""
+    capability = f"{properties.major}.{properties.minor}"
+    return f"{properties.name} {capability} x{properties.multi_processor_count}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _nameless(source: str) -> str:
+    """A function's syntax tree, which has no comments or lines, without its name and docstring."""
+    match ast.parse(source).body:
+        case [ast.FunctionDef() as function]:
+            function.name = ""
+            if ast.get_docstring(function) is not None:
+                del function.body[0]
+            return digest(ast.dump(function))
+    return source

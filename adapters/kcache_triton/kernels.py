@@ -3,60 +3,47 @@
 import json
 import sys
 import time
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, UncertainError
+from kcache_remote import Cache, Call, Hook, Key
 
-KERNEL = Kind("triton-kernel")
-_PRIVATE_MARK = "kcache-private"
+from .kernel_files import entry_of, files_for
+from .kernel_keys import KERNEL, kernel_keys, request
 
-_doubt: ContextVar[str | None] = ContextVar("doubt", default=None)
+KEY_FILE = "kcache-key"
+"""In a kernel's folder, the digest of its entry. A folder without one is never shared."""
+_BINARIES = (".cubin", ".hsaco", ".spv", ".zebin", ".so")
 
-kernels = Hook("triton.kernels", "shares compiled Triton kernels")
+kernels = Hook("triton.kernels", "shares compiled Triton kernels", requires=(kernel_keys,))
 kernels.needs("triton.runtime.cache:CacheManager.get_group", "filename")
 kernels.needs("triton.runtime.cache:CacheManager.put_group", "filename", "group")
 kernels.needs("triton.knobs:compilation.always_compile")
 kernels.needs("triton.knobs:compilation.override")
-kernels.needs("triton.knobs:compilation.store_binary_only")
-
-
-@kernels.wraps("triton.runtime.cache:get_cache_key", "src")
-def _complete_key(call: Call) -> str:
-    """Triton's key misses constants that are reached through a module or an object."""
-    key: str = call.proceed()
-    _doubt.set("its key could not be completed")
-    with call.cache.contained("complete a Triton kernel's key"):
-        try:
-            key += _surroundings(call["src"])
-            _doubt.set(None)
-        except UncertainError as doubt:
-            _doubt.set(str(doubt))
-    return key
-
-
-def _surroundings(source: Any) -> str:
-    from .fingerprint import TritonFingerprint
-
-    if not hasattr(source, "fn"):  # built from an IR file, all of which Triton hashes
-        return ""
-    fingerprint = TritonFingerprint()
-    constants = tuple(sorted(source.constants.items()))
-    return fingerprint.digest((fingerprint.surroundings(source.fn), constants))
 
 
 @kernels.wraps("triton.runtime.cache:get_cache_manager", "key")
 def _shared_manager(call: Call) -> Any:
-    return SharedManager(call.cache, call["key"], call.proceed())
+    disk, wanted = call.proceed(), request.get()
+    if wanted is None:  # not a kernel, but a helper module or tuning results
+        return disk
+    request.set(None)
+    if (reason := switched_off()) or wanted.key is None:
+        call.cache.bypass(KERNEL, reason or wanted.doubt)
+        return disk
+    return SharedManager(call.cache, wanted.key, wanted.name, call["key"], disk)
 
 
 class SharedManager:
     """Goes around Triton's own manager, so the files on disk lie where Inductor expects them."""
 
-    def __init__(self, cache: Cache, triton_key: str, disk: Any) -> None:
+    def __init__(
+        self, cache: Cache, key: Key, name: str | None, triton_hash: str, disk: Any
+    ) -> None:
         self._cache = cache
-        self._triton_key = triton_key
+        self._key = key
+        self._name = name
+        self._triton_hash = triton_hash
         self._disk = disk
         self._started = time.monotonic()
 
@@ -64,58 +51,37 @@ class SharedManager:
         return getattr(self._disk, name)
 
     def get_group(self, filename: str) -> dict[str, str] | None:
-        group: dict[str, str] | None = self._disk.get_group(filename)
-        if reason := _bypass_reason():
-            self._cache.bypass(KERNEL, reason)
-        elif not group or filename not in group:
-            group = self._fetch(filename) or group
-        elif self._disk.get_file(_PRIVATE_MARK) is None and _has_binary(group):
-            self._cache.offer(self._key(), lambda: _read(group or {}, 0.0))
-        self._started = time.monotonic()
+        group: dict[str, str] = self._disk.get_group(filename) or {}
+        # Triton 3.6 returns what is left of a group that was partly deleted.
+        if filename not in group or not any(name.endswith(_BINARIES) for name in group):
+            return self._fetch(filename)
+        if self._disk.get_file(KEY_FILE):
+            self._cache.offer(self._key, lambda: entry_of(group))
         return group
 
     def put_group(self, filename: str, group: dict[str, str]) -> Any:
-        if _is_overridden(group[filename]):
-            self._disk.put(b"", _PRIVATE_MARK)  # nor may a later run offer it
-        elif not _bypass_reason():
-            with self._cache.contained("store a Triton kernel"):
-                self._cache.put(self._key(), _read(group, time.monotonic() - self._started))
+        with self._cache.contained("store a Triton kernel"):
+            # Triton's key holds the path of hand-edited IR, but not its text.
+            if not json.loads(Path(group[filename]).read_bytes()).get("ir_override"):
+                self._disk.put(self._key.digest, KEY_FILE)
+                self._cache.put(self._key, entry_of(group, time.monotonic() - self._started))
         return self._disk.put_group(filename, group)
 
     def _fetch(self, filename: str) -> dict[str, str] | None:
         with self._cache.contained("load a Triton kernel"), self._cache.loading(KERNEL):
-            if entry := self._cache.get(self._key()):
-                group = {name: self._disk.put(data, name) for name, data in entry.files.items()}
+            if entry := self._cache.get(self._key):
+                files = files_for(
+                    entry, filename.removesuffix(".json"), self._name, self._triton_hash
+                )
+                group = {name: self._disk.put(data, name) for name, data in files.items()}
+                self._disk.put(self._key.digest, KEY_FILE)
                 self._disk.put_group(filename, group)
                 return group
+        self._started = time.monotonic()
         return None
 
-    def _key(self) -> Key:
-        from triton import knobs
 
-        files = "binary" if knobs.compilation.store_binary_only else "all"
-        return self._cache.key(KERNEL, {"triton": self._triton_key, "files": files})
-
-
-def _read(group: dict[str, str], seconds: float) -> Entry:
-    files = {name: Path(path).read_bytes() for name, path in group.items()}
-    return Entry(files, compile_seconds=seconds)
-
-
-def _has_binary(group: dict[str, str]) -> bool:
-    """Triton 3.6 returns what is left of a group that was partly deleted."""
-    return any(name.endswith((".cubin", ".hsaco", ".spv", ".zebin", ".so")) for name in group)
-
-
-def _is_overridden(metadata_path: str) -> bool:
-    """Whether hand-edited IR went in, which Triton's key does not cover."""
-    from triton import knobs
-
-    metadata = json.loads(Path(metadata_path).read_bytes())
-    return bool(knobs.compilation.override or metadata.get("ir_override"))
-
-
-def _bypass_reason() -> str | None:
+def switched_off() -> str | None:
     from triton import knobs
 
     if knobs.compilation.always_compile:
@@ -125,4 +91,4 @@ def _bypass_reason() -> str | None:
     torch = sys.modules.get("torch")
     if torch is not None and torch.compiler.config.force_disable_caches:
         return "caches are disabled"
-    return _doubt.get()
+    return None

@@ -10,11 +10,11 @@ import torch
 from torch._dynamo.utils import counters
 from torch._inductor.graph import GraphLowering
 
-work = Counter(lowerings=0, timings=0)
+work = Counter()
 
 
-def _count(owner, method, name):
-    original = getattr(owner, method)
+def count(owner, method, name):
+    original, work[name] = getattr(owner, method), 0
 
     def counted(*args, **kwargs):
         work[name] += 1
@@ -23,8 +23,8 @@ def _count(owner, method, name):
     setattr(owner, method, counted)
 
 
-_count(GraphLowering, "codegen", "lowerings")
-_count(torch.cuda.Event, "elapsed_time", "timings")
+count(GraphLowering, "codegen", "lowerings")
+count(torch.cuda.Event, "elapsed_time", "timings")
 
 
 def aot_counts():

@@ -1,6 +1,7 @@
 """The command `kcache`."""
 
 import sys
+from importlib.metadata import entry_points
 
 import typer
 
@@ -23,6 +24,8 @@ app.command()(keygen)
 app.command()(doctor)
 app.command(context_settings={"allow_interspersed_args": False})(run)
 app.command()(stats)
+for command in entry_points(group="kcache.commands"):
+    app.command(command.name)(command.load())
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Who wins, what is kept and what is counted, on a folder store."""
 
 import os
+import time
 
 import pytest
 
@@ -123,3 +124,23 @@ def test_nested_hits_count_as_one_saving(host):
             reader.get(key(name="inner"))
     assert stats(reader).hits == {"folder": 2}
     assert 80 < stats(reader).saved_seconds < 100
+
+
+def test_nothing_is_uploaded_while_code_is_timed(host, tmp_path):
+    writer = host("writer")
+    with writer.quiet():
+        writer.put(key(), entry("a"))
+        time.sleep(0.3)
+        assert not (tmp_path / "store").exists()
+    assert writer.flush()
+    assert host("reader").get(key()) == entry("a")
+
+
+def test_a_scan_gives_the_notes_of_trusted_entries_alone(host, tmp_path):
+    SigningKey().save(other := tmp_path / "other")
+    put(host("a"), key(name="a"), Entry({}, notes={"name": "ours"}))
+    put(
+        host("b", KCACHE_SIGNING_KEY=str(other)), key(name="b"), Entry({}, notes={"name": "theirs"})
+    )
+    found = [(each, notes["name"]) for each, notes in host("c").scan(key().kind)]
+    assert found == [(key(name="a"), "ours")]

@@ -1,0 +1,125 @@
+"""The timings behind max-autotune's choices, which Inductor keeps on local disk alone.
+
+The fleet's are read first, so that every host makes the same choices.
+"""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+
+from . import toolchain, traits
+from .interface import follows_local
+from .kernel_source import digest_of_file
+
+TIMINGS = Kind("timings", Policy.CHOICE)
+_FILE = "timings.json"
+_BENCHMARKING = "torch._inductor.runtime.benchmarking"
+
+timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding timings")
+quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
+
+
+@quiet.wraps(f"{_BENCHMARKING}:Benchmarker.benchmark_cpu")
+@quiet.wraps(f"{_BENCHMARKING}:TritonBenchmarker.benchmark_gpu")
+@quiet.wraps(f"{_BENCHMARKING}:InductorBenchmarker.benchmark_gpu")
+def _time_quietly(call: Call) -> Any:
+    with call.cache.quiet():
+        return call.proceed()
+
+
+@timings.wraps(
+    "torch._inductor.codecache:PersistentCache.lookup", "choices", "op", "inputs", "hint_override"
+)
+def _choices(call: Call) -> Any:
+    import torch
+
+    choices, key = call["choices"], None
+    with call.cache.contained("derive the key of a GEMM's timings"):
+        names = [_name_of(call.cache, choice) for choice in choices]
+        # Ranks time a collective together, so one of them must not skip it.
+        if not any("c10d" in name or "symm_mem" in name for name in names):
+            problem = [call["op"], call["inputs"], call["hint_override"], names]
+            precision = torch.backends.cuda.matmul.fp32_precision
+            key = _key(call.cache, [*problem, precision], on_cpu="'cuda'" not in call["inputs"])
+    if known := _get(call.cache, key):
+        return dict(zip(choices, known, strict=True))
+    started, measured = time.monotonic(), call.proceed()
+    if all(choice in measured for choice in choices):
+        _put(call.cache, key, [measured[choice] for choice in choices], time.monotonic() - started)
+    return measured
+
+
+def _name_of(cache: Cache, choice: Any) -> str:
+    request = getattr(choice, "bmreq", None)
+    if path := getattr(request, "module_path", None):
+        return digest_of_file(path, normalize=cache.settings.normalize)
+    return str(choice.hash_key())
+
+
+@timings.wraps("torch._inductor.codegen.triton:TritonScheduling.benchmark_codegened_module", "mod")
+def _fusion(call: Call) -> Any:
+    path, key = call["mod"].__file__, None
+    with call.cache.contained("derive the key of a fused kernel's timing"):
+        source = digest_of_file(path, normalize=call.cache.settings.normalize)
+        key = _key(call.cache, [source, call.get("n_spills_threshold")])
+    if (known := _get(call.cache, key)) is not None:
+        return known, path
+    started, result = time.monotonic(), call.proceed()
+    _put(call.cache, key, result[0], time.monotonic() - started)
+    return result
+
+
+@dataclass(frozen=True)
+class _SharedPadCache:
+    cache: Cache
+    disk: Any
+
+    def lookup(self, problem: str) -> Any:
+        key = _key(self.cache, ["padding", problem])
+        if (value := _get(self.cache, key)) is None and (
+            value := self.disk.lookup(problem)
+        ) is not None:
+            _put(self.cache, key, value)
+        return value
+
+    def set_value(self, problem: str, *, value: Any) -> None:
+        self.disk.set_value(problem, value=value)
+        _put(self.cache, _key(self.cache, ["padding", problem]), value)
+
+
+@timings.wraps("torch._inductor.fx_passes.pad_mm:get_pad_cache")
+def _padding(call: Call) -> Any:
+    return _SharedPadCache(call.cache, call.proceed())
+
+
+def _key(cache: Cache, problem: list[Any], *, on_cpu: bool = False) -> Key | None:
+    import torch
+    from torch._inductor import config
+
+    if not follows_local(config.autotune_remote_cache, config.autotune_local_cache):
+        return None
+    parts = {"problem": hashlib.sha256(json.dumps(problem).encode()).hexdigest()}
+    if on_cpu:
+        parts |= {"cpu": traits.cpu(), **toolchain.parts()}
+    elif torch.cuda.is_available():
+        parts |= {
+            "gpu": traits.gpus([torch.cuda.current_device()]),
+            "triton": traits.triton_build(),
+        }
+    else:
+        return None
+    return cache.key(TIMINGS, parts | {"torch": traits.torch_build()})
+
+
+def _get(cache: Cache, key: Key | None) -> Any:
+    entry = key and cache.get(key)
+    return json.loads(entry.files[_FILE]) if entry else None
+
+
+def _put(cache: Cache, key: Key | None, value: Any, seconds: float = 0.0) -> None:
+    if key:
+        cache.put(key, Entry({_FILE: json.dumps(value).encode()}, compile_seconds=seconds))

@@ -1,0 +1,95 @@
+"""Kernels are built and tuned once, across graphs and models. Builds and timings are real ones."""
+
+import json
+
+import pytest
+
+from ..harness.stores import RawStore
+
+
+def show(**runs):
+    for name, run in runs.items():
+        facts = {k: len(v) if isinstance(v, list) else v for k, v in run.report.items()}
+        print(name, facts, dict(run.builds), json.dumps(run.summary.as_json()), run.warnings)
+
+
+def test_resnet26_after_resnet50_builds_few_kernels_and_runs_them_under_their_own_names(
+    fleet, empty_store
+):
+    store = empty_store()
+    cold = fleet.writer(store).run("models.py", "resnet:50")
+    run = fleet.reader(store).run("models.py", "resnet:26")
+    show(resnet50=cold, resnet26=run)
+    assert run.report["lowerings"] == 2
+    assert run.builds["ptxas"] <= 20
+    assert run.report["profiled"] == run.report["called"] != []
+    assert run.report["broken_links"] == []
+    assert not run.warnings + cold.warnings
+
+
+class TestMaxAutotuneLlama:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def filled(cls, fleet, empty_store):
+        store = empty_store()
+        cold = fleet.writer(store).run("models.py", "llama:4")
+        show(cold=cold)
+        assert cold.report["gemm_tunings"] > 0
+        assert not cold.warnings
+        return store, cold
+
+    def test_a_second_writer_builds_times_and_uploads_nothing(self, fleet, filled):
+        store, cold = filled
+        blobs = RawStore(store).names("blobs/")
+        host = fleet.writer(store)
+        run = host.run("models.py", "llama:4")
+        show(fresh=run)
+        assert (run.builds["ptxas"], run.report["timings"], run.report["lowerings"]) == (0, 0, 0)
+        assert run.report["bits"] == cold.report["bits"]
+        assert run.report["broken_links"] == []
+        assert (run.stats.writes, RawStore(store).names("blobs/")) == (0, blobs)
+
+        best_config = next(host.home.glob("tmp/torchinductor_*/*/*.best_config"))
+        (kernel,) = json.loads(host.kcache("inspect", best_config, "--json").stdout)
+        assert kernel["config"] == json.loads(best_config.read_text())
+        assert {f"{kernel['name']}.cubin", f"{kernel['name']}.ptx"} <= set(kernel["files"])
+        elsewhere = fleet.reader(store).kcache("inspect", kernel["name"], "--json").stdout
+        assert json.loads(elsewhere)[0]["files"].keys() == kernel["files"].keys()
+
+    def test_with_a_layer_removed_no_gemm_is_timed_again(self, fleet, filled):
+        run = fleet.reader(filled[0]).run("models.py", "llama:3")
+        show(three_layers=run)
+        assert run.report["lowerings"] > 0
+        assert run.report["gemm_tunings"] == 0
+
+
+def test_a_hand_written_matmul_is_neither_built_nor_timed_again(fleet, empty_store):
+    store = empty_store()
+    cold = fleet.writer(store).run("tuned_matmul.py")
+    run = fleet.reader(store).run("tuned_matmul.py")
+    show(cold=cold, fresh=run)
+    assert (cold.builds["ptxas"], run.builds["ptxas"], run.report["timings"]) == (16, 0, 0)
+    assert run.report["winner"] == cold.report["winner"]
+    assert run.summary.kinds["triton-kernel"].hits.total() == 1
+
+
+def test_the_profiler_shows_a_reused_kernel_under_its_own_name(fleet, empty_store):
+    store = empty_store()
+    fleet.writer(store).run("triton_kernel.py", "3:first_name")
+    run = fleet.reader(store).run("triton_kernel.py", "3:k", "3:a_much_longer_name_than_the_first")
+    assert run.builds["ptxas"] == 0
+
+
+@pytest.mark.parametrize(
+    "mode", ["option:triton.store_cubin", "option:cpp_wrapper", "aot_inductor"]
+)
+def test_other_ways_to_compile_reuse_kernels(fleet, empty_store, mode):
+    store = empty_store()
+    writer = fleet.writer(store)
+    cold = writer.run("models.py", mode)
+    (writer.home / "tmp").rename(writer.home / "gone")  # as on another machine
+    run = fleet.reader(store).run("models.py", mode)
+    show(cold=cold, fresh=run)
+    assert cold.builds["ptxas"] > 0
+    assert (run.builds["ptxas"], run.report["timings"]) == (0, 0)
+    assert not run.warnings + cold.warnings
