@@ -6,6 +6,7 @@ from .harness.hosts import Fleet
 from .harness.servers import running_minio, running_redis
 from .harness.stores import new_store
 
+pytest.register_assert_rewrite("integration_tests.edit_table")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 

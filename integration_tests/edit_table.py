@@ -32,7 +32,7 @@ class EditTable:
         store = empty_store()
         writer = fleet.writer(store)
         run = cls.run(writer, 2)
-        assert failures(run) == {}
+        assert not failures(run), str(failures(run))
         assert not run.warnings
         return store, writer, run
 

@@ -140,6 +140,63 @@ op, GRAD = opaque(lambda x: x.clone()), True
 op.register_autograd(lambda ctx, g: g * 1 if g.is_contiguous() else g * <V>)
 def f(x): return op(x).sum()
 """,
+    "op_in_a_branch_of_the_backward": """
+op, GRAD = opaque(lambda x: x.clone()), True
+inner = traced(lambda x: x * <V>, "inner")
+op.register_autograd(lambda ctx, g: g if g.is_contiguous() else inner(g))
+def f(x): return op(x).sum()
+""",
+    "absent_gradient": """
+class Both(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.set_materialize_grads(False)
+        return x.clone(), x.clone()
+    @staticmethod
+    def backward(ctx, a, b): return b if a is None else a * <V> if b is None else a + b
+op, GRAD = composite(lambda x: Both.apply(x), "op(Tensor x) -> (Tensor, Tensor)"), True
+def f(x): return op(x)[0]
+""",
+    "backward_outside_autocast": """
+op, GRAD = opaque(lambda x: x.clone()), True
+op.register_autograd(lambda ctx, g: g * (1 if torch.is_autocast_enabled(g.device.type) else <V>))
+def f(x):
+    with torch.autocast(x.device.type):
+        return op(x)
+""",
+    "mutation_in_training": """
+op, GRAD = composite(lambda x: x.mul_(<V>), "op(Tensor(a!) x) -> Tensor(a!)"), True
+def f(x): return op(x + 1)
+""",
+    "in_a_namespace_of_pytorch_s": """
+theirs = Library("quantized", "FRAGMENT")
+theirs.impl(theirs.define("scale_<NS>(Tensor x) -> Tensor"), lambda x: x * <V>, "CompositeImplicitAutograd")
+op = torch.ops.quantized.scale_<NS>
+""",
+    "allowed_under_a_decorator": """
+from torch.utils.checkpoint import checkpoint
+@torch.compiler.allow_in_graph
+@torch.autocast("cpu", enabled=False)
+def op(x): return x * <V>
+GRAD = True
+def f(x): return checkpoint(lambda x: op(x), x, use_reentrant=False)
+""",
+    "threshold_on_a_dynamic_size": """
+op, DYNAMIC = traced(lambda x: x * (2 if x.shape[0] < 12 - 2 * <V> else 3)), True
+def check_also(x): return torch.cat([x, x[:3]])
+""",
+    "unused_backward_that_fixes_a_size": """
+op, GRAD = traced(lambda x: x * <V>), True
+op.register_autograd(lambda ctx, g: g * int(g.shape[0]))
+def prepare(x):
+    torch._dynamo.mark_dynamic(x, 0)
+    return x
+def f(x): return op(x).detach() + x
+""",
+    "backward_with_a_size_from_data": """
+op, GRAD = opaque(lambda x: x.clone()), True
+op.register_autograd(lambda ctx, g: g * g[g > 0].sum() * <V>)
+""",
     "autograd_function_in_a_composite": """
 class Scale(torch.autograd.Function):
     @staticmethod

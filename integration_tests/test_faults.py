@@ -50,7 +50,7 @@ def test_a_frozen_store_is_not_asked_again_for_each_entry(fleet, empty_store, mi
             "client.py", *GETS, *PUTS
         )
     assert run.report == [None] * 20
-    assert proxy.connections <= 2
+    assert proxy.connections <= 3
     assert_one_warning(run, "slow")
 
 

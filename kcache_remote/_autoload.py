@@ -2,10 +2,20 @@
 
 import os
 
+# With these alone there is nothing to do or to warn of, so nothing more is imported.
+IDLE_WITHOUT_URL = {
+    f"KCACHE_{name}"
+    for name in (
+        *("REDIS_URL", "SIGNING_KEY", "TRUSTED_KEYS", "MODE", "NAMESPACE", "DIR", "DIR_SIZE"),
+        *("STRICT", "EXTRA_KEY", "NORMALIZE", "VERIFY"),
+    )
+}
+
 
 def autoload() -> None:
     """Turn the cache on if the environment asks for it. An exception here would break torch."""
-    if not any(name.upper().startswith("KCACHE_") for name in os.environ):
+    names = {name for name in os.environ if name.upper().startswith("KCACHE_")}
+    if names <= IDLE_WITHOUT_URL:
         return
     try:
         from ._activation import activate_from_environment

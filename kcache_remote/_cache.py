@@ -44,7 +44,9 @@ class Cache:
         self._hurried = self._shelves.hurried()
         self._publisher = Publisher(self._shelves, self._journal)
         self._outbox = Outbox(self._shelves)
-        self._uploader = PerProcess(lambda: Uploader(self._publish, self._outbox, self._journal))
+        self._uploader = PerProcess(
+            lambda: Uploader(self._publish, self._shelves.store.tier, self._outbox, self._journal)
+        )
         self._known: dict[tuple[Key, str], SignedRecord] = {}
 
     @classmethod
@@ -122,7 +124,7 @@ class Cache:
         self._reporter.raise_if_strict()
 
     def flush(self, seconds: float = EXIT_SECONDS) -> bool:
-        """Wait until every upload has been tried, as happens at exit. False if time ran out."""
+        """Send what waits, as happens at exit. False if a fault or the time limit left some."""
         return not self.settings.writes or self._uploader().drain(seconds)
 
     def _get(self, lookup: Lookup) -> Entry | None:

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from ._redact import redact_urls
+
 
 class KcacheError(Exception):
     """The base of every error that kcache raises."""
@@ -84,6 +86,7 @@ class StoreError(KcacheError):
     """A transfer failed. Stores raise nothing else."""
 
     def __init__(self, reason: Fault, detail: str) -> None:
+        detail = redact_urls(detail)
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail

@@ -23,6 +23,7 @@ _PURE_MODULES |= {"copyreg", "dataclasses", "enum", "functools", "itertools", "m
 _PURE_MODULES |= {"re", "reprlib", "types", "typing", "typing_extensions", "warnings"}
 _NAME_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
+_WRITTEN_IN_PYTHON = 1 << 9  # a heap type
 _MAX_VALUES = 20_000
 
 
@@ -142,10 +143,10 @@ class Fingerprint:
         return function.__code__, defaults, vars(function), self.reads(function)
 
     def _class(self, kind: type) -> str | tuple[Any, ...]:
-        if kind.__module__ == "builtins" or self._is_exported(kind):
+        if not kind.__flags__ & _WRITTEN_IN_PYTHON or self._is_exported(kind):
             return f"{kind.__module__}.{kind.__name__}"
         members = {k: v for k, v in vars(kind).items() if k not in _CLASS_BOOKKEEPING}
-        return kind.__name__, kind.__bases__, members
+        return kind.__name__, type(kind), kind.__bases__, members
 
     def _instance(self, value: Any) -> tuple[Any, ...]:
         """Whatever pickle would need to rebuild it."""
@@ -155,9 +156,9 @@ class Fingerprint:
             raise UncertainError(f"the state of a {type(value).__name__} is not known") from None
         if isinstance(recipe, str):
             return type(value), recipe
-        return type(value), *(
-            tuple(part) if isinstance(part, Iterator) else part for part in recipe
-        )
+        parts = (tuple(part) if isinstance(part, Iterator) else part for part in recipe)
+        is_ours = self.is_known(type(value).__module__)  # else `__getstate__` may drop fields
+        return type(value), *parts, None if is_ours else object.__getstate__(value)
 
 
 @functools.lru_cache(maxsize=4096)

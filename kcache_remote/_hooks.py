@@ -39,7 +39,7 @@ class Call:
         """An argument that only some releases have."""
         return self._bound.arguments.get(parameter)
 
-    def proceed(self, **replaced: Any) -> Any:
+    def proceed(self, /, **replaced: Any) -> Any:
         """Call the function that was wrapped."""
         bound = inspect.BoundArguments(self._bound.signature, self._bound.arguments | replaced)
         return self._function(*bound.args, **bound.kwargs)

@@ -48,6 +48,10 @@ class Lookup:
             self._count(shelf, len(signed.data))
             with suppress(_NoBlobError):
                 if (files := self._files(shelf, signed)) is not None:
+                    # Another signer's record beside a trusted one is no fault.
+                    self.refusals = [
+                        r for r in self.refusals if r[1].reason is not Refusal.UNKNOWN_SIGNER
+                    ]
                     return Found(signed, files, shelf)
         return None
 

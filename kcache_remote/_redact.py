@@ -6,6 +6,8 @@ HIDDEN = "***"
 
 # A password may hold any character, so everything up to the last "@" goes.
 _URL_PASSWORD = re.compile(r"(?:(?<=//)|^(?!.*//))([^:/@\s]*:)?.*@")
+_PASSWORD_WITHOUT_HOST = re.compile(r"(://[^:/@\[]*:)(?!\d+(?:[/?]|$))[^@]*$")
+_URL_IN_TEXT = re.compile(r"\w+://[^\s\"']*@[^\s\"']*")
 _QUERY_SECRET = re.compile(r"(?i)((?:password|secret|token)\w*=)[^&\s]*")
 _PRIVATE_KEY = re.compile(r"-*BEGIN[A-Z ]*PRIVATE KEY.*", re.DOTALL)
 # Forty base64 characters in mixed case with digits are a key's body rather than a path.
@@ -19,6 +21,12 @@ def redact(value: str) -> str:
     if _BARE_KEY.fullmatch(value):
         return HIDDEN
     value = _PRIVATE_KEY.sub(HIDDEN, value)
-    if ":" in value:
+    if ":" in value and not value.startswith(("/", "file://")):
         value = _URL_PASSWORD.sub(rf"\1{HIDDEN}@", value)
+        value = _PASSWORD_WITHOUT_HOST.sub(rf"\1{HIDDEN}", value)
     return _QUERY_SECRET.sub(rf"\1{HIDDEN}", value)
+
+
+def redact_urls(message: str) -> str:
+    """A library's message without the passwords of the URLs in it."""
+    return _URL_IN_TEXT.sub(lambda url: redact(url[0]), message)

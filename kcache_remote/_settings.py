@@ -87,7 +87,9 @@ def _switch(text: str) -> bool:
 
 
 def _share(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(%?)", text)
+    if text.lower() in ("off", "no", "false"):
+        return 0.0
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e-\d+)?) *(%?)", text)
     if match is None or (share := float(match[1]) / (100 if match[2] else 1)) > 1:
         raise SettingError(f"{redact(text)!r} is not a share. Write it like 0.05 or 5%.")
     return share

@@ -112,6 +112,9 @@ class Shelf:
                 held = self._read(record.key, slot)  # another writer was quicker
             if isinstance(held, EntryError) and held.reason is Refusal.NEWER_FORMAT:
                 continue
+            if isinstance(held, EntryError) and held.reason is Refusal.UNKNOWN_SIGNER:
+                ages[slot] = 0  # other hosts may trust it, so it stays while there is room
+                continue
             if isinstance(held, SignedRecord):
                 if held.record.variant != record.variant:
                     ages[slot] = held.record.created

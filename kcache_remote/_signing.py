@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from ._errors import SettingError
 from ._redact import redact
+from ._stores import absolute_path
 
 _ARMOR = re.compile(r"-----BEGIN ([A-Z ]+)-----(.*?)-----END \1-----", re.DOTALL)
 _OPENSSH_PUBLIC = re.compile(r"\b((?:ssh|ecdsa)-[\w-]+)\s+(AAAA[A-Za-z0-9+/=]+)")
@@ -135,7 +136,7 @@ def _text_of(value: str) -> tuple[str, str]:
         return _COMMENT_LINE.sub("", value), "the text given"
     origin = redact(value)
     try:
-        with Path(value).expanduser().open("rb") as file:
+        with Path(absolute_path(value)).open("rb") as file:
             data = file.read(_MAX_FILE_BYTES)
     except OSError as error:
         raise SettingError(

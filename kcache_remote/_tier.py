@@ -1,5 +1,6 @@
 """A store with the policy that every store shares: retries, deadlines and breakers."""
 
+import os
 import random
 import threading
 import time
@@ -20,6 +21,9 @@ T = TypeVar("T")
 _ATTEMPTS = 3
 _RETRY_SECONDS = 2.0
 _DEADLINE_SECONDS = 3.5
+_PROBE_SECONDS = 1.0
+# Generous, since libraries may be imported from a slow file system.
+_CONNECT_SECONDS = 20.0
 # A transfer gets more time for its size, so one that makes this much progress is never cut off.
 _SLOWEST_BYTES_PER_SECOND = 64 << 10
 # Answers that each come in time, but late, may cost this much in a row.
@@ -41,6 +45,7 @@ class Tier:
     writes: Breaker = field(default_factory=Breaker)
     """Apart from `reads`, since a full or read-only store still serves."""
     _lateness: float = 0.0
+    _connected_in: int = 0
 
     def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
         def request() -> bytes | None:
@@ -58,6 +63,18 @@ class Tier:
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         return self._guard(self.writes, lambda: self.store.put(name, data, replace=replace))
 
+    def has_recovered(self) -> bool:
+        """Ask now, whatever the breakers say, and close them if the store answers."""
+        try:
+            self._settle(
+                self.reads, lambda: _within(_PROBE_SECONDS, lambda: self.store.get("probe", 1))
+            )
+        except StoreError as fault:
+            if fault.reason is not Fault.FORBIDDEN:
+                return False
+        self.writes.reset()
+        return True
+
     def _guard(self, breaker: Breaker, request: Callable[[], T]) -> T:
         if (fault := breaker.fault) and not breaker.claim_trial():
             raise StoreError(fault.reason, fault.detail)
@@ -72,10 +89,7 @@ class Tier:
         def timed() -> T:
             started = time.monotonic()
             try:
-                return _start(lambda: _retry(request)).result(_DEADLINE_SECONDS + transfer_seconds)
-            except TimeoutError:
-                waited = time.monotonic() - started
-                raise StoreError(Fault.SLOW, f"no answer in {waited:.1f} s") from None
+                return _within(_DEADLINE_SECONDS + transfer_seconds, lambda: _retry(request))
             finally:
                 late = time.monotonic() - started - transfer_seconds - _LATE_AFTER_SECONDS
                 self._lateness = self._lateness + late if late > 0 else 0.0
@@ -88,7 +102,7 @@ class Tier:
     def _settle(self, breaker: Breaker, request: Callable[[], T]) -> T:
         """Make the request, and let its outcome move the breaker."""
         try:
-            self.store.connect(writable=self.writable)
+            self._connect()
             answer = request()
         except Exception as error:
             fault = (
@@ -98,6 +112,11 @@ class Tier:
             raise fault from error.__cause__
         breaker.reset()
         return answer
+
+    def _connect(self) -> None:
+        if self._connected_in != os.getpid():
+            _within(_CONNECT_SECONDS, lambda: self.store.connect(writable=self.writable))
+            self._connected_in = os.getpid()
 
     def _fail(self, breaker: Breaker, fault: StoreError) -> None:
         if breaker is self.reads and fault.reason is Fault.FORBIDDEN:
@@ -115,6 +134,13 @@ def _retry(request: Callable[[], T]) -> T:
         wait=lambda state: _JITTER.uniform(0.5, 1) * 0.05 * 2**state.attempt_number,
         reraise=True,
     )(request)
+
+
+def _within(seconds: float, work: Callable[[], T]) -> T:
+    try:
+        return _start(work).result(seconds)
+    except TimeoutError:
+        raise StoreError(Fault.SLOW, f"no answer in {seconds:.1f} s") from None
 
 
 def _start(work: Callable[[], T]) -> Future[T]:

@@ -12,6 +12,7 @@ from ._errors import EntryError, StoreError
 from ._journal import Journal
 from ._outbox import Outbox
 from ._publisher import Upload
+from ._tier import Tier
 
 EXIT_SECONDS = 20.0
 _THREADS = 4
@@ -22,13 +23,17 @@ _SETTLE_SECONDS = 1.0
 class Uploader:
     """Belongs to one process. Its threads start at once, since none can start during exit."""
 
-    def __init__(self, publish: Callable[[Upload], None], outbox: Outbox, journal: Journal) -> None:
+    def __init__(
+        self, publish: Callable[[Upload], None], store: Tier, outbox: Outbox, journal: Journal
+    ) -> None:
         self._publish = publish
+        self._store = store
         self._outbox = outbox
         self._journal = journal
         self._changed = threading.Condition()
         self._queue: deque[Upload] = deque()
         self._unfinished: set[str] = set()
+        self._unsent: set[str] = set()
         self._pauses = self._drains = 0
         self._failed = threading.Event()
         for work in [self._upload_forever] * _THREADS + [self._resend_forever]:
@@ -45,13 +50,20 @@ class Uploader:
                 self._changed.notify_all()
 
     def drain(self, seconds: float) -> bool:
-        """Try once to send all that waits, whoever left it. False if time ran out."""
-        self._submit_outbox()
+        """Send all that waits, whoever left it. False if a fault or the time limit left some."""
+        deadline = time.monotonic() + seconds
+        self._send_all(deadline)
+        if self._unsent and time.monotonic() < deadline and self._store.has_recovered():
+            self._send_all(deadline)
+        return not (self._unfinished or self._unsent)
+
+    def _send_all(self, deadline: float) -> None:
+        self._resubmit()
         with self._changed:
             self._drains += 1
             self._changed.notify_all()
             try:
-                return self._changed.wait_for(lambda: not self._unfinished, seconds)
+                self._changed.wait_for(lambda: not self._unfinished, deadline - time.monotonic())
             finally:
                 self._drains -= 1
 
@@ -73,7 +85,9 @@ class Uploader:
     def _is_idle(self) -> bool:
         return len(self._unfinished) == len(self._queue)
 
-    def _submit_outbox(self) -> None:
+    def _resubmit(self) -> None:
+        with self._changed:
+            self._unsent.clear()
         for signed in self._outbox:
             self.submit(Upload(signed))
 
@@ -92,6 +106,7 @@ class Uploader:
         try:
             self._publish(upload)
         except StoreError:
+            self._unsent.add(upload.signed.id)
             self._failed.set()
             return
         except EntryError:
@@ -102,10 +117,12 @@ class Uploader:
         while self._failed.wait():
             time.sleep(_RESEND_SECONDS)
             self._failed.clear()
-            self._submit_outbox()
+            self._resubmit()
 
     def _drain_at_exit(self) -> None:
-        if not self.drain(EXIT_SECONDS):
+        """A store's fault has had its one warning already."""
+        self.drain(EXIT_SECONDS)
+        if self._unfinished:
             self._journal.warn_once(
                 "exit",
                 f"{len(self._unfinished)} uploads were not done {EXIT_SECONDS:.0f} s after the "

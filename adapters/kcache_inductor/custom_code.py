@@ -44,38 +44,49 @@ def digest_traced(survey: Survey, graph: GraphModule, decompositions: Mapping[An
     for node in filter(launches_triton, survey.foreign):
         survey.add_digest("triton kernels", triton_launch(node.kwargs))
     if calls := {node for node in survey.foreign if not launches_triton(node)}:
-        from .op_trace import tracing_conditions
+        from .op_trace import Tracer
 
-        seen = set()
-        with tracing_conditions(), _replaying() as state:
+        tracer, seen = Tracer(decompositions), set()
+        arguments = {id(value_of(each)) for node in calls for each in node.all_input_nodes}
+        with _replaying() as state:
             for node in _in_order(graph):
                 if node not in calls:
+                    _check_examples_hold(node, arguments)
                     state.follow(node)
                     continue
                 args, kwargs = _examples_for(node)
                 if (call := (node.target, _signature(args, kwargs), state.changes)) not in seen:
                     seen.add(call)
-                    _trace(survey, node, args, kwargs, decompositions)
+                    _trace(survey, tracer, node, args, kwargs)
 
 
-def _trace(survey: Survey, node: Node, args: Any, kwargs: Any, decompositions: Any) -> None:
-    from .op_trace import Trace
-
-    trace, name = Trace(decompositions), name_of(node.target)
+def _trace(survey: Survey, tracer: Any, node: Node, args: Any, kwargs: Any) -> None:
+    name = name_of(node.target)
     # A checkpointed region or an autograd.Function may have turned gradients on or off.
     wants_grad = any(getattr(t, "requires_grad", False) for t in tree_leaves(value_of(node)))
     try:
         with torch.set_grad_enabled(wants_grad or torch.is_grad_enabled()):
-            trace.run(node.target, args, kwargs)
+            trace = tracer.trace(node.target, args, kwargs)
     except UncertainError:
         raise
     except Exception as error:
-        raise UncertainError(
-            f"{name} could not be traced alone ({type(error).__name__})"
-        ) from error
+        reason = f"{name} could not be traced alone ({type(error).__name__})"
+        raise UncertainError(reason) from error
     survey.add_digest(name, tuple(trace.steps))
-    survey.add_values(trace.tensors_made)
+    survey.add_values(trace.tensors)
     survey.depends_on_rank |= trace.has_collectives
+
+
+def _check_examples_hold(node: Node, arguments: set[int]) -> None:
+    if node.op in ("call_function", "call_method") and _short_name(node) in _RESHAPING_IN_PLACE:
+        changed = node.all_input_nodes[0]
+        if id(value_of(changed)) in arguments:
+            raise UncertainError(f"{_short_name(node)} changes a custom op's argument in place")
+
+
+def _short_name(node: Node) -> str:
+    name: str = node.target if node.op == "call_method" else name_of(node.target)
+    return name.split(".")[1] if namespace_of(node.target) else name
 
 
 def _examples_for(node: Node) -> tuple[Any, Any]:
@@ -117,9 +128,7 @@ class _State:
     def follow(self, node: Node) -> None:
         if node.op not in ("call_function", "call_method"):
             return
-        name = node.target if node.op == "call_method" else name_of(node.target)
-        if name.split(".")[1 if namespace_of(node.target) else 0] in _RESHAPING_IN_PLACE:
-            raise UncertainError(f"{name} changes a tensor's shape in place, beside a custom op")
+        name = _short_name(node)
         has_values = any("example_value" in each.meta for each in (node, *node.all_input_nodes))
         if name == "_set_grad_enabled":
             torch.set_grad_enabled(*node.args)

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import inspect
 import sys
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -17,8 +18,9 @@ from kcache_triton.fingerprint import TritonFingerprint
 COLLECTIVES = {"_c10d_functional", "_c10d_functional_autograd", "c10d", "c10d_functional"}
 COLLECTIVES |= {"_dtensor", "bucketing", "device_mesh", "fsdp", "symm_mem"}
 # A namespace that is missing here is treated as custom, which costs time but is never wrong.
-_BUILTIN = {"aten", "prim", "prims", "inductor", "quantized", "mkldnn", "mkl", "onednn", "profiler"}
-_BUILTIN |= {"debugprims", "rngprims"} | COLLECTIVES
+_BUILTIN = {"aten", "prim", "prims", "inductor", "debugprims", "rngprims"} | COLLECTIVES
+_BUILTIN_IN_CPP = {"quantized", "mkldnn", "mkl", "onednn", "profiler"}
+_READS_THE_WORLD = ("torch.distributed", "torch.hub", "torch.serialization")
 _VALUE_TYPES = (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.Tag)
 _SYMBOL_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MAX_CONSTANT_BYTES = 16 << 20
@@ -33,7 +35,14 @@ def namespace_of(target: Any) -> str | None:
 
 
 def is_custom_op(target: Any) -> bool:
-    return (namespace := namespace_of(target)) is not None and namespace not in _BUILTIN
+    if (namespace := namespace_of(target)) in _BUILTIN_IN_CPP:
+        return any(op._defined_in_python for op in _overloads(target))
+    return namespace is not None and namespace not in _BUILTIN
+
+
+def _overloads(target: Any) -> list[OpOverload]:
+    is_packet = isinstance(target, OpOverloadPacket)
+    return [getattr(target, name) for name in target.overloads()] if is_packet else [target]
 
 
 class TorchFingerprint(TritonFingerprint):
@@ -41,7 +50,7 @@ class TorchFingerprint(TritonFingerprint):
 
     def describe(self, value: Any) -> str | tuple[Any, ...]:
         if isinstance(value, OpOverloadPacket) and is_custom_op(value):
-            return "overloads", *(getattr(value, name) for name in value.overloads())
+            return "overloads", *_overloads(value)
         if isinstance(value, OpOverload) and is_custom_op(value):
             return _custom_op(value)
         if isinstance(value, torch.library.CustomOpDef):
@@ -54,12 +63,20 @@ class TorchFingerprint(TritonFingerprint):
             return layout_of(value)
         if isinstance(value, torch.Tensor):
             return layout_of(value), _content_digest(value)
+        if value is torch.ops or isinstance(value, torch._ops._OpNamespace):
+            raise UncertainError("a lowering finds an op by a computed name")
         if _is_inductor_state(value):
             return "inductor"
         return super().describe(value)
 
+    def reads(self, function: FunctionType) -> tuple[tuple[str, Any], ...]:
+        code = function.__code__
+        if "torch" in code.co_varnames + code.co_cellvars and "ops" in code.co_names:
+            raise UncertainError("a lowering finds an op through an import of its own")
+        return super().reads(function)
+
     def is_known(self, module: str | None) -> bool:
-        return super().is_known(module) and not (module or "").startswith("torch.distributed")
+        return super().is_known(module) and not (module or "").startswith(_READS_THE_WORLD)
 
     def is_namespace(self, value: Any) -> bool:
         return super().is_namespace(value) or isinstance(value, OpOverloadPacket)

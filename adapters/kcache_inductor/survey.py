@@ -1,6 +1,7 @@
 """What a graph depends on that PyTorch's key does not hold, found in one walk of its nodes."""
 
 import functools
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -103,9 +104,11 @@ def _is_builtin(target: Any) -> bool:
     if isinstance(target, functools.partial):
         return False
     home = _home_of(target)
-    # Dynamo wraps some of the user's callables in closures of its own.
-    wraps_user_code = home.startswith("torch._dynamo") and getattr(target, "__closure__", None)
-    return home.partition(".")[0] in _BUILTIN_HOMES and not wraps_user_code
+    if getattr(target, "__closure__", None):  # a decorator of PyTorch's around the user's code?
+        module = str(target.__module__)
+        is_exported = getattr(sys.modules.get(module), target.__name__, None) is target
+        home = module if is_exported else ""
+    return home.partition(".")[0] in _BUILTIN_HOMES
 
 
 def _is_distributed(target: Any) -> bool:

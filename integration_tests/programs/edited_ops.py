@@ -21,6 +21,8 @@ def outcome(case, function):
     x = torch.linspace(1, 2, 32, device=DEVICE).view(4, 8).clone()
     x = getattr(case, "prepare", lambda x: x)(x.requires_grad_(hasattr(case, "GRAD")))
     y = function(x)
+    if hasattr(case, "check_also"):
+        return y, function(case.check_also(x))
     return (y, *torch.autograd.grad(y, x, torch.ones_like(y))) if x.requires_grad else y
 
 

@@ -31,7 +31,8 @@ def run(
         print(f"kcache: {one_line(summary.total)}", file=sys.stderr)
     else:
         print(
-            "kcache: the program looked nothing up. `kcache doctor` can tell why.", file=sys.stderr
+            "kcache: nothing was looked up. `kcache run kcache doctor` can tell why.",
+            file=sys.stderr,
         )
     raise typer.Exit(status if status >= 0 else 128 - status)
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from .._errors import SettingError
 from .._redact import redact
@@ -35,7 +36,7 @@ class Store(ABC):
 
     @abstractmethod
     def connect(self, *, writable: bool) -> None:
-        """Load libraries and credentials. Called before the first request, outside its deadline."""
+        """Load libraries and credentials. It comes first, and has a longer deadline."""
 
     @abstractmethod
     def get(self, name: str, limit: int) -> bytes | None:
@@ -62,14 +63,15 @@ def normalize_url(text: str) -> str:
             raise SettingError(f"{redact(text)} is neither a URL nor a path. {_EXAMPLES}")
         return "file://" + absolute_path(text)
     if scheme.lower() == "file":
-        from urllib.parse import unquote
-
-        return "file://" + absolute_path(unquote(re.sub(r"^localhost(?=/)", "", rest)))
+        path = unquote(re.sub(r"^localhost(?=/)", "", rest))
+        if not path.startswith(("/", "~", ".")):
+            raise SettingError(f"{redact(text)} names no absolute path. Write file:///PATH.")
+        return "file://" + absolute_path(path)
     return f"{scheme.lower()}://{rest if '?' in rest else rest.rstrip('/')}"
 
 
 def absolute_path(text: str) -> str:
-    return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 - neither raises
+    return os.path.abspath(os.path.expanduser(os.path.expandvars(text)))  # noqa: PTH100, PTH111
 
 
 def store_for(url: str) -> Store:

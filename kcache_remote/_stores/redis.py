@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from redis import Redis
 
 _SOCKET_SECONDS = 1
+# A timeout bounds a whole send, however well it goes, so large ones get connections of their own.
+_LARGE_BYTES, _LARGE_SECONDS = 256 << 10, 120
 # An index can be rebuilt, so its copies expire: what left the store leaves the index too.
 _INDEX_SECONDS = 7 * 24 * 3600
 
@@ -34,7 +36,8 @@ class RedisStore(Store):
             )
         self._prefix = prefix
         self._expiry = expiry
-        self._client = PerProcess(self._new_client)
+        self._client = PerProcess(lambda: self._new_client(_SOCKET_SECONDS))
+        self._patient_client = PerProcess(lambda: self._new_client(_LARGE_SECONDS))
 
     @classmethod
     def index_of(cls, store: Store, url: str) -> Self:
@@ -51,8 +54,8 @@ class RedisStore(Store):
 
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         with _store_errors():
-            key = self._prefix + name
-            return bool(self._client().set(key, data, nx=not replace, ex=self._expiry))
+            client = self._patient_client() if len(data) > _LARGE_BYTES else self._client()
+            return bool(client.set(self._prefix + name, data, nx=not replace, ex=self._expiry))
 
     def delete(self, name: str) -> None:
         with _store_errors():
@@ -65,7 +68,7 @@ class RedisStore(Store):
             for key in client.scan_iter(pattern, count=1000):
                 yield Listed(key.decode().removeprefix(self._prefix), client.strlen(key))
 
-    def _new_client(self) -> Redis:
+    def _new_client(self, seconds: float) -> Redis:
         from redis import Redis
         from redis.backoff import NoBackoff
         from redis.retry import Retry
@@ -74,7 +77,7 @@ class RedisStore(Store):
             return Redis.from_url(
                 self.url,
                 socket_connect_timeout=_SOCKET_SECONDS,
-                socket_timeout=_SOCKET_SECONDS,
+                socket_timeout=seconds,
                 retry=Retry(NoBackoff(), 0),  # its retries would multiply ours
             )
         except ValueError as error:

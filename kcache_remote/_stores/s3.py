@@ -110,7 +110,7 @@ def _new_client() -> S3Client:
     try:
         return boto3.Session().client("s3", config=config)
     except ValueError as error:
-        raise StoreError(Fault.UNREACHABLE, f"{error} (from AWS_ENDPOINT_URL)") from error
+        raise StoreError(Fault.BAD_CREDENTIALS, f"the AWS settings are invalid: {error}") from error
 
 
 def _code(error: ClientError) -> str:

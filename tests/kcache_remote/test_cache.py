@@ -144,3 +144,22 @@ def test_a_scan_gives_the_notes_of_trusted_entries_alone(host, tmp_path):
     )
     found = [(each, notes["name"]) for each, notes in host("c").scan(key().kind)]
     assert found == [(key(name="a"), "ours")]
+
+
+def test_a_flush_sends_what_a_brief_fault_held_back(host, tmp_path):
+    writer = host("writer")
+    (tmp_path / "store").touch()  # a file where the folder must be
+    writer.put(key(name="a"), entry("a"))
+    assert not writer.flush()
+    (tmp_path / "store").unlink()
+    put(writer, key(name="b"), entry("b"))
+    assert [host("reader").get(key(name=name)) for name in "ab"] == [entry("a"), entry("b")]
+
+
+def test_writers_that_do_not_trust_each_other_keep_each_other_s_entries(host, tmp_path):
+    SigningKey().save(other := tmp_path / "other")
+    put(host("a"), key(), entry("ours"))
+    put(host("b", KCACHE_SIGNING_KEY=str(other)), key(), entry("theirs"))
+    assert host("c").get(key()) == entry("ours")
+    assert (reader := host("d", KCACHE_SIGNING_KEY=str(other))).get(key()) == entry("theirs")
+    assert not stats(reader).refusals

@@ -1,8 +1,9 @@
 import pytest
 
-from kcache_remote import SettingError
+from kcache_remote import Fault, SettingError, StoreError
+from kcache_remote._autoload import IDLE_WITHOUT_URL
 from kcache_remote._redact import redact
-from kcache_remote._settings import Settings, is_on, with_absolute_paths
+from kcache_remote._settings import VARIABLES, Settings, is_on, with_absolute_paths
 
 
 @pytest.fixture
@@ -29,6 +30,10 @@ def read(key_path, tmp_path, monkeypatch):
         ("namespace", " Feature/x/ ", "Feature/x"),
         ("dir_size", "1.5 GB", 1_500_000_000),
         ("dir_size", "2gib", 2 << 30),
+        ("url", "$HOME/cache", "file:///home/me/cache"),
+        ("verify", "5 %", 0.05),
+        ("verify", "1e-05", 0.00001),
+        ("verify", "Off", 0),
         ("strict", "True", True),
         ("strict", '"0"', False),
     ],
@@ -49,6 +54,10 @@ def test_settings_as_people_type_them(read, field, text, expected):
         ("KCACHE_REDIS_URL", "redis://:hunter2/#@host", "percent-encode"),
         ("KCACHE_REDIS_URL", "host:6379", "redis://"),
         ("KCACHE_REDIS_URL", "s3://bucket", "redis://"),
+        ("KCACHE_URL", "redis://:hunter2", "HOST"),
+        ("KCACHE_URL", "file://server/share", "file:///PATH"),
+        ("KCACHE_SIGNING_KEY", "~nobody-at-all", "cannot read"),
+        ("KCACHE_VERIFY", "5", "like 0.05 or 5%"),
         ("KCACHE_MODE", "rw", "Use read-write, read-only or off"),
         ("KCACHE_NAMESPACE", "../up", "begin with a letter or digit"),
         ("KCACHE_DIR", "s3://bucket", "goes in KCACHE_URL"),
@@ -96,8 +105,19 @@ def test_children_get_paths_that_hold_in_any_folder(monkeypatch):
         ("redis://host?db=1&password=secret", "redis://host?db=1&password=***"),
         ("BEGIN PRIVATE KEY-----\nMC4C", "***"),
         ("MC4CAQAwBQYDK2VwBCIEI/+3q0Yb7Qw1lJ5m0uXo2n8m3cFzv9k1sT4dE6aH7bLp", "***"),
+        ("file:///home/me@corp/c", "file:///home/me@corp/c"),
+        ("redis://host:6379/0", "redis://host:6379/0"),
         ("/home/me@corp/keys/fleet", "/home/me@corp/keys/fleet"),
     ],
 )
 def test_secrets_are_hidden(value, shown):
     assert redact(value) == shown
+
+
+def test_import_torch_knows_every_setting_that_means_nothing_without_a_url():
+    assert {variable.name for variable in VARIABLES} - {"KCACHE_URL"} == IDLE_WITHOUT_URL
+
+
+def test_a_library_s_message_loses_its_passwords():
+    error = StoreError(Fault.UNREACHABLE, 'no route to "http://me:hunter2@127.0.0.1:1/b": sorry')
+    assert error.detail == 'no route to "http://me:***@127.0.0.1:1/b": sorry'
