@@ -45,7 +45,7 @@ class EditTable:
         assert failures(run) == {}
         assert named(run, "aot_hit") == set(self.certain)
         assert named(run, "lowered") <= {"lowering_that_reads_the_environment"}
-        reasons = {reason for _, reason in self.uncertain.values()}
+        reasons = {reason for _, reason in self.uncertain.values() if reason}
         assert reasons <= set(run.stats.bypasses) == set(cold.stats.bypasses)
 
     def test_no_edit_is_served_stale_on_a_fresh_host(self, fleet, filled):

@@ -185,14 +185,6 @@ def f(x): return checkpoint(lambda x: op(x), x, use_reentrant=False)
 op, DYNAMIC = traced(lambda x: x * (2 if x.shape[0] < 12 - 2 * <V> else 3)), True
 def check_also(x): return torch.cat([x, x[:3]])
 """,
-    "unused_backward_that_fixes_a_size": """
-op, GRAD = traced(lambda x: x * <V>), True
-op.register_autograd(lambda ctx, g: g * int(g.shape[0]))
-def prepare(x):
-    torch._dynamo.mark_dynamic(x, 0)
-    return x
-def f(x): return op(x).detach() + x
-""",
     "backward_with_a_size_from_data": """
 op, GRAD = opaque(lambda x: x.clone()), True
 op.register_autograd(lambda ctx, g: g * g[g > 0].sum() * <V>)
@@ -232,8 +224,20 @@ def f(x):
     "dynamic_shapes": "op, DYNAMIC = traced(lambda x: x * (x.shape[0] + <V>)), True",
 }
 
-# No digest of these is certain, so they give up a level. Each has the reason that is counted.
+# These give up a level. Each comes with the reason that is counted.
 UNCERTAIN = {
+    # PyTorch saves no AOTAutograd entry for this one.
+    "unused_backward_that_fixes_a_size": (
+        """
+op, GRAD = traced(lambda x: x * <V>), True
+op.register_autograd(lambda ctx, g: g * int(g.shape[0]))
+def prepare(x):
+    torch._dynamo.mark_dynamic(x, 0)
+    return x
+def f(x): return op(x).detach() + x
+""",
+        None,
+    ),
     "in_an_autograd_function": (
         """
 op, GRAD = traced(lambda x: x * <V>), True

@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.adapter
-
 LOADED = "import json, sys; print(json.dumps(sorted(m for m in sys.modules if 'kcache' in m)))"
 COMPILE = "x = torch.ones(4, 4); assert torch.compile(lambda x: x @ x)(x).sum() == 64"
 
@@ -16,6 +14,7 @@ def test_unset_it_loads_two_small_modules_and_touches_nothing(fleet):
     assert not host.cache_dir.exists()
 
 
+@pytest.mark.adapter
 def test_set_it_imports_neither_the_compiler_nor_a_store_s_library(fleet, empty_store):
     heavy = "{'boto3', 'redis', 'torch._dynamo', 'torch._inductor.codecache', 'triton'}"
     run = fleet.writer(empty_store()).python(
@@ -47,6 +46,7 @@ def test_if_strict_a_wrong_setting_fails_the_compile_and_not_the_import(fleet):
     assert "KCACHE_URL: no store handles ftp://" in run.stderr.rpartition("Traceback")[2]
 
 
+@pytest.mark.adapter
 def test_enable_works_before_torch_is_imported_and_after_inductor_is(fleet, tmp_path):
     key = fleet.folder / "key"
     enable = f"import kcache_remote; kcache_remote.enable({str(tmp_path)!r}, %s)"

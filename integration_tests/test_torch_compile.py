@@ -5,8 +5,6 @@ import pytest
 from .harness.servers import aws_environment, free_port
 from .harness.stores import RawStore
 
-pytestmark = pytest.mark.adapter
-
 WORKLOADS = ("workloads.py", "mlp_training", "gpt2_inference", "cpp_wrapper")
 
 
@@ -31,6 +29,7 @@ def assert_nothing_was_compiled(run):
     assert not run.warnings
 
 
+@pytest.mark.adapter
 def test_a_read_only_fresh_host_compiles_nothing(fleet, filled):
     store, _ = filled
     before = RawStore(store).names()
@@ -56,7 +55,6 @@ def test_every_entry_still_hits_after_redis_is_flushed(fleet, filled, redis):
 def test_a_writer_with_a_warm_disk_fills_another_store(fleet, filled, empty_store, shape):
     _, writer = filled
     store = empty_store(shape)
-    # Only the instruction-set probes are not on Inductor's disk in a form that can be shared.
     fresh_tier = {"KCACHE_DIR": writer.home / shape, "KCACHE_REDIS_URL": None}
     warm = writer.run(*WORKLOADS, **store, **fresh_tier)
     assert warm.report["lowerings"] == 0
@@ -79,6 +77,7 @@ def test_the_local_tier_serves_while_the_stores_are_down(fleet, filled):
     assert set(run.stats.hits) == {"local"}
 
 
+@pytest.mark.adapter
 def test_damaged_graphs_are_compiled_again_and_repaired(fleet, filled, empty_store):
     _, writer = filled
     store = empty_store("s3")
@@ -95,6 +94,7 @@ def test_damaged_graphs_are_compiled_again_and_repaired(fleet, filled, empty_sto
     assert_nothing_was_compiled(fleet.reader(store).run("workloads.py", "mlp_training"))
 
 
+@pytest.mark.adapter
 def test_a_program_goes_on_without_its_store_unless_it_is_strict(fleet, empty_store):
     host = fleet.writer(empty_store("s3") | aws_environment(free_port()))
     strict = host.run("workloads.py", "uncacheable", check=False, KCACHE_STRICT="1")
@@ -108,6 +108,7 @@ def test_a_program_goes_on_without_its_store_unless_it_is_strict(fleet, empty_st
     assert reason.startswith("Unsupported call_function target")
 
 
+@pytest.mark.adapter
 def test_caches_that_the_user_switched_off_stay_off(fleet, empty_store):
     assert fleet.writer(empty_store()).run("switches.py").report == {
         "none": ["aot-autograd", "fx-graph"],
@@ -120,6 +121,7 @@ def test_caches_that_the_user_switched_off_stay_off(fleet, empty_store):
     }
 
 
+@pytest.mark.adapter
 def test_dynamo_profiles_are_shared(fleet, empty_store):
     store, other_store = empty_store(), empty_store("folder")
     writer = fleet.writer(store)
@@ -129,6 +131,7 @@ def test_dynamo_profiles_are_shared(fleet, empty_store):
     assert len(RawStore(other_store).names("records/dynamo-pgo/")) == 1
 
 
+@pytest.mark.adapter
 def test_best_configs_are_shared_singly_and_in_bundles(fleet, empty_store):
     store, other_store = empty_store(), empty_store("folder")
     writer = fleet.writer(store)

@@ -41,7 +41,7 @@ def _choices(call: Call) -> Any:
     with call.cache.contained("derive the key of a GEMM's timings"):
         names = [_name_of(call.cache, choice) for choice in choices]
         # Ranks time a collective together, so one of them must not skip it.
-        if not any("c10d" in name or "symm_mem" in name for name in names):
+        if names and not any("c10d" in name or "symm_mem" in name for name in names):
             problem = [call["op"], call["inputs"], call["hint_override"], names]
             precision = torch.backends.cuda.matmul.fp32_precision
             key = _key(call.cache, [*problem, precision], on_cpu="'cuda'" not in call["inputs"])

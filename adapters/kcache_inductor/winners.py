@@ -50,11 +50,15 @@ def _identify(call: Call) -> Any:
     meta, filename = call["inductor_meta"], call["filename"]
     configs, device = unique_configs(call["configs"]), call["triton_meta"].get("device")
     is_on = meta and filename and not meta.get("force_disable_caches")
-    if is_on and getattr(device, "type", None) in ("cuda", "hip") and _may_tune(call, configs):
-        with call.cache.contained("normalize a kernel"):
-            source = digest_of_file(filename, normalize=call.cache.settings.normalize)
-            tag = f"{source} {traits.gpu_in_any_process(device.index)} {traits.cache_key_tag()}"
-            meta[_IDENTITY] = tuple(Identity(tag, hash_configs(configs)))
+    if not is_on or getattr(device, "type", None) not in ("cuda", "hip"):
+        return call.proceed()
+    if not _may_tune(call, configs):
+        meta[_IDENTITY] = None
+        return call.proceed()
+    with call.cache.contained("normalize a kernel"):
+        source = digest_of_file(filename, normalize=call.cache.settings.normalize)
+        tag = f"{source} {traits.gpu_in_any_process(device.index)} {traits.cache_key_tag()}"
+        meta[_IDENTITY] = tuple(Identity(tag, hash_configs(configs)))
     return call.proceed()
 
 
@@ -77,6 +81,8 @@ def _look_up(call: Call) -> Any:
     meta, configs = call["inductor_meta"], call["configs"]
     if _IDENTITY not in meta:
         return call.proceed()
+    if meta[_IDENTITY] is None:  # nothing to tune, so nothing to ask the fleet
+        return configs, None, {"autotune_cache_state": "only 1 config"}
     identity = Identity(*meta[_IDENTITY])
     tuning = AutotuneCache.create(meta, call["filename"], identity.configs_hash)
     if tuning is None or not isinstance((tuning.remote_cache or [None])[0], RemoteAutotuneCache):

@@ -72,7 +72,7 @@ class Host:
         return self.command(sys.executable, PROGRAMS / program, *arguments, **options)
 
     def python(self, code, **options):
-        return self.command(sys.executable, "-c", code, **options)
+        return self.command(sys.executable, "-c", f"import gc; gc.disable()\n{code}", **options)
 
     def kcache(self, *arguments, **options):
         return self.command(KCACHE, *arguments, **options)

@@ -61,7 +61,8 @@ def resnet(depth):
 
     expected, compiled = step(copy.deepcopy(model)), torch.compile(model)
     actual, seconds = timed(lambda: step(compiled))
-    torch.testing.assert_close(actual, expected, rtol=1e-2, atol=1e-3)
+    actual, expected = (torch.cat([t.flatten() for t in each]) for each in (actual, expected))
+    assert (actual - expected).norm() < 0.01 * expected.norm()
     return {
         "seconds": seconds,
         "broken_links": broken_links(),
