@@ -68,6 +68,7 @@ def test_a_store_that_answers_late_is_set_aside(fleet, empty_store, minio):
         (f"REPLICAOF 127.0.0.1 {free_port()}", "read-only"),
         ("ACL SETUSER default -set", "forbidden"),
     ],
+    ids=["full", "read-only", "forbidden"],
 )
 def test_a_redis_that_takes_no_writes_still_serves(fleet, own_redis, command, reason):
     store = {"KCACHE_URL": own_redis.url}

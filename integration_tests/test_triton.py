@@ -72,3 +72,9 @@ def test_a_kernel_without_its_irs_is_not_served_to_a_host_that_wants_them(fleet,
     store = empty_store("folder")
     fleet.writer(store).run("triton_kernel.py", 3, TRITON_STORE_BINARY_ONLY="1")
     assert "ptx" in fleet.reader(store).run("triton_kernel.py", 3).report[0]["stages"]
+
+
+def test_a_host_without_a_c_compiler_loads_launchers(fleet, empty_store):
+    store = empty_store()
+    assert fleet.writer(store).run("triton_launcher.py").builds["gcc"] == 1
+    assert fleet.reader(store, CC="/no/such/compiler").run("triton_launcher.py").report == 42

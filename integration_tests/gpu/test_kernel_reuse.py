@@ -66,7 +66,7 @@ class TestMaxAutotuneLlama:
 def test_a_hand_written_matmul_is_neither_built_nor_timed_again(fleet, empty_store):
     store = empty_store()
     cold = fleet.writer(store).run("tuned_matmul.py")
-    run = fleet.reader(store).run("tuned_matmul.py")
+    run = fleet.reader(store, CC="/no/such/compiler").run("tuned_matmul.py")
     show(cold=cold, fresh=run)
     assert (cold.builds["ptxas"], run.builds["ptxas"], run.report["timings"]) == (16, 0, 0)
     assert run.report["winner"] == cold.report["winner"]

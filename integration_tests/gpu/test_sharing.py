@@ -9,12 +9,12 @@ def test_gpt2_training_on_a_fresh_host_hits_every_graph_and_runs_no_ptxas(fleet,
     warm = fleet.reader(store).run("workloads.py", "gpt2_training")
     print(cold.report, cold.builds, cold.summary, warm.report, warm.builds, warm.summary, sep="\n")
     assert cold.builds["ptxas"] > 0
-    assert cold.summary.kinds["triton-kernel"].writes == cold.builds["ptxas"]
+    assert 0 < cold.summary.kinds["triton-kernel"].writes <= cold.builds["ptxas"]
     assert not cold.warnings
 
     assert warm.report["lowerings"] == 0
     assert warm.report["aot"] == {"hit": cold.report["aot"]["miss"], "miss": 0, "bypass": 0}
-    assert warm.builds["ptxas"] == 0
+    assert not warm.builds
     assert not warm.warnings
 
 

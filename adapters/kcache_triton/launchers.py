@@ -1,0 +1,57 @@
+"""Triton's helper and launcher modules, so that a GPU host needs no C compiler for them."""
+
+import hashlib
+import platform
+import sysconfig
+import time
+from pathlib import Path
+
+from kcache_remote import Call, Entry, Hook, Key, Kind
+
+from .kernels import switched_off
+
+LAUNCHER = Kind("triton-launcher")
+_FILE = "module.so"
+
+launchers = Hook("triton.launchers", "shares Triton's helper and launcher modules")
+launchers.needs("triton.runtime.cache:triton_key")
+
+
+@launchers.wraps(
+    "triton.runtime.build:_build", "name", "src", "srcdir", "include_dirs", "libraries", "ccflags"
+)
+def _build(call: Call) -> str:
+    cache, key = call.cache, None
+    with cache.contained("load a Triton launcher"), cache.loading(LAUNCHER):
+        key = _key(call)
+        if key and (entry := cache.get(key)):
+            path = Path(call["srcdir"], _FILE)
+            path.write_bytes(entry.files[_FILE])
+            return str(path)
+    started = time.monotonic()
+    built: str = call.proceed()
+    if key:
+        with cache.contained("store a Triton launcher"):
+            seconds = time.monotonic() - started
+            cache.put(key, Entry({_FILE: Path(built).read_bytes()}, compile_seconds=seconds))
+    return built
+
+
+def _key(call: Call) -> Key | None:
+    """The compiler is left out, since a reader may have none. It is given no `-march`."""
+    import triton
+    from triton.runtime.cache import triton_key
+
+    home = Path(triton.__file__).resolve().parent
+    has_own_headers = any(not Path(folder).resolve().is_relative_to(home) for folder in call["include_dirs"])
+    if switched_off() or has_own_headers or call["ccflags"] or triton.knobs.build.impl:
+        return None
+    parts = {
+        "name": call["name"],
+        "source": hashlib.sha256(Path(call["src"]).read_bytes()).hexdigest(),
+        "libraries": " ".join(call["libraries"]),
+        "triton": hashlib.sha256(triton_key().encode()).hexdigest(),
+        "libc": " ".join(platform.libc_ver()),
+        "python": sysconfig.get_config_var("SOABI"),
+    }
+    return call.cache.key(LAUNCHER, parts)
