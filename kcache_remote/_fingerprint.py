@@ -8,7 +8,7 @@ import functools
 import hashlib
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, ClassVar
 
@@ -89,9 +89,17 @@ class Fingerprint:
 
     def reads(self, function: FunctionType) -> tuple[tuple[str, Any], ...]:
         """The globals and cells that a function loads, each followed through modules."""
+        for module in _imports(function.__code__):
+            self._known(module, f"the module {module}")
+        return self.resolve(function, _loads(function.__code__))
+
+    def resolve(
+        self, function: FunctionType, paths: Iterable[Sequence[str]]
+    ) -> tuple[tuple[str, Any], ...]:
+        """What each name, with its attributes, means where the function was defined."""
         cells = dict(_cells(function))
         found: dict[str, Any] = dict(cells)
-        for path in _loads(function.__code__):
+        for path in paths:
             name, *attributes = path
             if name in cells:
                 value = cells[name]
@@ -108,8 +116,6 @@ class Fingerprint:
                 name += f".{attributes[0]}"
                 value = getattr(value, attributes.pop(0), None)
             found[name] = value
-        for module in _imports(function.__code__):
-            self._known(module, f"the module {module}")
         return tuple(sorted(found.items(), key=lambda item: item[0]))
 
     def is_namespace(self, value: Any) -> bool:

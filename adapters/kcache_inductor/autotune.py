@@ -3,13 +3,12 @@
 import json
 import os
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
-from kcache_triton.kernels import KEY_FILE
+from kcache_triton.kernels import BINARIES, KEY_FILE
 
 from . import traits
 from .interface import follows_local, interface, provide
@@ -18,9 +17,6 @@ AUTOTUNE = Kind("autotune", Policy.CHOICE)
 BUNDLED_AUTOTUNE = Kind("bundled-autotune", Policy.CHOICE)
 _MODULE = "torch._inductor.runtime.autotune_cache"
 BEST_CONFIG_FILE = "best_config.json"
-
-kernel_name: ContextVar[str] = ContextVar("kernel_name", default="")
-"""Of the kernel whose winner is being saved, which the remote interface does not pass on."""
 
 autotune = Hook("inductor.autotune", "shares each kernel's best config", requires=(interface,))
 bundled_autotune = Hook(
@@ -47,10 +43,15 @@ class RemoteAutotuneCache:
 
 def _entry(best_config: dict[str, Any]) -> Entry:
     """Its notes lead `kcache inspect` from the kernel's name to the winning binary's entry."""
+    from torch._inductor.runtime.runtime_utils import cache_dir
+
     link = best_config.get("triton_cache_hash") or ""
-    notes = {"name": kernel_name.get(), "triton_cache_hash": link}
-    with suppress(OSError):
-        notes["binary"] = Path(os.environ.get("TRITON_CACHE_DIR", ""), link, KEY_FILE).read_text()
+    notes = {"name": "", "triton_cache_hash": link}
+    roots = [*Path(cache_dir()).glob("triton/*"), Path(os.environ.get("TRITON_CACHE_DIR", ""))]
+    for folder in (root / link for root in roots if link):
+        with suppress(OSError, StopIteration):
+            notes["binary"] = (folder / KEY_FILE).read_text()
+            notes["name"] = next(path for path in folder.iterdir() if path.suffix in BINARIES).stem
     seconds = (best_config.get("time_taken_ms") or 0) / 1000
     files = {BEST_CONFIG_FILE: json.dumps(best_config).encode()}
     return Entry(files, compile_seconds=seconds, notes=notes)

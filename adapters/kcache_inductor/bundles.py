@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from kcache_remote import Call, Hook
-from kcache_triton.kernels import KEY_FILE, kernels
+from kcache_triton.kernels import BINARIES, KEY_FILE, kernels
 
 bundles = Hook(
     "inductor.bundles", "leaves IRs and timed candidates out of graph entries", requires=(kernels,)
@@ -30,7 +30,7 @@ def _collect(call: Call) -> Any:
         if not any(file.filename == KEY_FILE for file in kernel.artifacts):
             kept.append(kernel)
         elif kernel.kernel_hash in launched:
-            needed = (KEY_FILE, ".cubin", ".hsaco", ".zebin", ".spv")
+            needed = (KEY_FILE, *BINARIES)
             files = [file for file in kernel.artifacts if file.filename.endswith(needed)]
             kept.append(replace(kernel, artifacts=files))
     return replace(bundle, kernel_artifacts=kept), metadata

@@ -4,6 +4,7 @@ import base64
 import getpass
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -15,11 +16,9 @@ import typer
 from kcache_remote import Cache, KcacheError, Key
 from kcache_triton.kernel_files import files_for
 from kcache_triton.kernel_keys import KERNEL
-from kcache_triton.kernels import KEY_FILE
+from kcache_triton.kernels import BINARIES, KEY_FILE
 
 from .autotune import AUTOTUNE, BEST_CONFIG_FILE
-
-_BINARIES = (".cubin", ".hsaco")
 
 
 @dataclass
@@ -44,10 +43,13 @@ def inspect(
     if not found:
         store = "or in the store" if cache else "and KCACHE_URL is not set"
         raise KcacheError(
-            f"{kernel} leads to no kernel in this host's caches {store}. Give the name as the "
-            "profiler shows it, and set TORCHINDUCTOR_CACHE_DIR as the program had it."
+            f"{kernel} leads to no kernel in this host's caches {store}. Run this on the host "
+            "that ran the kernel, with TORCHINDUCTOR_CACHE_DIR as the program had it: the store "
+            "knows a kernel only by its first writer's name."
         )
     for each in found:
+        if not each.files:
+            print(f"kcache: the store no longer has the binary of {each.name}.", file=sys.stderr)
         if extract:
             _extract(each, extract / each.triton_cache_hash if len(found) > 1 else extract)
         if not as_json:
@@ -67,9 +69,9 @@ def _is_file(argument: str) -> bool:
 
 
 def _by_file(cache: Cache | None, path: Path) -> Iterator[Kernel]:
-    config = _read_config(path)
-    if not (config and isinstance(link := config.get("triton_cache_hash"), str) and link.isalnum()):
+    if (config := _read_config(path)) is None:
         raise KcacheError(f"{path} is not a readable .best_config file with a triton_cache_hash.")
+    link = config["triton_cache_hash"]
     for root in (path.absolute().parent.parent, _inductor_folder()):
         for folder in _triton_folders(root, link):
             yield _on_disk(cache, folder, config)
@@ -86,7 +88,7 @@ def _by_name(cache: Cache | None, name: str) -> Iterator[Kernel]:
     folders = [
         folder
         for folder in _triton_folders(root, "*")
-        if any((folder / f"{name[:150]}{suffix}").exists() for suffix in _BINARIES)
+        if any((folder / f"{name[:150]}{suffix}").exists() for suffix in BINARIES)
     ]
     for folder in [folder for folder in folders if folder.name in by_link] or folders:
         yield _on_disk(cache, folder, by_link.get(folder.name))
@@ -95,7 +97,7 @@ def _by_name(cache: Cache | None, name: str) -> Iterator[Kernel]:
 
 
 def _on_disk(cache: Cache | None, folder: Path, config: dict[str, Any] | None) -> Kernel:
-    name = next(path.stem for path in folder.iterdir() if path.suffix in _BINARIES)
+    name = next(path.stem for path in folder.iterdir() if path.suffix in BINARIES)
     files = {path.name: path.read_bytes() for path in folder.glob(f"{name}.*")}
     if cache and len(files) == 1 and (folder / KEY_FILE).exists():  # a graph brings only binaries
         files = _stored_files(cache, (folder / KEY_FILE).read_text(), name, folder.name) | files
@@ -134,7 +136,8 @@ def _read_config(path: Path) -> dict[str, Any] | None:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
-    return config if isinstance(config, dict) else None
+    link = config.get("triton_cache_hash") if isinstance(config, dict) else None
+    return config if isinstance(link, str) and link.isalnum() else None
 
 
 def _inductor_folder() -> Path:
@@ -149,5 +152,5 @@ def _triton_folders(inductor_folder: Path, pattern: str) -> Iterator[Path]:
         Path(os.environ.get("TRITON_CACHE_DIR", own)),
     ):
         for folder in sorted(root.glob(f"{pattern}/")):
-            if any(path.suffix in _BINARIES for path in folder.iterdir()):
+            if any(path.suffix in BINARIES for path in folder.iterdir()):
                 yield folder

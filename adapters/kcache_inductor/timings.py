@@ -5,7 +5,9 @@ The fleet's are read first, so that every host makes the same choices.
 
 import hashlib
 import json
+import math
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +34,12 @@ def _time_quietly(call: Call) -> Any:
 
 
 @timings.wraps(
-    "torch._inductor.codecache:PersistentCache.lookup", "choices", "op", "inputs", "hint_override"
+    "torch._inductor.codecache:PersistentCache.lookup",
+    "choices",
+    "op",
+    "inputs",
+    "benchmark",
+    "hint_override",
 )
 def _choices(call: Call) -> Any:
     import torch
@@ -47,8 +54,11 @@ def _choices(call: Call) -> Any:
             key = _key(call.cache, [*problem, precision], on_cpu="'cuda'" not in call["inputs"])
     if known := _get(call.cache, key):
         return dict(zip(choices, known, strict=True))
-    started, measured = time.monotonic(), call.proceed()
-    if all(choice in measured for choice in choices):
+    started = time.monotonic()
+    with call.cache.quiet() if call["benchmark"] else nullcontext():
+        measured = call.proceed()
+    # When nothing ran, that may be this host's bad moment, such as a full GPU.
+    if all(choice in measured for choice in choices) and any(map(math.isfinite, measured.values())):
         _put(call.cache, key, [measured[choice] for choice in choices], time.monotonic() - started)
     return measured
 
@@ -62,14 +72,19 @@ def _name_of(cache: Cache, choice: Any) -> str:
 
 @timings.wraps("torch._inductor.codegen.triton:TritonScheduling.benchmark_codegened_module", "mod")
 def _fusion(call: Call) -> Any:
+    if call.get("skip_perf_cache"):  # the caller needs the kernel to have run
+        return call.proceed()
     path, key = call["mod"].__file__, None
     with call.cache.contained("derive the key of a fused kernel's timing"):
         source = digest_of_file(path, normalize=call.cache.settings.normalize)
         key = _key(call.cache, [source, call.get("n_spills_threshold")])
     if (known := _get(call.cache, key)) is not None:
         return known, path
-    started, result = time.monotonic(), call.proceed()
-    _put(call.cache, key, result[0], time.monotonic() - started)
+    started = time.monotonic()
+    with call.cache.quiet():
+        result = call.proceed()
+    if math.isfinite(result[0]):
+        _put(call.cache, key, result[0], time.monotonic() - started)
     return result
 
 

@@ -5,6 +5,7 @@ changes as it goes, saves before tuning has ended, and on some releases tunes ag
 """
 
 import copy
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from kcache_remote import Call, Hook
 
 from . import traits
-from .autotune import RemoteAutotuneCache, autotune, kernel_name
+from .autotune import RemoteAutotuneCache, autotune
 from .kernel_source import digest_of_file
 
 _MODULE = "torch._inductor.runtime.triton_heuristics"
@@ -100,18 +101,26 @@ def _look_up(call: Call) -> Any:
 
 
 def _config_of(best: dict[str, Any], configs: list[Any]) -> Any:
-    """One of `configs`, or else one that tuning derived from them. None if several fit."""
+    """One of `configs`, or else one that tuning derived from them. None if that is not clear."""
 
     def fits(config: Any) -> bool:
         shape = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}
-        return all(best.get(name, value) == value for name, value in shape.items())
+        # Inductor drops XBLOCK from a kernel that has no such parameter, after this lookup.
+        stored = {"XBLOCK": shape.get("XBLOCK")} | best
+        return all(
+            stored.get(name) == value for name, value in json.loads(json.dumps(shape)).items()
+        )
 
-    fitting = list(filter(fits, configs))
-    if len(fitting) > 1:
+    fitting = sorted(filter(fits, configs), key=lambda config: -len(config.kwargs))
+    if len(fitting) > 1 and len(fitting[0].kwargs) == len(fitting[1].kwargs):
         return None
     config = copy.deepcopy((fitting or configs)[0])
-    config.kwargs = {name: best.get(name, value) for name, value in config.kwargs.items()}
-    config.num_warps, config.num_stages = best["num_warps"], best["num_stages"]
+    if not fitting:
+        config.kwargs = {name: best.get(name, value) for name, value in config.kwargs.items()}
+        config.num_warps, config.num_stages = best["num_warps"], best["num_stages"]
+        if any(isinstance(value, list) for value in config.kwargs.values()):
+            return None
+    config.found_by_combo_autotune = True
     config.found_by_coordesc = best.get("found_by_coordesc", False)
     if "extra_options" in best:
         config.extra_options = best["extra_options"]
@@ -140,7 +149,9 @@ def _adopt_in_cached_graph(call: Call) -> Any:
             if tuner.fn.fn is None:
                 tuner.fn = call["reload_kernel_from_src"]().fn
             result = tuner._precompile_config(config)
-        result.config.found_by_coordesc = getattr(config, "found_by_coordesc", False)
+        vars(result.config).update(
+            {k: v for k, v in vars(config).items() if k.startswith("found_by")}
+        )
         tuner.compile_results = [result]
     return None
 
@@ -179,7 +190,10 @@ def _refine(call: Call) -> Any:
 
 
 def _will_be_refined(tuner: Any) -> bool:
+    if tuner.inductor_meta.get("combo_tuning_groups"):  # Inductor saves that stage's winner
+        return True
     is_pinned = tuner.deterministic_mode and tuner.heuristic_type.name != "POINTWISE"
+    is_pinned = is_pinned or not getattr(tuner, "_should_coordesc_tune", True)
     return _is_refined(tuner.inductor_meta, tuner.heuristic_type.name) and not is_pinned
 
 
@@ -196,16 +210,12 @@ def _save(
     tuner: Any, launcher: Any, nanoseconds: int = 0, *, found_by_coordesc: bool = False
 ) -> None:
     if tuner.save_cache_hook:
-        token = kernel_name.set(tuner.fn.__name__)
-        try:
-            tuner.save_cache_hook(
-                launcher.config,
-                tuner.autotune_time_taken_ns + nanoseconds,
-                found_by_coordesc=found_by_coordesc,
-                triton_cache_hash=launcher.cache_hash,
-            )
-        finally:
-            kernel_name.reset(token)
+        tuner.save_cache_hook(
+            launcher.config,
+            tuner.autotune_time_taken_ns + nanoseconds,
+            found_by_coordesc=found_by_coordesc,
+            triton_cache_hash=launcher.cache_hash,
+        )
 
 
 def _link_on_disk(tuner: Any, best: dict[str, Any]) -> None:

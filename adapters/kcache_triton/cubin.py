@@ -19,7 +19,10 @@ def rename(cubin: bytes, old: str, new: str) -> bytes:
     data, tail = bytearray(cubin[:sections_at]), bytearray(cubin[sections_at:])
     sections = [list(each) for each in _SECTION.iter_unpack(tail[: count * _SECTION.size])]
     tables: dict[int, bytearray] = {}
-    named = re.compile(rb"(\.(?:rela?\.)?(?:text|nv\.\w+)\.)?" + re.escape(old.encode()))
+    named = re.compile(
+        rb"(\.(?:rela?\.)?(?:text|nv\.(?:info|shared|local|constant\d+))\.)?"
+        + re.escape(old.encode())
+    )
 
     def renamed(table: int, at: int) -> int:
         start, size = sections[table][_OFFSET : _SIZE + 1]

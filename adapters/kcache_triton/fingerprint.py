@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import sys
+from types import ModuleType
 from typing import Any
 
 from kcache_remote import Fingerprint
@@ -39,9 +40,41 @@ class TritonFingerprint(Fingerprint):
 
     def surroundings(self, kernel: Any) -> tuple[Any, ...]:
         """All that shapes a kernel's code besides its source."""
+        from triton.language import constexpr, dtype
+        from triton.runtime.jit import JITCallable
+
         function = kernel.fn
+        # Triton compiles the source, which may have been edited since Python did, and takes a
+        # global for a local that is not bound yet. It can only use globals of these types.
+        usable = constexpr, dtype, JITCallable, ModuleType
+        paths, assigned = _names_in(kernel.src)
+        scope = function.__globals__
+        read = [p for p in paths if p[0] not in assigned or isinstance(scope.get(p[0]), usable)]
         options = tuple(getattr(kernel, name, None) for name in _JIT_OPTIONS)
-        return options, function.__defaults__, function.__annotations__, self.reads(function)
+        return (
+            options,
+            function.__defaults__,
+            function.__annotations__,
+            self.resolve(function, read),
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(source: str) -> tuple[list[tuple[str, ...]], set[str]]:
+    """The dotted names that a function loads, other than its parameters, and those it assigns."""
+    nodes = list(ast.walk(ast.parse(source)))
+    parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    attributes = {node.value: node for node in nodes if isinstance(node, ast.Attribute)}
+    paths = set()
+    for name in names:
+        path, node = [name.id], attributes.get(name)
+        while node:
+            path.append(node.attr)
+            node = attributes.get(node)
+        if isinstance(name.ctx, ast.Load) and name.id not in parameters:
+            paths.add(tuple(path))
+    return sorted(paths), {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def is_generated(kernel: Any) -> bool:

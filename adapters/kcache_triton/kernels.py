@@ -13,7 +13,7 @@ from .kernel_keys import KERNEL, kernel_keys, request
 
 KEY_FILE = "kcache-key"
 """In a kernel's folder, the digest of its entry. A folder without one is never shared."""
-_BINARIES = (".cubin", ".hsaco", ".spv", ".zebin", ".so")
+BINARIES = (".cubin", ".hsaco", ".spv", ".zebin", ".so")
 
 kernels = Hook("triton.kernels", "shares compiled Triton kernels", requires=(kernel_keys,))
 kernels.needs("triton.runtime.cache:CacheManager.get_group", "filename")
@@ -53,7 +53,7 @@ class SharedManager:
     def get_group(self, filename: str) -> dict[str, str] | None:
         group: dict[str, str] = self._disk.get_group(filename) or {}
         # Triton 3.6 returns what is left of a group that was partly deleted.
-        if filename not in group or not any(name.endswith(_BINARIES) for name in group):
+        if filename not in group or not any(name.endswith(BINARIES) for name in group):
             return self._fetch(filename)
         if self._disk.get_file(KEY_FILE):
             self._cache.offer(self._key, lambda: entry_of(group))

@@ -43,7 +43,9 @@ def _key(call: Call) -> Key | None:
     from triton.runtime.cache import triton_key
 
     home = Path(triton.__file__).resolve().parent
-    has_own_headers = any(not Path(folder).resolve().is_relative_to(home) for folder in call["include_dirs"])
+    has_own_headers = any(
+        not Path(folder).resolve().is_relative_to(home) for folder in call["include_dirs"]
+    )
     if switched_off() or has_own_headers or call["ccflags"] or triton.knobs.build.impl:
         return None
     parts = {

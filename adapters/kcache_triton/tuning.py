@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import time
 from typing import Any
 
@@ -59,6 +60,11 @@ def _share(cache: Cache, key: Key, tuner: Any, configs: list[Any], seconds: floa
     with cache.contained("store a Triton kernel's best config"):
         by_text = {str(config.all_kwargs()): ms for config, ms in tuner.configs_timings.items()}
         timings = json.dumps([by_text[str(config.all_kwargs())] for config in configs])
+        if not any(
+            math.isfinite(min(ms) if isinstance(ms, list | tuple) else ms)
+            for ms in by_text.values()
+        ):
+            return  # every config failed, which may be this host's bad moment
         notes = {"name": tuner.base_fn.__name__}
         cache.put(key, Entry({_FILE: timings.encode()}, compile_seconds=seconds, notes=notes))
 

@@ -17,6 +17,7 @@ TEMPLATE = """{padding}import triton
 import triton.language as tl
 
 SHIFT = tl.constexpr({shift})
+SHADOWED = tl.constexpr({shadowed})
 
 @triton.jit
 def helper(x):
@@ -25,13 +26,16 @@ def helper(x):
 @triton.jit
 def {name}(pointer, seed, BLOCK: tl.constexpr):
     {comment}
-    index = tl.arange(0, BLOCK)
+    if BLOCK < 0:
+        SHADOWED = 0
+    index = tl.arange(0, BLOCK) + SHADOWED
     value = helper(tl.load(pointer + index)) {operator} {constant}
     tl.store(pointer + index, value.to(tl.{cast}) + seed)
 """
 operators = st.sampled_from("+-*/")
 MEANING = {
     "shift": st.integers(0, 9),
+    "shadowed": st.integers(0, 9),
     "helper_operator": operators,
     "operator": operators,
     "constant": st.sampled_from(["1", "1.0", "2", "0.0", "-0.0", "True", "1e-9"]),
