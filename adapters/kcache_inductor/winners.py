@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from kcache_remote import Call, Hook
+from kcache_remote import Cache, Call, Hook
 
 from . import traits
 from .autotune import RemoteAutotuneCache, autotune
@@ -28,6 +28,10 @@ winners = Hook(
 winners.needs(f"{_MODULE}:hash_configs")
 winners.needs(f"{_MODULE}:triton_config_to_hashable")
 winners.needs("torch._inductor.runtime.autotune_cache:AutotuneCache.create", "configs_hash")
+
+
+_saved: set[tuple[str, str]] = set()
+"""The identities whose winners this process has saved."""
 
 
 class Identity(NamedTuple):
@@ -120,8 +124,6 @@ def _config_of(best: dict[str, Any], configs: list[Any]) -> Any:
         config.num_warps, config.num_stages = best["num_warps"], best["num_stages"]
         if any(isinstance(value, list) for value in config.kwargs.values()):
             return None
-    config.found_by_combo_autotune = True
-    config.found_by_coordesc = best.get("found_by_coordesc", False)
     if "extra_options" in best:
         config.extra_options = best["extra_options"]
     return config
@@ -133,36 +135,53 @@ def _config_of(best: dict[str, Any], configs: list[Any]) -> Any:
 def _adopt_in_cached_graph(call: Call) -> Any:
     """A cached graph's kernels were pickled before they were tuned, with the writer's paths."""
     from torch._inductor.codecache import get_path
-    from torch._inductor.runtime import triton_heuristics as heuristics
 
     tuner = call["self"]
     if _IDENTITY not in tuner.inductor_meta:
         return call.proceed()
     tuner.filename = get_path(tuner.kernel_hash, "py")[2]
+    _keep_known_winner(tuner, call["reload_kernel_from_src"])
+    return None
+
+
+def _keep_known_winner(tuner: Any, reload_kernel: Any) -> bool:
+    """Look the kernel up again, and on a hit leave it with the winner's binary alone."""
+    from torch._inductor.runtime import triton_heuristics as heuristics
+
     built = {heuristics.triton_config_to_hashable(r.config): r for r in tuner.compile_results}
     (config, *_), tuning, tuner.autotune_cache_info = heuristics.check_autotune_cache(
         [result.config for result in tuner.compile_results], tuner.filename, tuner.inductor_meta
     )
     tuner.save_cache_hook = tuning and tuning.save
-    if tuner.autotune_cache_info.get("autotune_cache_state") == "hit":
-        if (result := built.get(heuristics.triton_config_to_hashable(config))) is None:
-            if tuner.fn.fn is None:
-                tuner.fn = call["reload_kernel_from_src"]().fn
-            result = tuner._precompile_config(config)
-        vars(result.config).update(
-            {k: v for k, v in vars(config).items() if k.startswith("found_by")}
-        )
-        tuner.compile_results = [result]
-    return None
+    if tuner.autotune_cache_info.get("autotune_cache_state") != "hit":
+        return False
+    if (result := built.get(heuristics.triton_config_to_hashable(config))) is None:
+        if tuner.fn.fn is None:
+            tuner.fn = reload_kernel().fn
+        result = tuner._precompile_config(config)
+    result.config.found_by_coordesc = getattr(config, "found_by_coordesc", False)
+    tuner.compile_results = [result]
+    return True
+
+
+def _adopt_from_twin(cache: Cache, tuner: Any) -> bool:
+    """A graph's kernels are all loaded before any is tuned, and some differ only in name."""
+    if tuner.inductor_meta.get(_IDENTITY) not in _saved:
+        return False
+    if not _keep_known_winner(tuner, getattr(tuner, "_reload_kernel", None)):
+        return False
+    (result,) = tuner.compile_results
+    tuner.launchers = [launcher for launcher in tuner.launchers if launcher.config is result.config]
+    tuner._make_launchers()
+    _settle_on_hit(cache, tuner)
+    return True
 
 
 @winners.wraps(f"{_MODULE}:CachingAutotuner._dynamic_scale_rblock", "self")
 def _settle_without_timing(call: Call) -> Any:
     """Runs once a kernel's launchers exist, and may add more of them."""
     tuner = call["self"]
-    if best := (tuner.autotune_cache_info or {}).get("kcache_best"):
-        with call.cache.contained("write a best config"):
-            _link_on_disk(tuner, best)
+    if _settle_on_hit(call.cache, tuner):
         return None
     result = call.proceed()
     if len(tuner.launchers) == 1 and not _will_be_refined(tuner):
@@ -173,6 +192,8 @@ def _settle_without_timing(call: Call) -> Any:
 @winners.wraps(f"{_MODULE}:CachingAutotuner.autotune_to_one_config", "self")
 def _time_configs(call: Call) -> Any:
     tuner = call["self"]
+    if _adopt_from_twin(call.cache, tuner):
+        return None
     with _unsaved(tuner), call.cache.quiet():
         result = call.proceed()
     if not _will_be_refined(tuner):
@@ -183,6 +204,8 @@ def _time_configs(call: Call) -> Any:
 @winners.wraps(f"{_MODULE}:CachingAutotuner._coordinate_descent_tuning", "self")
 def _refine(call: Call) -> Any:
     tuner, started = call["self"], time.time_ns()
+    if _adopt_from_twin(call.cache, tuner):
+        return tuner.launchers[0]
     with _unsaved(tuner), call.cache.quiet():
         launcher = call.proceed()
     _save(tuner, launcher, time.time_ns() - started, found_by_coordesc=True)
@@ -210,6 +233,8 @@ def _save(
     tuner: Any, launcher: Any, nanoseconds: int = 0, *, found_by_coordesc: bool = False
 ) -> None:
     if tuner.save_cache_hook:
+        if identity := tuner.inductor_meta.get(_IDENTITY):
+            _saved.add(identity)
         tuner.save_cache_hook(
             launcher.config,
             tuner.autotune_time_taken_ns + nanoseconds,
@@ -218,10 +243,18 @@ def _save(
         )
 
 
-def _link_on_disk(tuner: Any, best: dict[str, Any]) -> None:
-    """Triton's hash covers the kernel's name, so the writer's link would lead nowhere here."""
-    if local_cache := tuner.save_cache_hook.__self__.local_cache:
-        disk, path = local_cache
-        linked = best | {"triton_cache_hash": tuner.launchers[0].cache_hash}
-        if disk.get(path) != linked:
-            disk.put(path, linked)
+def _settle_on_hit(cache: Cache, tuner: Any) -> bool:
+    """If the kernel's launcher is a stored winner, see that it is tuned no further."""
+    if not (best := (tuner.autotune_cache_info or {}).get("kcache_best")):
+        return False
+    # Marked only now, since pickling a config, as a compile worker does, drops such marks.
+    launcher = tuner.launchers[0]
+    launcher.config.found_by_coordesc = best.get("found_by_coordesc", False)
+    launcher.config.found_by_combo_autotune = True
+    # Triton's hash covers the kernel's name, so the writer's link would lead nowhere here.
+    with cache.contained("write a best config"):
+        if local_cache := tuner.save_cache_hook.__self__.local_cache:
+            disk, path = local_cache
+            if disk.get(path) != (linked := best | {"triton_cache_hash": launcher.cache_hash}):
+                disk.put(path, linked)
+    return True
