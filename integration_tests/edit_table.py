@@ -36,6 +36,7 @@ class EditTable:
         assert not run.warnings
         return store, writer, run
 
+    @pytest.mark.adapter
     def test_unedited_ops_hit_under_another_path_user_and_seed_with_comments_added(
         self, fleet, filled
     ):
@@ -48,6 +49,7 @@ class EditTable:
         reasons = {reason for _, reason in self.uncertain.values() if reason}
         assert reasons <= set(run.stats.bypasses) == set(cold.stats.bypasses)
 
+    @pytest.mark.adapter
     def test_no_edit_is_served_stale_on_a_fresh_host(self, fleet, filled):
         store, _, _ = filled
         assert failures(self.run(fleet.reader(store), 3)) == {}

@@ -1,9 +1,5 @@
-import pytest
-
 from . import edits
 from .edit_table import EditTable
-
-pytestmark = pytest.mark.adapter
 
 
 class TestEditsOnCpu(EditTable):

@@ -7,8 +7,6 @@ import pytest
 
 from .harness.hosts import PROGRAMS
 
-pytestmark = pytest.mark.adapter
-
 
 @pytest.fixture(scope="module")
 def filled(fleet, empty_store):
@@ -18,6 +16,7 @@ def filled(fleet, empty_store):
     )
 
 
+@pytest.mark.adapter
 def test_hosts_that_differ_in_path_user_name_and_hash_seed_make_identical_keys(fleet, filled):
     store, cold = filled
     host = fleet.reader(store, PYTHONHASHSEED="2", USER="other", LOGNAME="other", HOSTNAME="other")
@@ -29,6 +28,7 @@ def test_hosts_that_differ_in_path_user_name_and_hash_seed_make_identical_keys(f
     assert (run.report["lowerings"], run.builds) == (0, {})
 
 
+@pytest.mark.adapter
 def test_nothing_hits_across_vector_instruction_sets(fleet, filled):
     store, _ = filled
     run = fleet.reader(store).run("workloads.py", "softmax", ATEN_CPU_CAPABILITY="default")
@@ -38,11 +38,12 @@ def test_nothing_hits_across_vector_instruction_sets(fleet, filled):
 
 def test_extra_key_text_changes_every_key(fleet, filled):
     store, cold = filled
-    run = fleet.reader(store).run("workloads.py", "softmax", KCACHE_EXTRA_KEY="v2")
+    run = fleet.reader(store).run("workloads.py", "short_sum", KCACHE_EXTRA_KEY="v2")
     assert run.keys
     assert not run.keys & cold.keys
 
 
+@pytest.mark.adapter
 def test_both_shape_variants_of_one_key_hit(fleet, filled):
     store, _ = filled
     other = fleet.writer(store).run("workloads.py", "long_sum")
@@ -51,6 +52,7 @@ def test_both_shape_variants_of_one_key_hit(fleet, filled):
     assert (run.report["lowerings"], run.report["aot"]["hit"]) == (0, 2)
 
 
+@pytest.mark.adapter
 def test_ranks_share_ddp_graphs_and_keep_the_rest_apart(fleet, empty_store):
     store = empty_store()
     cold = fleet.writer(store).run("ranks.py").report

@@ -1,5 +1,6 @@
 """A host is a home folder of its own. Each program on it is a new process."""
 
+import getpass
 import json
 import os
 import shutil
@@ -110,6 +111,8 @@ class Fleet:
         self.key = SigningKey()
         self.key.save(folder / "key")
         self._hosts = 0
+        self._headers = folder / "headers"
+        self._headers.mkdir()
         self._compilers = {"CXX": self._counting("g++"), "CC": self._counting("gcc")}
         if triton := find_spec("triton"):
             ptxas = Path(triton.origin).parent / "backends/nvidia/bin/ptxas"
@@ -118,7 +121,12 @@ class Fleet:
     def host(self, settings=None, **variables):
         self._hosts += 1
         environment = self._compilers | (settings or {}) | variables
-        return Host(self.folder / f"host-{self._hosts}", environment)
+        host = Host(self.folder / f"host-{self._hosts}", environment)
+        # Saves each cold host 10 s. A host that so much as checks the header still counts a build.
+        inductor = host.home / "tmp" / f"torchinductor_{getpass.getuser()}"
+        inductor.mkdir()
+        (inductor / "precompiled_headers").symlink_to(self._headers)
+        return host
 
     def writer(self, settings=None, **variables):
         return self.host(
