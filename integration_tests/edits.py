@@ -302,6 +302,10 @@ op = opaque(body)
 JIT_MODULE = "import triton, triton.language as tl\n"
 
 GPU = {
+    # First, since PyTorch's AOTAutograd key holds how many kernels the process met before.
+    "kernel_called_directly": KERNEL
+    + SCALE % "<V>"
+    + "def f(x):\n    y = torch.empty_like(x)\n    scale[(1,)](x, y)\n    return y + 1",
     "kernel_behind_a_helper": KERNEL + SCALE % "<V>" + LAUNCH % "scale",
     "kernel_in_another_module": {
         "": KERNEL + "import <OTHER>\n" + LAUNCH % "<OTHER>.scale",
@@ -335,9 +339,6 @@ GPU = {
     + "op, GRAD = opaque(lambda x: x.clone()), True\n"
     + "inner = traced(lambda x: launch(scale, x), 'inner')\n"
     + "op.register_autograd(lambda ctx, g: inner(g.contiguous()))",
-    "kernel_called_directly": KERNEL
-    + SCALE % "<V>"
-    + "def f(x):\n    y = torch.empty_like(x)\n    scale[(1,)](x, y)\n    return y + 1",
     "constexpr_of_another_module_in_an_opaque_op": {
         "": KERNEL
         + "import <OTHER>\n"

@@ -17,8 +17,10 @@ from torch.utils._pytree import tree_leaves
 from kcache_remote import UncertainError
 
 from .fingerprint import COLLECTIVES, is_custom_op, layout_of, triton_launch
+from .pointwise import PointwiseResults
 
 _KEYS = torch._C.DispatchKey
+_DEVICE_OF = torch.ops.prim.device.default
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -26,8 +28,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, decompositions: Mapping[Any, Callable[..., Any]]) -> None:
+    def __init__(
+        self, decompositions: Mapping[Any, Callable[..., Any]], results: PointwiseResults
+    ) -> None:
         super().__init__()
+        self._results = results
         self._decompositions = decompositions
         self._names: dict[int, str] = {}
         self._is_listening = False
@@ -59,8 +64,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if op is torch.ops.prim.device.default:
-            return op(*args)
+        if op is _DEVICE_OF:
+            return args[0].fake_device if type(args[0]) is FakeTensor else op(*args)
         if not all(kind is FakeTensor for kind in types):
             raise UncertainError("a custom op makes a tensor subclass")
         if isinstance(op, HigherOrderOperator):
@@ -83,7 +88,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """Branches in here depend on what the fake tensors' cache holds, so they are not noted."""
         self._is_listening = False
         try:
-            result = op(*args, **kwargs)
+            result = (
+                op(*args, **kwargs) if is_custom_op(op) else self._results.call(op, args, kwargs)
+            )
         finally:
             self._is_listening = True
         self.name([result] if isinstance(result, torch.Tensor) else tree_leaves(result))

@@ -21,6 +21,7 @@ from kcache_remote import UncertainError
 
 from .fingerprint import is_custom_op, layout_of
 from .op_recorder import Recorder
+from .pointwise import PointwiseResults
 
 _LAYOUT_QUESTIONS = {"is_contiguous", "stride", "storage_offset", "dim_order"}
 
@@ -30,6 +31,7 @@ class Tracer:
 
     def __init__(self, decompositions: Mapping[Any, Callable[..., Any]]) -> None:
         self._decompositions = decompositions
+        self._results = PointwiseResults()
         self._autocast = _autocast_state()
         self._tangents: dict[tuple[int, str], torch.Tensor] = {}
 
@@ -38,7 +40,7 @@ class Tracer:
         if not all(map(_is_plain, examples.values())):
             raise UncertainError("a custom op takes a tensor subclass, or runs under a transform")
         mode = next(iter(examples.values())).fake_mode if examples else _current_fake_mode()
-        recorder = Recorder(self._decompositions)
+        recorder = Recorder(self._decompositions, self._results)
         with mode, _without_side_effects(mode.shape_env, recorder):
             inputs = _apart(examples)
             sources = [_edge(tensor) for tensor in inputs.values() if tensor.requires_grad]

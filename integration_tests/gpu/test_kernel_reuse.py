@@ -53,8 +53,14 @@ class TestMaxAutotuneLlama:
         (kernel,) = json.loads(host.kcache("inspect", best_config, "--json").stdout)
         assert kernel["config"] == json.loads(best_config.read_text())
         assert {f"{kernel['name']}.cubin", f"{kernel['name']}.ptx"} <= set(kernel["files"])
-        elsewhere = fleet.reader(store).kcache("inspect", kernel["name"], "--json").stdout
-        assert json.loads(elsewhere)[0]["files"].keys() == kernel["files"].keys()
+
+    def test_inspect_finds_a_winner_s_binary_in_the_store(self, fleet, filled):
+        raw = RawStore(filled[0])
+        record = raw[raw.names("records/autotune/")[0]].partition(b"\n")[2]
+        name = json.loads(record)["notes"]["name"]
+        kernel, *_ = json.loads(fleet.reader(filled[0]).kcache("inspect", name, "--json").stdout)
+        assert kernel["config"]["triton_cache_hash"] == kernel["triton_cache_hash"]
+        assert f"{name}.cubin" in kernel["files"]
 
     def test_with_a_layer_removed_no_gemm_is_timed_again(self, fleet, filled):
         run = fleet.reader(filled[0]).run("models.py", "llama:3")

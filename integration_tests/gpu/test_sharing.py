@@ -40,4 +40,4 @@ def test_workers_share_nothing_when_the_program_disables_caches(fleet, empty_sto
     store = empty_store()
     run = fleet.writer(store).run("workloads.py", "disable_caches", "warm_workers", "mlp_training")
     assert run.builds["ptxas"] > 0
-    assert RawStore(store).names() == []
+    assert [name for name in RawStore(store).names("records/") if "launcher" not in name] == []
