@@ -44,7 +44,12 @@ class EditTable:
         host = fleet.reader(store, USER="other", LOGNAME="other", PYTHONHASHSEED="7")
         run = self.run(host, 2, comment="a comment\n\n    # and a blank line")
         assert failures(run) == {}
-        assert named(run, "aot_hit") == set(self.certain)
+        expected = set(self.certain)
+        if any("call_function target <function _enter_autocast" in r for r in run.stats.bypasses):
+            expected -= {
+                name for name in expected if "autocast" in name
+            }  # PyTorch 2.13's own bypass
+        assert named(run, "aot_hit") == expected
         assert named(run, "lowered") <= {"lowering_that_reads_the_environment"}
         reasons = {reason for _, reason in self.uncertain.values() if reason}
         assert reasons <= set(run.stats.bypasses) == set(cold.stats.bypasses)
