@@ -5,6 +5,7 @@ import codecs
 import hashlib
 import os
 import re
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from ._errors import SettingError
+from ._errors import EntryError, Refusal, SettingError
 from ._redact import redact
+from ._secret import Secret, is_arn
 from ._stores import absolute_path
 
 _ARMOR = re.compile(r"-----BEGIN ([A-Z ]+)-----(.*?)-----END \1-----", re.DOTALL)
@@ -49,8 +51,19 @@ class PublicKey:
 
 class SigningKey:
     def __init__(self, key: Ed25519PrivateKey | None = None) -> None:
-        self._key = key or Ed25519PrivateKey.generate()
-        self.public = PublicKey(self._key.public_key().public_bytes_raw())
+        self._given = key or Ed25519PrivateKey.generate()
+
+    @property
+    def _key(self) -> Ed25519PrivateKey:
+        return self._given
+
+    @property
+    def public(self) -> PublicKey:
+        return PublicKey(self._key.public_key().public_bytes_raw())
+
+    def trusted_beside(self, others: Set[PublicKey]) -> Set[PublicKey]:
+        """A host trusts its own key."""
+        return others | {self.public}
 
     def sign(self, message: bytes) -> bytes:
         return self._key.sign(message)
@@ -71,6 +84,46 @@ class SigningKey:
         public_path.write_text(self.public.openssh + "\n")
 
 
+class _KeyInSecret(SigningKey):
+    """Fetched when first used, so any use may raise `SettingError`."""
+
+    def __init__(self, secret: Secret) -> None:
+        self._secret = secret
+        self._fetched: Ed25519PrivateKey | None = None
+
+    @property
+    def _key(self) -> Ed25519PrivateKey:
+        if self._fetched is None:
+            text = _decoded(self._secret.read())
+            self._fetched = _private_key(text, f"the secret {self._secret.arn}")
+        return self._fetched
+
+    def trusted_beside(self, others: Set[PublicKey]) -> Set[PublicKey]:
+        return _ListedThenOwn(frozenset(others), self)
+
+
+class _ListedThenOwn(Set[PublicKey]):
+    """Fetches the host's own key only for a signer that is not listed, so hits need not wait."""
+
+    def __init__(self, listed: frozenset[PublicKey], own: SigningKey) -> None:
+        self._listed, self._own = listed, own
+
+    def __contains__(self, signer: object) -> bool:
+        try:
+            return signer in self._listed or signer == self._own.public
+        except SettingError as error:
+            detail = f"its signer is not listed, and this host lacks its own key: {error}"
+            raise EntryError(Refusal.UNKNOWN_SIGNER, detail) from None
+
+    def __iter__(self) -> Iterator[PublicKey]:
+        return iter(self._listed | {self._own.public})
+
+    def __len__(self) -> int:
+        return len(self._listed | {self._own.public})
+
+    _from_iterable = frozenset  # what set operators return
+
+
 def public_path_of(private_path: Path) -> Path:
     return Path(f"{private_path}.pub")
 
@@ -80,9 +133,18 @@ def is_key_text(value: str) -> bool:
     return "-----BEGIN" in value or _OPENSSH_PUBLIC.search(value) is not None
 
 
+def is_key_path(value: str) -> bool:
+    return not (is_key_text(value) or is_arn(value))
+
+
 def read_signing_key(value: str) -> SigningKey:
-    """The private key in `value`, or in the file that it names."""
-    text, origin = _text_of(value)
+    """The private key in `value`, or in the file or the Secrets Manager secret that it names."""
+    if is_arn(value):
+        return _KeyInSecret(Secret(value))
+    return SigningKey(_private_key(*_text_of(value)))
+
+
+def _private_key(text: str, origin: str) -> Ed25519PrivateKey:
     blocks = [block for block in _armored_blocks(text) if b"PRIVATE KEY-" in block]
     if not blocks:
         if _OPENSSH_PUBLIC.search(text) or "PUBLIC KEY-" in text:
@@ -104,11 +166,13 @@ def read_signing_key(value: str) -> SigningKey:
         raise SettingError(f"{origin} is damaged. Copy the key again, whole.") from None
     if not isinstance(key, Ed25519PrivateKey):
         raise SettingError(f"{origin} is not an Ed25519 key. {_MAKE_ONE}")
-    return SigningKey(key)
+    return key
 
 
 def read_public_keys(value: str) -> list[PublicKey]:
     """Every public key in `value`, or in the file that it names."""
+    if is_arn(value):
+        raise SettingError("public keys are not secret. Give their text or path, not an ARN.")
     text, origin = _text_of(value)
     if "PRIVATE KEY-" in text:
         raise SettingError(
@@ -142,9 +206,13 @@ def _text_of(value: str) -> tuple[str, str]:
         raise SettingError(
             f"cannot read {origin} ({error.strerror}). Give a key file's path, or the key's text."
         ) from None
+    return _decoded(data), origin
+
+
+def _decoded(data: bytes) -> str:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return _COMMENT_LINE.sub("", text.replace("\r", "\n")), origin
+    return _COMMENT_LINE.sub("", text.replace("\r", "\n"))
 
 
 def _armored_blocks(text: str) -> list[bytes]:
