@@ -1,7 +1,7 @@
 """The KCACHE_ variables, read as people type them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ._errors import SettingError
 from ._redact import redact
-from ._signing import PublicKey, SigningKey, is_key_text, read_public_keys, read_signing_key
+from ._signing import PublicKey, SigningKey, is_key_path, read_public_keys, read_signing_key
 from ._stores import absolute_path, normalize_url, store_for
 from ._stores.redis import RedisStore
 
@@ -143,7 +143,7 @@ class Settings:
     url: str
     redis_url: str | None
     signing_key: SigningKey | None
-    trusted_keys: frozenset[PublicKey]
+    trusted_keys: Set[PublicKey]
     mode: Mode
     namespace: str
     dir: Path
@@ -165,7 +165,7 @@ class Settings:
         if problems := problems or conflicts(values):
             raise SettingError(" ".join(problems))
         if key := values["signing_key"]:
-            values["trusted_keys"] |= {key.public}
+            values["trusted_keys"] = key.trusted_beside(values["trusted_keys"])
         values["mode"] = values["mode"] or (Mode.READ_WRITE if key else Mode.READ_ONLY)
         return cls(**values)
 
@@ -221,7 +221,7 @@ def with_absolute_paths(environment: Mapping[str, str]) -> dict[str, str]:
     """The valid variables that hold paths, spelt so that they hold in any working directory."""
 
     def key(text: str) -> str:
-        return text if is_key_text(text) else absolute_path(text)
+        return absolute_path(text) if is_key_path(text) else text
 
     spellings: dict[Variable, Callable[[str], str]] = {
         URL: lambda text: text if "://" in text else absolute_path(text),

@@ -1,35 +1,83 @@
-"""The command `kcache`."""
+"""The command `kcache`. A subcommand is imported only to run it, so that help answers at once."""
 
 import sys
+from collections.abc import Callable
+from importlib import import_module
 from importlib.metadata import entry_points
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from .._errors import KcacheError
-from .demo import demo
-from .doctor import doctor
-from .keygen import keygen
-from .run import run
-from .stats import stats
+from .._errors import EntryError, KcacheError, StoreError
+
+# The command `a-b` is the function `a_b` of the module `a_b` in this package.
+COMMANDS = {
+    "demo": "Compile on one fresh host, then load on another.",
+    "keygen": "Make a signing key.",
+    "doctor": "Check the settings, the stores and the hooks.",
+    "run": "Run a program with the cache on.",
+    "stats": "Show what the cache did.",
+    "inspect": "Show a kernel's config, binary and IRs.",
+}
+_ADDED = entry_points(group="kcache.commands")
+
+
+class _LazyGroup(TyperGroup):
+    """Lists stand-ins, and swaps in the real command when one is chosen."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name, summary in COMMANDS.items():
+            self.add_command(TyperCommand(name, short_help=summary))
+        for name in sorted(_ADDED.names - COMMANDS.keys()):
+            self.add_command(TyperCommand(name, short_help=f"Added by {_ADDED[name].module}."))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in self.commands:
+            single = typer.Typer(add_completion=False, rich_markup_mode=None)
+            # What follows the program's name in `kcache run` is the program's.
+            settings = {"allow_interspersed_args": name != "run"}
+            single.command(name, context_settings=settings)(_load(name))
+            self.add_command(typer.main.get_command(single))
+        return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> Callable[..., Any]:
+    own = name.replace("-", "_")
+    command: Callable[..., Any] = (
+        _ADDED[name].load()
+        if name in _ADDED.names
+        else getattr(import_module(f"{__name__}.{own}"), own)
+    )
+    return command
+
 
 app = typer.Typer(
+    cls=_LazyGroup,
+    callback=lambda: None,
     help="A shared, signed compile cache for PyTorch. Settings come from the KCACHE_ variables.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo)
-app.command()(keygen)
-app.command()(doctor)
-app.command(context_settings={"allow_interspersed_args": False})(run)
-app.command()(stats)
-for command in entry_points(group="kcache.commands"):
-    app.command(command.name)(command.load())
 
 
 def main() -> None:
     try:
-        app()
-    except (KcacheError, OSError) as error:
-        sys.exit(f"kcache: {error}")
+        app(prog_name="kcache")
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        sys.exit(f"kcache: {_message(error)}")
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, StoreError):
+        return f"a store failed ({error}). {error.mend}"
+    if isinstance(error, EntryError):
+        return f"an entry was refused ({error}). {error.mend}"
+    if isinstance(error, KcacheError | OSError):
+        return str(error)
+    return f"unexpected {type(error).__name__}: {error}. Set PYTHONDEVMODE=1 to see where."
