@@ -27,6 +27,7 @@ class Outcome(StrEnum):
     WRITE = "write"
     ERROR = "error"
     VERIFICATION = "verification"
+    COMPILE = "compile"
 
 
 @dataclass
@@ -40,6 +41,12 @@ class Event:
     """Bytes moved to or from the shared stores."""
     saved_seconds: float = 0.0
     time: float = field(default_factory=time.time)
+    function: str = ""
+    """The user's function that was being compiled, as "NAME (FILE:LINE)"."""
+    compile_seconds: float = 0.0
+    """What the work took that followed a miss."""
+    evidence: str = field(default="", repr=False)
+    """For a miss, the key's policy, parts and details, packed. For a refusal, what was wrong."""
 
 
 def new_run() -> str:
@@ -56,7 +63,8 @@ class Journal:
     def record(self, event: Event) -> None:
         """Append to this process's own file. Statistics are not worth failing a program for."""
         log.debug("%s", event)
-        self.append(f"{os.getpid()}.jsonl", json.dumps(vars(event)) + "\n")
+        values = {name: value for name, value in vars(event).items() if value}
+        self.append(f"{os.getpid()}.jsonl", json.dumps(values) + "\n")
 
     def append(self, name: str, text: str) -> Path:
         """Add to a file among this run's events."""

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
+
+Details = Mapping[str, Mapping[str, str]]
 
 
 class Policy(StrEnum):
@@ -39,6 +41,8 @@ class Key:
     kind: Kind
     digest: str
     parts: Mapping[str, str] = field(default_factory=dict, compare=False)
+    details: Callable[[], Details] | None = field(default=None, compare=False, repr=False)
+    """The parts spelt out for `kcache explain`. Called for a miss or a write, never for a hit."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[0-9a-f]{64}", self.digest):

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
+from ._details import DETAILS_NOTE, FUNCTION_NOTE, pack, to_note
 from ._errors import EntryError, Fault, KcacheError, StoreError
 from ._journal import Event, Journal, Outcome, log
-from ._key import Key
+from ._key import Details, Key
 from ._redact import redact
 from ._settings import Settings
 from ._stores import Store
@@ -25,6 +26,7 @@ class Load:
 
 
 _load: ContextVar[Load | None] = ContextVar("load", default=None)
+_function: ContextVar[str] = ContextVar("function", default="")
 
 
 class Reporter:
@@ -32,6 +34,55 @@ class Reporter:
         self._settings = settings
         self.journal = journal
         self._first_fault: str | None = None
+        self._missed: dict[str, str] = {}
+        """The function behind each key that was missed and is not compiled yet."""
+
+    @contextmanager
+    def compiling(self, function: str) -> Iterator[None]:
+        token = _function.set(function)
+        try:
+            yield
+        finally:
+            _function.reset(token)
+
+    def miss(self, key: Key, reason: str) -> None:
+        evidence = {
+            "policy": key.kind.policy,
+            "parts": dict(key.parts),
+            "details": self._details(key),
+        }
+        self._miss(key.kind.name, key.digest, reason, pack(evidence))
+
+    def _miss(self, kind: str, key: str, reason: str, evidence: str = "") -> None:
+        self._missed[key] = function = _function.get()
+        self.journal.record(
+            Event(Outcome.MISS, kind, key, reason=reason, function=function, evidence=evidence)
+        )
+
+    def bypass(self, kind: str, reason: str) -> None:
+        self.journal.record(Event(Outcome.BYPASS, kind, reason=reason, function=_function.get()))
+
+    def compiled(self, key: Key, seconds: float) -> None:
+        """Count what a miss cost, whether or not this host shares the result."""
+        if (function := self._missed.pop(key.digest, None)) is not None and seconds:
+            event = Event(Outcome.COMPILE, key.kind.name, key.digest, function=function)
+            self.journal.record(replace(event, compile_seconds=seconds))
+
+    def notes(self, key: Key) -> dict[str, str]:
+        """What a record carries so that other hosts can explain their misses by it."""
+        details = self._details(key)
+        notes = {
+            FUNCTION_NOTE: _function.get().partition(" (")[0],
+            DETAILS_NOTE: to_note(details) if details else "",
+        }
+        return {name: text for name, text in notes.items() if text}
+
+    def _details(self, key: Key) -> Details:
+        try:
+            return key.details() if key.details else {}
+        except Exception as error:
+            self.failure("describe a key", error)
+            return {}
 
     def hit(self, event: Event) -> None:
         if (load := _load.get()) and (load.hits or event.kind == load.kind):
@@ -56,7 +107,7 @@ class Reporter:
     def _settle(self, load: Load, seconds: float) -> None:
         first, *inner = load.hits
         if load.turned_down:
-            self.journal.record(Event(Outcome.MISS, first.kind, first.key, reason=load.turned_down))
+            self._miss(first.kind, first.key, load.turned_down)
         else:
             self.hit(replace(first, saved_seconds=max(0, first.saved_seconds - seconds)))
         # The first entry's compile time includes that of the entries it refers to.
@@ -79,7 +130,8 @@ class Reporter:
         self._fault((store.label, fault.reason), f"{setting}{where} failed ({fault}). {fault.mend}")
 
     def refusal(self, key: Key, tier: str, refusal: EntryError) -> None:
-        self.journal.record(Event(Outcome.REFUSAL, key.kind.name, key.digest, tier, refusal.reason))
+        event = Event(Outcome.REFUSAL, key.kind.name, key.digest, tier, refusal.reason)
+        self.journal.record(replace(event, evidence=refusal.detail))
         message = f"refused a {key.kind.name} entry from {tier} ({refusal}). {refusal.mend}"
         if self._settings.writes:  # it is about to repair the entry, which raising would prevent
             self.journal.warn_once(refusal.reason, message)
