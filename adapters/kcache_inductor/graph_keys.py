@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from kcache_remote import Cache, Call, Hook, Key, Kind, UncertainError
 
 from . import traits
+from .explaining import explained
 from .pickles import stable_pickles
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ def _complete(cache: Cache, letter: str, stock_key: str, survey: Survey) -> str:
         parts[f"code of {name}"] = hashlib.sha256(" ".join(digests).encode()).hexdigest()
     key = cache.key(_KINDS[letter], parts)
     text = f"{letter}{key.digest}-{_tag(parts['cpu']) if 'cpu' in parts else 'any'}"
-    _made[text] = key
+    _made[text] = explained(key)
     return text
 
 
