@@ -1,8 +1,11 @@
 """The way of a read: the local tier, then the index, then the store."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
 
 from ._blobs import BlobRef, unpack
 from ._errors import EntryError, Refusal, StoreError
@@ -28,10 +31,11 @@ class Lookup:
     accept: Callable[[str], bool]
     refusals: list[tuple[Shelf, EntryError]] = field(default_factory=list)
     unreadable: list[SignedRecord] = field(default_factory=list)
-    """Trusted, with the blobs that they name, which yet do not unpack."""
+    """Trusted, with the blobs that they name, which yet do not unpack or were set aside."""
     bytes_read: int = 0
     """From the shared tiers."""
     _farthest: int = 0
+    _passed_over: str = ""
     _other_variants: bool = False
     _store_failed: bool = False
 
@@ -44,6 +48,8 @@ class Lookup:
             if not self.accept(signed.record.variant):
                 self._other_variants = True
                 continue
+            if not self._may_serve(shelf, signed):
+                continue
             self._farthest = 0
             self._count(shelf, len(signed.data))
             with suppress(_NoBlobError):
@@ -52,6 +58,7 @@ class Lookup:
                     self.refusals = [
                         r for r in self.refusals if r[1].reason is not Refusal.UNKNOWN_SIGNER
                     ]
+                    self.shelves.uses.note(signed.record.namespace, self.key)
                     return Found(signed, files, shelf)
         return None
 
@@ -66,7 +73,18 @@ class Lookup:
             return self.refusals[-1][1].reason
         if self._store_failed:
             return "store-unavailable"
-        return "other-variants" if self._other_variants else "absent"
+        return self._passed_over or ("other-variants" if self._other_variants else "absent")
+
+    def _may_serve(self, shelf: Shelf, signed: SignedRecord) -> bool:
+        if signed.id in self.shelves.unusable:
+            self._passed_over = "unusable"
+            self.unreadable.append(signed)
+            return False
+        if self.shelves.purges.covers(signed, from_index=shelf is self.shelves.index):
+            self._passed_over = "purged"
+            self.shelves.forget(signed)
+            return False
+        return True
 
     def _records(self) -> Iterator[tuple[Shelf, SignedRecord]]:
         order = self.shelves.nearest_first
@@ -74,7 +92,7 @@ class Lookup:
             order = [self.shelves.store, self.shelves.local]
         for shelf in order:
             try:
-                for held in shelf.records(self.key):
+                for held in self._in_each_namespace(shelf):
                     if isinstance(held, EntryError):
                         self.refusals.append((shelf, held))
                     else:
@@ -82,26 +100,40 @@ class Lookup:
             except StoreError:
                 self._store_failed |= shelf is self.shelves.store
 
+    def _in_each_namespace(self, shelf: Shelf) -> Iterator[SignedRecord | EntryError]:
+        """In order, but asked for side by side, so that more namespaces cost no more time."""
+        own, *others = (shelf.within(each).records(self.key) for each in self.shelves.namespaces)
+        if not others or shelf is self.shelves.local:
+            yield from chain(own, *others)
+            return
+        pool = ThreadPoolExecutor(len(others), "kcache-request")
+        firsts = [pool.submit(list, islice(records, 1)) for records in others]
+        pool.shutdown(wait=False)
+        yield from own
+        for first, rest in zip(firsts, others, strict=True):
+            yield from chain(first.result(), rest)
+
     def _files(self, shelf: Shelf, signed: SignedRecord) -> dict[str, bytes] | None:
+        record = signed.record
         try:
-            files = unpack(map(self._blob, signed.record.blobs), signed.record.files)
+            files = unpack(map(partial(self._blob, record.namespace), record.blobs), record.files)
         except EntryError as refusal:
             self.refusals.append((shelf, refusal))
             self.unreadable.append(signed)
             return None
         if shelf is not self.shelves.local:
             with suppress(StoreError, EntryError):
-                self.shelves.local.place(signed)
+                self.shelves.local.within(record.namespace).place(signed)
         return files
 
-    def _blob(self, ref: BlobRef) -> bytes:
+    def _blob(self, namespace: str, ref: BlobRef) -> bytes:
         """The nearest good copy, whichever tier the record came from."""
         for shelf in self.shelves.nearest_first:
             is_store = shelf is self.shelves.store
             if not shelf.takes(ref):
                 continue
             try:
-                blob = shelf.blob(ref)
+                blob = shelf.within(namespace).blob(ref)
             except StoreError:
                 self._store_failed |= is_store
             except EntryError as refusal:
@@ -111,7 +143,7 @@ class Lookup:
                 self._count(shelf, ref.size)
                 if shelf is not self.shelves.local:
                     with suppress(StoreError):
-                        self.shelves.local.put_blob(ref, blob)
+                        self.shelves.local.within(namespace).put_blob(ref, blob)
                 return blob
         raise _NoBlobError
 

@@ -35,6 +35,8 @@ class Publisher:
         """
         signed, store = upload.signed, self.shelves.store
         record = signed.record
+        if record.namespace != store.namespace or self._is_withdrawn(signed):
+            return
         blob = partial(self._blob, upload)
         if not upload.in_store:
             rival = store.place(signed, keeps=partial(self._outranks, signed), blobs=blob)
@@ -44,17 +46,24 @@ class Publisher:
                 self.journal.record(
                     Event(Outcome.WRITE, key.kind.name, key.digest, store.label, size=size)
                 )
-            elif rival.id != signed.id:
+            elif rival.id == signed.id:  # perhaps signed anew, with a key that will outlast ours
+                upload = Upload(rival, upload.held_blobs)
+            else:
                 upload = Upload(rival)
                 if record.key.kind.policy is Policy.CHOICE:
                     self._copy(upload, self.shelves.local)
         if self.shelves.index and record.key.kind.policy is not Policy.STATE:
             self._copy(upload, self.shelves.index)
 
+    def _is_withdrawn(self, signed: SignedRecord) -> bool:
+        shelves = self.shelves
+        is_purged = shelves.purges.forbids_sending(signed, shelves.store, shelves.index)
+        return is_purged or signed.id in shelves.unusable
+
     def _outranks(self, signed: SignedRecord, rival: SignedRecord) -> bool:
         """A rival stays only if a reader would accept it, so every writer repairs what it finds."""
         record = signed.record
-        if rival.id == record.replaces:
+        if rival.id == record.replaces or self._is_withdrawn(rival):
             return False
         if record.replaces == ANY_OLDER and rival.record.created < record.created:
             return False
@@ -62,12 +71,14 @@ class Publisher:
 
     def _copy(self, upload: Upload, shelf: Shelf) -> None:
         """The store has the entry, so a copy that fails costs only speed."""
+        signed = upload.signed
+
+        def keeps(rival: SignedRecord) -> bool:
+            is_current = rival.data == signed.data or rival.record.replaces == signed.id
+            return is_current and shelf.is_whole(rival)
+
         with suppress(StoreError, EntryError):
-            shelf.place(
-                upload.signed,
-                keeps=lambda rival: rival.id == upload.signed.id and shelf.is_whole(rival),
-                blobs=partial(self._blob, upload),
-            )
+            shelf.place(signed, keeps=keeps, blobs=partial(self._blob, upload))
 
     def _blob(self, upload: Upload, ref: BlobRef) -> bytes:
         if ref in upload.held_blobs:

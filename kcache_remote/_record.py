@@ -52,8 +52,18 @@ class SignedRecord:
 
     @property
     def id(self) -> str:
-        """The digest of the body, which stays the same whoever signs it."""
-        return hashlib.sha256(self.data.partition(b"\n")[2]).hexdigest()
+        return id_of(self.data)
+
+
+def id_of(data: bytes) -> str:
+    """The digest of a record's body, which stays the same whoever signs it."""
+    return hashlib.sha256(data.partition(b"\n")[2]).hexdigest()
+
+
+def claimed_signer(data: bytes) -> PublicKey | None:
+    """The key that the first line names, whether or not its signature holds."""
+    match = _HEADER.match(data)
+    return match and PublicKey(bytes.fromhex(match[4].decode()))
 
 
 def sign(record: Record, key: SigningKey) -> SignedRecord:

@@ -51,7 +51,7 @@ def _mode(text: str) -> Mode:
     raise SettingError(f"{redact(text)!r} is not a mode. Use read-write, read-only or off.")
 
 
-def _namespace(text: str) -> str:
+def parse_namespace(text: str) -> str:
     name = text.strip("/")
     if not re.fullmatch(r"\w[\w./@+=-]{0,79}", name, re.ASCII):
         raise SettingError(
@@ -59,6 +59,10 @@ def _namespace(text: str) -> str:
             "that begin with a letter or digit."
         )
     return name
+
+
+def _namespaces(text: str) -> tuple[str, ...]:
+    return tuple(map(parse_namespace, _items(text)))
 
 
 def _directory(text: str) -> Path:
@@ -78,6 +82,15 @@ def parse_size(text: str) -> int:
     if match is None or float(match[1]) == 0:
         raise SettingError(f"{redact(text)!r} is not a size. Write it like 500MB or 20GiB.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1))
+
+
+def parse_age(text: str) -> float:
+    """In seconds."""
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+    words = "s|sec|second|m|min|minute|h|hour|d|day|w|week"
+    if match := re.fullmatch(rf"(\d+(?:\.\d+)?) *(?!ms)({words})s?", text.strip().lower()):
+        return float(match[1]) * units[match[2][0]]
+    raise SettingError(f"{redact(text)!r} is not an age. Write it like 90m, 12h, 30d or 2w.")
 
 
 def _switch(text: str) -> bool:
@@ -128,7 +141,8 @@ VARIABLES = (
     SIGNING_KEY,
     TRUSTED_KEYS,
     MODE,
-    Variable("namespace", _namespace, lambda: "default"),
+    Variable("namespace", parse_namespace, lambda: "default"),
+    Variable("read_namespaces", _namespaces, tuple),
     DIR,
     Variable("dir_size", parse_size, lambda: 5 << 30),
     STRICT,
@@ -146,6 +160,7 @@ class Settings:
     trusted_keys: Set[PublicKey]
     mode: Mode
     namespace: str
+    read_namespaces: tuple[str, ...]
     dir: Path
     dir_size: int
     strict: bool

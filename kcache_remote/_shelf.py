@@ -10,7 +10,8 @@ no listing; writers claim one with a conditional write, so they need no lock.
 import re
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 from urllib.parse import quote
 
 from ._blobs import MAX_BLOB_BYTES, BlobRef
@@ -45,6 +46,13 @@ class Shelf:
     def label(self) -> str:
         return self.tier.store.label
 
+    def within(self, namespace: str) -> Self:
+        """The same tier's shelf for another namespace."""
+        return self if namespace == self.namespace else replace(self, namespace=namespace)
+
+    def name(self, path: str) -> str:
+        return f"{quote(self.namespace, safe='')}/{path}"
+
     def records(self, key: Key) -> Iterator[SignedRecord | EntryError]:
         """What each of the key's slots holds, read only as it is asked for."""
         for slot in range(SLOTS):
@@ -58,7 +66,7 @@ class Shelf:
             return match and self._read(Key(kind, match[1]), int(match[2]))
 
         self.tier.store.connect(writable=False)
-        listing = self.tier.store.list(f"{quote(self.namespace, safe='')}/records/{kind.name}/")
+        listing = self.tier.store.list(self.name(f"records/{kind.name}/"))
         with ThreadPoolExecutor(_SCAN_THREADS) as pool:
             yield from (held for held in pool.map(read, listing) if isinstance(held, SignedRecord))
 
@@ -128,10 +136,26 @@ class Shelf:
         write(min(ages, key=ages.__getitem__))
         return None
 
+    def remove(self, key: Key, doomed: Callable[[bytes], bool]) -> None:
+        """Take records out, and move the rest down, so that none is behind an empty slot."""
+        held = [self.raw(key, slot) for slot in range(SLOTS)]
+        kept = [data for data in held if data is not None and not doomed(data)]
+        for slot, data in enumerate(kept):
+            if data != held[slot]:
+                self.tier.put(record_name(self.namespace, key, slot), data)
+        for slot in reversed(range(len(kept), SLOTS)):
+            if held[slot] is not None:
+                self.tier.store.delete(record_name(self.namespace, key, slot))
+
+    def raw(self, key: Key, slot: int) -> bytes | None:
+        """A slot's bytes, which alone of all here are not verified."""
+        return self.tier.get(record_name(self.namespace, key, slot), MAX_RECORD_BYTES + 1)
+
     def _read(self, key: Key, slot: int) -> SignedRecord | EntryError | None:
-        data = self.tier.get(record_name(self.namespace, key, slot), MAX_RECORD_BYTES + 1)
-        if data is None:
-            return None
+        data = self.raw(key, slot)
+        return None if data is None else self.judge(key, data)
+
+    def judge(self, key: Key, data: bytes) -> SignedRecord | EntryError:
         try:
             signed = verify(data, self.trusted)
         except EntryError as refusal:

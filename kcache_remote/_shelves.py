@@ -1,16 +1,20 @@
 """A cache's three tiers, as the settings describe them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ._errors import StoreError
+from ._purges import Purges
+from ._record import SignedRecord, id_of
 from ._settings import Settings
 from ._shelf import Shelf
 from ._stores import Store, store_for
 from ._stores.local import LocalStore
 from ._stores.redis import RedisStore
 from ._tier import Tier
+from ._use import Uses
 
 # Nearly every kernel and tuning result fits, and Redis's memory is not spent on large graphs.
 _INLINE_BYTES = 128 << 10
@@ -21,6 +25,12 @@ class Shelves:
     local: Shelf
     index: Shelf | None
     store: Shelf
+    namespaces: tuple[str, ...]
+    """Those that are read, the host's own first. It writes to no other."""
+    purges: Purges
+    uses: Uses
+    unusable: set[str] = field(default_factory=set)
+    """The ids of the records that this process has set aside."""
 
     @classmethod
     def open(cls, settings: Settings, report: Callable[[Store, StoreError], None]) -> Self:
@@ -32,7 +42,10 @@ class Shelves:
         if settings.redis_url not in (None, settings.url) and settings.redis_url:
             index = shelf(RedisStore.index_of(store, settings.redis_url))
             index = replace(index, largest_blob=_INLINE_BYTES)
-        return cls(shelf(LocalStore(settings.dir, settings.dir_size)), index, shelf(store))
+        local, truth = shelf(LocalStore(settings.dir, settings.dir_size)), shelf(store)
+        namespaces = tuple(dict.fromkeys((settings.namespace, *settings.read_namespaces)))
+        purges = Purges(local, index and _hurry(index), _hurry(truth), namespaces)
+        return cls(local, index, truth, namespaces, purges, Uses(truth, index))
 
     @property
     def nearest_first(self) -> list[Shelf]:
@@ -40,8 +53,18 @@ class Shelves:
 
     def hurried(self) -> Self:
         """The same tiers and breakers, for reads that the program waits for."""
+        return replace(self, index=self.index and _hurry(self.index), store=_hurry(self.store))
 
-        def hurry(shelf: Shelf) -> Shelf:
-            return replace(shelf, tier=replace(shelf.tier, hurried=True))
+    def set_aside(self, signed: SignedRecord) -> None:
+        """Stop serving a record that failed to load. Fresh work under its key then replaces it."""
+        self.unusable.add(signed.id)
+        self.forget(signed)
 
-        return replace(self, index=self.index and hurry(self.index), store=hurry(self.store))
+    def forget(self, signed: SignedRecord) -> None:
+        with suppress(StoreError):
+            local = self.local.within(signed.record.namespace)
+            local.remove(signed.record.key, lambda data: id_of(data) == signed.id)
+
+
+def _hurry(shelf: Shelf) -> Shelf:
+    return replace(shelf, tier=replace(shelf.tier, hurried=True))

@@ -1,0 +1,166 @@
+"""What was purged, so that no tier serves it and no writer sends it again.
+
+    NAMESPACE/purges/all    the list that hosts read: in the store, the index and the local tier
+    NAMESPACE/purges/ID     one purge, in the store. The list is built from these
+
+The list is not signed. It can only cause misses, as can anyone who is able to write it.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from ._errors import Fault, StoreError
+from ._key import Key
+from ._per_process import PerProcess
+from ._record import SignedRecord
+from ._selection import Selection
+from ._shelf import Shelf
+
+FOLDER, LIST = "purges/", "purges/all"
+MAX_LIST_BYTES = 1 << 20
+FRESH_SECONDS = 300.0
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Purge:
+    selection: Selection
+    """It ends at the time of the purge, so that what is compiled afterwards is served."""
+    ids: tuple[str, ...] = ()
+    """Records that were dated later still, by a writer whose clock ran ahead."""
+
+    def covers(self, signed: SignedRecord) -> bool:
+        return self.selection.matches(signed.record, signed.signer) or (
+            bool(self.ids) and signed.id in self.ids
+        )
+
+
+def encode(purges: Iterable[Purge]) -> bytes:
+    items = [asdict(purge.selection) | {"ids": purge.ids} for purge in purges]
+    brief = [{name: value for name, value in item.items() if value} for item in items]
+    return json.dumps({"format": _FORMAT, "purges": brief}, separators=(",", ":")).encode()
+
+
+def decode(data: bytes) -> list[Purge] | None:
+    """None if it is damaged. A condition from a later release is left out, which purges more."""
+    try:
+        return [_purge(item) for item in json.loads(data)["purges"]]
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+        return None
+
+
+def _purge(item: Any) -> Purge:
+    conditions: dict[str, Any] = {"until": float(item["until"])}
+    for each in fields(Selection):
+        if each.name in item:
+            value = item[each.name]
+            if isinstance(each.default, tuple):
+                conditions[each.name] = tuple(map(str, value))
+            else:
+                conditions[each.name] = float(value) if each.default is None else str(value)
+    return Purge(Selection(**conditions), tuple(map(str, item.get("ids", ()))))
+
+
+def read_list(shelf: Shelf) -> list[Purge] | None:
+    """None if this tier has no list, or a damaged one."""
+    if (data := shelf.tier.get(shelf.name(LIST), MAX_LIST_BYTES)) is None:
+        return None
+    if (purges := decode(data)) is None:
+        damage = StoreError(Fault.FAILED, "its list of purges is damaged: run `kcache reindex`")
+        shelf.tier.report(shelf.tier.store, damage)
+    return purges
+
+
+def mirror(store: Shelf, index: Shelf | None) -> list[Purge]:
+    """The store's list, copied to the index even if empty, so that readers need not ask both."""
+    purges = read_list(store) or []
+    while index:
+        try:
+            index.tier.put(index.name(LIST), encode(purges))
+        except StoreError:
+            break
+        copied, purges = purges, read_list(store) or []
+        if copied == purges:  # or else a purge came between, and its copy may be overwritten
+            break
+    return purges
+
+
+class Purges:
+    """A process's knowledge of them, which it renews once it is `FRESH_SECONDS` old."""
+
+    def __init__(
+        self, local: Shelf, index: Shelf | None, store: Shelf, namespaces: Sequence[str]
+    ) -> None:
+        self._local, self._index, self._store = local, index, store
+        self._namespaces = namespaces
+        self._known: dict[str, list[Purge]] = {}
+        self._due: dict[str, float] = {}
+        self._index_due: dict[str, float] = {}
+        self._mirror_due = 0.0
+        self._reading, self._mirroring = PerProcess(threading.Lock), PerProcess(threading.Lock)
+
+    def refresh(self, *, ask_store: bool = False) -> None:
+        """One round trip if the lists are due. A store with an index is asked only if allowed."""
+        with self._reading():
+            if self._index:
+                self._fetch(self._index, self._index_due)
+            if ask_store or not self._index:
+                self._fetch(self._store, self._due)
+
+    def covers(self, signed: SignedRecord, *, from_index: bool = False) -> bool:
+        """A purge clears the index, so for its records the store need not be asked."""
+        self.refresh(ask_store=not from_index)
+        return any(purge.covers(signed) for purge in self._list(signed.record.namespace))
+
+    def may_cover(self, key: Key) -> bool:
+        """Whether work of unknown age and origin, as in a compiler's disk cache, may be purged."""
+        self.refresh(ask_store=True)
+        purges = (purge for namespace in self._namespaces for purge in self._list(namespace))
+        return any(purge.selection.admits(key) for purge in purges)
+
+    def forbids_sending(self, signed: SignedRecord, store: Shelf, index: Shelf | None) -> bool:
+        """By the store's own list, read through the caller's tiers. Raises `StoreError`."""
+        with self._mirroring():
+            if time.monotonic() >= self._mirror_due:
+                self._adopt(store.namespace, mirror(store, index))
+                self._mirror_due = time.monotonic() + FRESH_SECONDS
+        return any(purge.covers(signed) for purge in self._list(store.namespace))
+
+    def _fetch(self, shelf: Shelf, due_at: dict[str, float]) -> None:
+        def fetch(namespace: str) -> None:
+            with suppress(StoreError):
+                purges = read_list(shelf.within(namespace))
+                if purges is not None or shelf is self._store:
+                    self._adopt(namespace, purges or [])
+                else:
+                    due_at[namespace] = time.monotonic() + FRESH_SECONDS
+
+        due = [each for each in self._namespaces if time.monotonic() >= due_at.get(each, 0)]
+        if len(due) > 1:
+            with ThreadPoolExecutor(len(due)) as pool:
+                list(pool.map(fetch, due))
+        elif due:
+            fetch(*due)
+
+    def _adopt(self, namespace: str, purges: list[Purge]) -> None:
+        if purges != self._list(namespace):
+            local = self._local.within(namespace)
+            with suppress(StoreError):
+                local.tier.put(local.name(LIST), encode(purges))
+        self._known[namespace] = purges
+        self._due[namespace] = self._index_due[namespace] = time.monotonic() + FRESH_SECONDS
+
+    def _list(self, namespace: str) -> list[Purge]:
+        """Until a shared tier has answered, it is the list that this host saw last."""
+        if namespace not in self._known:
+            kept = None
+            with suppress(StoreError):
+                kept = read_list(self._local.within(namespace))
+            self._known.setdefault(namespace, kept or [])
+        return self._known[namespace]

@@ -1,0 +1,115 @@
+"""Reports of which keys were used, and when. They decide what `kcache gc` keeps, and no more.
+
+    report = "kcache-use 1" LF *(time *(SP mark) LF)
+
+A report is named after its keys, so a thousand hosts that run one program keep one report.
+"""
+
+import hashlib
+import multiprocessing.util
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from ._errors import StoreError
+from ._key import Key
+from ._per_process import PerProcess
+from ._shelf import Shelf
+from ._stores.redis import RedisStore
+from ._tier import Tier
+
+FOLDER = "use/"
+MAX_REPORT_BYTES = 4 << 20
+MARKS_IN_A_REPORT = 20_000
+_HEADER = b"kcache-use 1\n"
+_LINE = re.compile(rb"^(\d{1,12})((?: [0-9a-f]{16})+)$", re.MULTILINE)
+_REDIS_SECONDS = 30 * 24 * 3600
+# Late enough to be off a start's path and to hold all of it, and not left for a kill to lose.
+_SEND_AFTER_SECONDS = 60.0
+_EXIT_SECONDS = 1.0
+
+
+def mark_of(digest: str) -> str:
+    return digest[:16]
+
+
+def write_report(shelf: Shelf, marks_by_time: Mapping[int, Iterable[str]]) -> str:
+    """Returns the report's name."""
+    lines = {when: " ".join(sorted(marks)) for when, marks in marks_by_time.items()}
+    name = shelf.name(FOLDER + hashlib.sha256(" ".join(lines.values()).encode()).hexdigest()[:32])
+    body = "".join(f"{when} {marks}\n" for when, marks in lines.items())
+    shelf.tier.put(name, _HEADER + body.encode())
+    return name
+
+
+def parse_report(data: bytes) -> Iterator[tuple[str, int]]:
+    """Each mark with its time. Any host may have written it, so what is not valid is skipped."""
+    for line in _LINE.finditer(data if data.startswith(_HEADER) else b""):
+        for mark in line[2].split():
+            yield mark.decode(), int(line[1])
+
+
+def reports_in_redis(store: Shelf, index: Shelf | None) -> Shelf | None:
+    """Where even hosts that only read may write. Those that may not go on without a word."""
+    server = (index or store).tier.store
+    if not isinstance(server, RedisStore):
+        return None
+    name = hashlib.sha256(store.tier.store.url.encode()).hexdigest()[:8] if index else "redis"
+    reports = RedisStore(server.url, f"kcache-report:use:{name}:", _REDIS_SECONDS)
+    return _quiet(replace(store, tier=Tier(reports, True, store.tier.report)))
+
+
+def _quiet(shelf: Shelf) -> Shelf:
+    return replace(shelf, tier=Tier(shelf.tier.store, True, lambda store, fault: None))
+
+
+class Uses:
+    """Gathers a process's hits, and reports them in one request from a thread of its own."""
+
+    def __init__(self, store: Shelf, index: Shelf | None) -> None:
+        self._nearest = (index or store).tier
+        self._redis = reports_in_redis(store, index)
+        self._store = _quiet(store) if store.tier.writable else None
+        self._unsent = PerProcess(self._start)
+
+    def note(self, namespace: str, key: Key) -> None:
+        if self._redis or (self._store and self._store.namespace == namespace):
+            self._unsent().add((namespace, mark_of(key.digest)))
+
+    def send(self) -> None:
+        self._send(self._unsent())
+
+    def _start(self) -> set[tuple[str, str]]:
+        unsent: set[tuple[str, str]] = set()
+        ending = threading.Event()
+
+        def send_until_exit() -> None:
+            while not ending.wait(_SEND_AFTER_SECONDS):
+                self._send(unsent)
+            self._send(unsent)
+
+        def finish() -> None:
+            ending.set()
+            thread.join(_EXIT_SECONDS)
+
+        thread = threading.Thread(target=send_until_exit, name="kcache-use", daemon=True)
+        with suppress(RuntimeError):  # no new threads while the interpreter exits
+            thread.start()
+            multiprocessing.util.Finalize(None, finish, exitpriority=1)
+        return unsent
+
+    def _send(self, unsent: set[tuple[str, str]]) -> None:
+        shelf = self._redis or self._store
+        if shelf is None or self._nearest.reads.fault:
+            return
+        marks: dict[str, list[str]] = defaultdict(list)
+        for namespace, mark in (taken := unsent.copy()):
+            marks[namespace].append(mark)
+        with suppress(StoreError):
+            for namespace, used in marks.items():
+                write_report(shelf.within(namespace), {int(time.time()): used})
+            unsent -= taken
