@@ -28,15 +28,27 @@ class Selection:
             and (self.since is None or record.created >= self.since)
             and (self.until is None or record.created <= self.until)
             and self.host in ("", record.notes.get("host"))
-            and (not self.torch or _is_release(torch_of(record), self.torch))
-            and self.gpu.lower() in gpu_of(record).lower()
+            and self._is_torch(torch_of(record))
+            and self._is_gpu(gpu_of(record))
             and (not self.signers or (signer is not None and self._is_signer(signer)))
         )
 
     def admits(self, key: Key) -> bool:
         """Whether any record under this key could match."""
-        is_of_kind = not self.kinds or key.kind.name in self.kinds
-        return is_of_kind and key.digest.startswith(self.keys or "")
+        return (
+            (not self.kinds or key.kind.name in self.kinds)
+            and key.digest.startswith(self.keys or "")
+            and self._is_torch(key.parts.get("torch", self.torch))
+            and self._is_gpu(key.parts.get("gpu", self.gpu))
+        )
+
+    def _is_torch(self, version: str) -> bool:
+        """2.1 is 2.1.0 and 2.1.2+cu121, but not 2.14.0."""
+        rest = version.removeprefix(self.torch)
+        return not self.torch or (version.startswith(self.torch) and not rest[:1].isdigit())
+
+    def _is_gpu(self, model: str) -> bool:
+        return self.gpu.lower() in model.lower()
 
     def _is_signer(self, signer: PublicKey) -> bool:
         return signer.fingerprint.startswith(self.signers)
@@ -53,8 +65,3 @@ def gpu_of(record: Record) -> str:
 
 def _trait(record: Record, name: str) -> str:
     return record.key.parts.get(name) or record.notes.get(name, "")
-
-
-def _is_release(version: str, wanted: str) -> bool:
-    """2.1 is 2.1.0 and 2.1.2+cu121, but not 2.14.0."""
-    return version.startswith(wanted) and not version[len(wanted) :][:1].isdigit()
