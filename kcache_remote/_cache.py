@@ -69,6 +69,7 @@ class Cache:
 
     def put(self, key: Key, entry: Entry) -> None:
         """Share fresh work. It replaces a stored entry only if this process had that one."""
+        self._reporter.compiled(key, entry.compile_seconds)
         if self.settings.writes:
             with self.contained("store an entry"):
                 earlier = self._known.get((key, entry.variant))
@@ -95,7 +96,11 @@ class Cache:
 
     def bypass(self, kind: Kind, reason: str) -> None:
         """Count work that could not be cached."""
-        self._journal.record(Event(Outcome.BYPASS, kind.name, reason=reason))
+        self._reporter.bypass(kind.name, reason)
+
+    def compiling(self, function: str) -> AbstractContextManager[None]:
+        """Put the misses and bypasses inside down to the user's function, "NAME (FILE:LINE)"."""
+        return self._reporter.compiling(function)
 
     def wants_verifying(self) -> bool:
         """Whether this hit is one of the share that should be compiled afresh and compared."""
@@ -137,8 +142,7 @@ class Cache:
         for signed in lookup.unreadable:
             self._known[key, signed.record.variant] = signed
         if found is None:
-            reason = lookup.miss_reason
-            self._journal.record(Event(Outcome.MISS, key.kind.name, key.digest, reason=reason))
+            self._reporter.miss(key, lookup.miss_reason)
             return None
         record = found.signed.record
         self._reporter.hit(
@@ -191,7 +195,7 @@ class Cache:
             compile_seconds=entry.compile_seconds,
             created=time.time(),
             replaces=replaces,
-            notes={"host": platform.node(), **entry.notes},
+            notes={"host": platform.node(), **self._reporter.notes(key), **entry.notes},
         )
         signed = sign(record, self.settings.signing_key)
         if not held_blobs:
