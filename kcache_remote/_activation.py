@@ -39,6 +39,7 @@ def enable(
     trusted_keys: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
     mode: str | None = None,
     namespace: str | None = None,
+    read_namespaces: str | Iterable[str] | None = None,
     dir: str | os.PathLike[str] | None = None,
     dir_size: str | None = None,
     strict: bool | None = None,
@@ -54,6 +55,8 @@ def enable(
     given = {name: value for name, value in locals().items() if value is not None}
     if isinstance(trusted_keys, Iterable) and not isinstance(trusted_keys, str):
         given["trusted_keys"] = ",".join(os.fspath(key) for key in trusted_keys)
+    if read_namespaces is not None and not isinstance(read_namespaces, str):
+        given["read_namespaces"] = ",".join(read_namespaces)
     variables = {
         f"KCACHE_{name.upper()}": os.fspath(value) if isinstance(value, os.PathLike) else str(value)
         for name, value in given.items()

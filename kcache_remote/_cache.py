@@ -80,10 +80,13 @@ class Cache:
     def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
         """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
         self._reporter.hit(Event(Outcome.HIT, key.kind.name, key.digest, "compiler"))
+        self._shelves.uses.note(self.settings.namespace, key)
         if self.settings.writes and (key, variant) not in self._known:
             with self.contained("store an entry"):
-                kept = self._kept(key, variant)
-                self._send(Upload(kept) if kept else self._sign(key, read(), replaces=""))
+                if kept := self._kept(key, variant):
+                    self._send(Upload(kept))
+                elif not self._shelves.purges.may_cover(key):
+                    self._send(self._sign(key, read(), replaces=""))
 
     def scan(self, kind: Kind) -> Iterator[tuple[Key, Mapping[str, str]]]:
         """The key and notes of each trusted entry of a kind in the store. Raises `StoreError`."""
