@@ -13,6 +13,8 @@ def check_settings(environment: Mapping[str, str]) -> Iterator[Finding]:
     for variable in VARIABLES:
         try:
             value = values[variable.field] = variable.read(environment)
+            if isinstance(value, SigningKey):
+                value.sign(b"")  # one in Secrets Manager is fetched only when it is used
         except SettingError as error:
             yield Finding(State.FAIL, variable.name, str(error).removeprefix(f"{variable.name}: "))
             continue
