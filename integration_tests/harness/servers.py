@@ -15,18 +15,23 @@ from botocore.config import Config
 from filelock import FileLock
 
 INSTALL_DIR = Path(__file__).parents[2] / ".servers"
-PACKAGES = {"minio": "minio-server", "redis-server": "redis-server"}
+PACKAGES = {"minio": "minio-server", "tofu": "opentofu"}
+"""For the programs whose package has another name."""
 ACCESS_KEY, SECRET_KEY = "dummy-access", "dummy-secret"
 
 
-def program(name):
-    """From PATH, or else installed from conda-forge. A missing server is an error, not a skip."""
-    if found := shutil.which(name):
-        return found
+def program(name, package=None):
+    """From PATH, or else installed from conda-forge. A missing program is an error, not a skip."""
+    found = shutil.which(name)
+    return found or str(installed(name, package or PACKAGES.get(name, name)) / "bin" / name)
+
+
+def installed(name, *packages):
+    """The prefix, called `name`, that holds these conda-forge packages."""
     prefix = INSTALL_DIR / name
     INSTALL_DIR.mkdir(exist_ok=True)
     with FileLock(INSTALL_DIR / "lock"):
-        if not (prefix / "bin" / name).exists():
+        if not any((prefix / "conda-meta").glob("*.json")):
             installer = next(
                 filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None
             )
@@ -35,9 +40,9 @@ def program(name):
                     f"Put {name} on PATH, or micromamba, mamba or conda to fetch it."
                 )
             channel = ["--override-channels", "-c", "conda-forge"]
-            create = [installer, "create", "-q", "-y", "-p", prefix, *channel, PACKAGES[name]]
+            create = [installer, "create", "-q", "-y", "-p", prefix, *channel, *packages]
             subprocess.run(create, check=True)
-    return str(prefix / "bin" / name)
+    return prefix
 
 
 def free_port():
