@@ -2,10 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+_FORK_WAIT_SECONDS = 5.0
 
 
 class PerProcess(Generic[T]):
@@ -22,3 +25,26 @@ class PerProcess(Generic[T]):
             if pid not in self._values:
                 self._values[pid] = self._make()
             return self._values[pid]
+
+
+_importers: dict[int, threading.Event] = {}
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Hold back forks: a child would inherit a module half made, and its lock held for ever."""
+    _importers[threading.get_ident()] = done = threading.Event()
+    try:
+        yield
+    finally:
+        _importers.pop(threading.get_ident(), None)
+        done.set()
+
+
+def _await_importers() -> None:
+    for thread, done in list(_importers.items()):
+        if thread != threading.get_ident():
+            done.wait(_FORK_WAIT_SECONDS)
+
+
+os.register_at_fork(before=_await_importers, after_in_child=_importers.clear)

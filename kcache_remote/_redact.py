@@ -6,7 +6,7 @@ HIDDEN = "***"
 
 # A password may hold any character, so everything up to the last "@" goes.
 _URL_PASSWORD = re.compile(r"(?:(?<=//)|^(?!.*//))([^:/@\s]*:)?.*@")
-_PASSWORD_WITHOUT_HOST = re.compile(r"(://[^:/@\[]*:)(?!\d+(?:[/?]|$))[^@]*$")
+_PASSWORD_WITHOUT_HOST = re.compile(r"(://[^:/@\[]*:)(?!\d+(?:[/?]|,[^@]*:\d|$))[^@]*$")
 _URL_IN_TEXT = re.compile(r"\w+://[^\s\"']*@[^\s\"']*")
 _QUERY_SECRET = re.compile(r"(?i)((?:password|secret|token)\w*=)[^&\s]*")
 _PRIVATE_KEY = re.compile(r"-*BEGIN[A-Z ]*PRIVATE KEY.*", re.DOTALL)

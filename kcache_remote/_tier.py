@@ -2,17 +2,17 @@
 
 import os
 import random
-import threading
-import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_before_delay
 
 from ._breaker import Breaker
+from ._deadline import Watch, start, within
 from ._errors import Fault, StoreError
 from ._stores import Store
 
@@ -20,16 +20,24 @@ T = TypeVar("T")
 
 _ATTEMPTS = 3
 _RETRY_SECONDS = 2.0
-_DEADLINE_SECONDS = 3.5
 _PROBE_SECONDS = 1.0
+_TRIAL_SECONDS = 0.25
 # Generous, since libraries may be imported from a slow file system.
 _CONNECT_SECONDS = 20.0
-# A transfer gets more time for its size, so one that makes this much progress is never cut off.
-_SLOWEST_BYTES_PER_SECOND = 64 << 10
-# Answers that each come in time, but late, may cost this much in a row.
 _LATE_AFTER_SECONDS = 0.5
-_LATENESS_ALLOWED = 3.0
+# What each prompt answer takes off the debt of the late ones, so that stragglers never add up.
+_FORGIVEN_SECONDS = 0.1
 _JITTER = random.SystemRandom()  # the program may have seeded the global generator
+
+
+@dataclass
+class _Condition:
+    """Shared by the copies of a tier."""
+
+    connected_in: int = 0
+    debt: float = 0.0
+    """The seconds that late answers have cost the program."""
+    is_late: bool = False
 
 
 @dataclass
@@ -44,62 +52,109 @@ class Tier:
     reads: Breaker = field(default_factory=Breaker)
     writes: Breaker = field(default_factory=Breaker)
     """Apart from `reads`, since a full or read-only store still serves."""
-    _lateness: float = 0.0
-    _connected_in: int = 0
+    _condition: _Condition = field(default_factory=_Condition)
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the latest read was answered late."""
+        return self._condition.is_late
+
+    def share_outages(self, folder: Path) -> None:
+        """Keep the breaker of reads in step with those of the processes that name this folder."""
+        self.reads.note = folder / f"{self.store.label}.outage"
+
+    def connect(self) -> None:
+        """Get ready for the first request. Any thread may call it, and a fault is only reported."""
+        if self.reads.fault is None:
+            with suppress(StoreError):
+                self._settle(self.reads, lambda: _retry(self.store.warm_up), closes=False)
 
     def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
-        def request() -> bytes | None:
-            return self.store.get(name, limit)
-
         try:
-            if self.hurried:
-                return self._hurry(request, expected_size / _SLOWEST_BYTES_PER_SECOND)
-            return self._guard(self.reads, request)
+            return self.read(lambda: self.store.get(name, limit), expected_size)
         except StoreError as fault:
             if fault.reason is Fault.FORBIDDEN:  # how some servers say "no such name"
                 return None
             raise
 
+    def get_many(
+        self, limits: Mapping[str, int], expected_size: int = 0
+    ) -> dict[str, bytes | None]:
+        """`get` for each name and its limit, as one request."""
+        try:
+            return self.read(lambda: self.store.get_many(limits), expected_size) if limits else {}
+        except StoreError as fault:
+            if fault.reason is Fault.FORBIDDEN:
+                return dict.fromkeys(limits)
+            raise
+
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
-        return self._guard(self.writes, lambda: self.store.put(name, data, replace=replace))
+        return self.write(lambda: self.store.put(name, data, replace=replace))
+
+    def delete(self, name: str) -> None:
+        self.write(lambda: self.store.delete(name))
+
+    def read(self, request: Callable[[], T], expected_size: int = 0) -> T:
+        """Make any request of the store under the policy for reads. It may run more than once."""
+        if learnt := self.reads.learn():
+            self.report(self.store, learnt)
+        if fault := self.reads.fault:
+            if self.reads.claim_trial():
+                # Tried on the side, so that an outage costs the program once.
+                trial = start(lambda: self._try_again(request))
+                if wait([trial], _TRIAL_SECONDS if self.hurried else None).done:
+                    return trial.result()
+            raise StoreError(fault.reason, fault.detail)
+        return self._settle(self.reads, lambda: self._timed(request, expected_size), closes=False)
+
+    def write(self, request: Callable[[], T]) -> T:
+        """The same for writes."""
+        if (fault := self.writes.fault) and not self.writes.claim_trial():
+            raise StoreError(fault.reason, fault.detail)
+        if self.hurried:
+            return self._settle(self.writes, lambda: self._timed(request, 0))
+        return self._settle(self.writes, lambda: _retry(request))
 
     def has_recovered(self) -> bool:
         """Ask now, whatever the breakers say, and close them if the store answers."""
+        was_slow = self.reads.fault is not None and self.reads.fault.reason is Fault.SLOW
+        seconds = _LATE_AFTER_SECONDS if was_slow else _PROBE_SECONDS
         try:
-            self._settle(
-                self.reads, lambda: _within(_PROBE_SECONDS, lambda: self.store.get("probe", 1))
-            )
+            within(seconds, start(lambda: self._settle(self.reads, self._probe)))
         except StoreError as fault:
             if fault.reason is not Fault.FORBIDDEN:
                 return False
         self.writes.reset()
         return True
 
-    def _guard(self, breaker: Breaker, request: Callable[[], T]) -> T:
-        if (fault := breaker.fault) and not breaker.claim_trial():
-            raise StoreError(fault.reason, fault.detail)
-        return self._settle(breaker, lambda: _retry(request))
+    def _probe(self) -> None:
+        self.store.get("probe", 1)
 
-    def _hurry(self, request: Callable[[], T], transfer_seconds: float) -> T:
-        if fault := self.reads.fault:
-            if self.reads.claim_trial():  # tried on the side: an outage costs the program once
-                _start(lambda: self._settle(self.reads, request))
-            raise StoreError(fault.reason, fault.detail)
-
-        def timed() -> T:
-            started = time.monotonic()
-            try:
-                return _within(_DEADLINE_SECONDS + transfer_seconds, lambda: _retry(request))
-            finally:
-                late = time.monotonic() - started - transfer_seconds - _LATE_AFTER_SECONDS
-                self._lateness = self._lateness + late if late > 0 else 0.0
-
-        answer = self._settle(self.reads, timed)
-        if self._lateness > _LATENESS_ALLOWED:
-            self._fail(self.reads, StoreError(Fault.SLOW, "its answers keep coming late"))
+    def _timed(self, request: Callable[[], T], expected_size: int) -> T:
+        """Late answers use up the same patience as one that never comes."""
+        condition = self._condition
+        watch = Watch(max(self.store.patience - condition.debt, _LATE_AFTER_SECONDS), expected_size)
+        answer = (watch.wait if self.hurried else watch.run)(lambda: _retry(request))
+        condition.is_late = watch.latency > _LATE_AFTER_SECONDS
+        if self.hurried:
+            change = watch.latency if condition.is_late else -_FORGIVEN_SECONDS
+            condition.debt = max(0.0, condition.debt + change)
+            if condition.debt > self.store.patience - _LATE_AFTER_SECONDS:
+                self._fail(self.reads, StoreError(Fault.SLOW, "its answers keep coming late"))
         return answer
 
-    def _settle(self, breaker: Breaker, request: Callable[[], T]) -> T:
+    def _try_again(self, request: Callable[[], T]) -> T:
+        """A store is back once it answers promptly. A new connection may excuse one late answer."""
+
+        def promptly() -> T:
+            answer = (watch := Watch(0)).run(request)
+            if watch.latency > _LATE_AFTER_SECONDS:
+                Watch(_LATE_AFTER_SECONDS).wait(self._probe)
+            return answer
+
+        return self._settle(self.reads, promptly)
+
+    def _settle(self, breaker: Breaker, request: Callable[[], T], *, closes: bool = True) -> T:
         """Make the request, and let its outcome move the breaker."""
         try:
             self._connect()
@@ -110,20 +165,24 @@ class Tier:
             )
             self._fail(breaker, fault)
             raise fault from error.__cause__
-        breaker.reset()
+        if closes:
+            breaker.reset()
         return answer
 
     def _connect(self) -> None:
-        if self._connected_in != os.getpid():
-            _within(_CONNECT_SECONDS, lambda: self.store.connect(writable=self.writable))
-            self._connected_in = os.getpid()
+        if self._condition.connected_in != os.getpid():
+            within(_CONNECT_SECONDS, start(lambda: self.store.connect(writable=self.writable)))
+            self._condition.connected_in = os.getpid()
 
     def _fail(self, breaker: Breaker, fault: StoreError) -> None:
+        self.report(self.store, fault)
         if breaker is self.reads and fault.reason is Fault.FORBIDDEN:
             breaker.reset()  # it answered, and other names may be readable
-        else:
-            breaker.trip(fault)
-        self.report(self.store, fault)
+            return
+        breaker.trip(fault)
+        if fault.reason is Fault.SLOW and self.hurried:
+            self.reads.trip(fault)  # the program has waited once, whatever it waited for
+            self._condition.debt = 0.0
 
 
 def _retry(request: Callable[[], T]) -> T:
@@ -134,27 +193,3 @@ def _retry(request: Callable[[], T]) -> T:
         wait=lambda state: _JITTER.uniform(0.5, 1) * 0.05 * 2**state.attempt_number,
         reraise=True,
     )(request)
-
-
-def _within(seconds: float, work: Callable[[], T]) -> T:
-    try:
-        return _start(work).result(seconds)
-    except TimeoutError:
-        raise StoreError(Fault.SLOW, f"no answer in {seconds:.1f} s") from None
-
-
-def _start(work: Callable[[], T]) -> Future[T]:
-    """Run `work` on a thread that can be abandoned, whatever it hangs on: DNS, NFS, a socket."""
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    with suppress(RuntimeError):  # no new threads while the interpreter exits
-        threading.Thread(target=run, name="kcache-request", daemon=True).start()
-        return outcome
-    run()
-    return outcome

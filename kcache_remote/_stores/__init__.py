@@ -3,14 +3,16 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import entry_points
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from .._errors import SettingError
+from .._deadline import STEP_BYTES, progress, start
+from .._errors import Fault, SettingError, StoreError
 from .._redact import redact
 
+PARALLEL_READS = 32
 _EXAMPLES = "Use s3://BUCKET/PREFIX, redis://HOST:PORT, rediss://HOST:PORT or a folder's path."
 # "s3:/bucket", "s3//bucket" and "host:6379" are slips, not folders that someone meant to create.
 _MISTYPED = re.compile(r"(?i)[^/]*:.*|(?:s3|rediss?|file|https?)//.*", re.DOTALL)
@@ -19,6 +21,8 @@ _MISTYPED = re.compile(r"(?i)[^/]*:.*|(?:s3|rediss?|file|https?)//.*", re.DOTALL
 class Listed(NamedTuple):
     name: str
     size: int
+    modified: float | None = None
+    """The Unix time of the last write, where the store can tell."""
 
 
 class Store(ABC):
@@ -30,6 +34,8 @@ class Store(ABC):
 
     label: str
     """What statistics call this store, such as "s3"."""
+    patience: float = 3.0
+    """The seconds that a program may lose to this store when it hangs or turns slow."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -38,9 +44,34 @@ class Store(ABC):
     def connect(self, *, writable: bool) -> None:
         """Load libraries and credentials. It comes first, and has a longer deadline."""
 
+    def warm_up(self) -> None:  # noqa: B027 - optional
+        """Open a connection ahead of the first request, where that takes no request."""
+
     @abstractmethod
     def get(self, name: str, limit: int) -> bytes | None:
         """At most the first `limit` bytes, or None if there is no such name."""
+
+    def get_many(self, limits: Mapping[str, int]) -> dict[str, bytes | None]:
+        """`get` for each name and its limit, all at once. Names that are forbidden are None."""
+        unread, found = list(reversed(list(limits))), dict.fromkeys(limits)
+
+        def read() -> None:
+            while True:
+                try:
+                    name = unread.pop()
+                except IndexError:
+                    return
+                try:
+                    found[name] = self.get(name, limits[name])
+                except StoreError as fault:
+                    if fault.reason is not Fault.FORBIDDEN:
+                        unread.clear()
+                        raise
+                progress(STEP_BYTES // PARALLEL_READS)
+
+        for reader in [start(read) for _ in range(min(len(limits), PARALLEL_READS))]:
+            reader.result()
+        return found
 
     @abstractmethod
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .._deadline import progress, read_in_steps
 from .._errors import Fault, StoreError
 from . import Listed, Store
 
@@ -46,10 +47,11 @@ class FolderStore(Store):
         self._may_create = writable
 
     def get(self, name: str, limit: int) -> bytes | None:
+        progress(0)
         with store_errors():
             try:
                 with (self.root / name).open("rb") as file:
-                    return file.read(min(limit, os.fstat(file.fileno()).st_size))
+                    return read_in_steps(file.read, limit)
             except FileNotFoundError:
                 if self._may_create or self.root.exists():
                     return None
@@ -78,7 +80,8 @@ class FolderStore(Store):
         with store_errors():
             for path, status in walk(self.root / folder):
                 if not path.name.startswith("."):
-                    yield Listed(path.relative_to(self.root).as_posix(), status.st_size)
+                    name = path.relative_to(self.root).as_posix()
+                    yield Listed(name, status.st_size, status.st_mtime)
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:

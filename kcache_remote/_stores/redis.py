@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Self, cast
-from urllib.parse import urlsplit
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
 
-from .._errors import Fault, SettingError, StoreError
-from .._per_process import PerProcess
-from .._redact import redact
+from .._per_process import PerProcess, importing
 from . import Listed, Store
+from .redis_url import RedisUrl
 
 if TYPE_CHECKING:
-    from redis import Redis
+    from .redis_link import Link
 
-_SOCKET_SECONDS = 1
-# A timeout bounds a whole send, however well it goes, so large ones get connections of their own.
-_LARGE_BYTES, _LARGE_SECONDS = 256 << 10, 120
+Command = Sequence[str | bytes | int | float]
+
 # An index can be rebuilt, so its copies expire: what left the store leaves the index too.
 _INDEX_SECONDS = 7 * 24 * 3600
+# The store behind it may fail at the same moment, and the two together must cost under 5 s.
+_INDEX_PATIENCE = 1.25
+_LISTED_AT_ONCE = 1000
 
 
 class RedisStore(Store):
@@ -29,86 +29,57 @@ class RedisStore(Store):
 
     def __init__(self, url: str, prefix: str = "kcache:", expiry: int | None = None) -> None:
         super().__init__(url)
-        if not _is_redis_url(url):
-            raise SettingError(
-                f"{redact(url)} is not redis://[USER:PASSWORD@]HOST[:PORT][/NUMBER]. "
-                "Use rediss:// for TLS, and percent-encode special characters in the password."
-            )
-        self._prefix = prefix
+        self.prefix = prefix
+        self._address = RedisUrl.parse(url)
         self._expiry = expiry
-        self._client = PerProcess(lambda: self._new_client(_SOCKET_SECONDS))
-        self._patient_client = PerProcess(lambda: self._new_client(_LARGE_SECONDS))
+        self._link = PerProcess(self._new_link)
 
     @classmethod
     def index_of(cls, store: Store, url: str) -> Self:
         """An index for `store`, apart from those of other stores on the same server."""
         name = hashlib.sha256(store.url.encode()).hexdigest()[:8]
-        return cls(url, f"kcache-index:{name}:", _INDEX_SECONDS)
+        index = cls(url, f"kcache-index:{name}:", _INDEX_SECONDS)
+        index.patience = _INDEX_PATIENCE
+        return index
 
     def connect(self, *, writable: bool) -> None:
-        self._client()
+        self._link()
+
+    def warm_up(self) -> None:
+        self._link().warm_up()
+
+    def send(self, *commands: Command) -> Sequence[Any]:
+        """The replies to commands that each name one whole key, sent in one round trip."""
+        return self._link().send(commands)
+
+    def keys(self, beginning: str) -> Iterator[str]:
+        """The whole names of the keys that begin so, on every node."""
+        return self._link().scan(re.sub(r"[][*?\\]", r"\\\g<0>", beginning) + "*")
 
     def get(self, name: str, limit: int) -> bytes | None:
-        with _store_errors():
-            return cast(bytes, self._client().getrange(self._prefix + name, 0, limit - 1)) or None
+        return self.get_many({name: limit})[name]
+
+    def get_many(self, limits: Mapping[str, int]) -> dict[str, bytes | None]:
+        reads = [("GETRANGE", self.prefix + name, 0, limit - 1) for name, limit in limits.items()]
+        return {name: data or None for name, data in zip(limits, self.send(*reads), strict=True)}
 
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
-        with _store_errors():
-            client = self._patient_client() if len(data) > _LARGE_BYTES else self._client()
-            return bool(client.set(self._prefix + name, data, nx=not replace, ex=self._expiry))
+        condition = () if replace else ("NX",)
+        expiry = ("EX", self._expiry) if self._expiry else ()
+        return bool(self.send(("SET", self.prefix + name, data, *condition, *expiry))[0])
 
     def delete(self, name: str) -> None:
-        with _store_errors():
-            self._client().unlink(self._prefix + name)
+        self.send(("UNLINK", self.prefix + name))
 
     def list(self, folder: str) -> Iterator[Listed]:
-        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", self._prefix + folder) + "*"
-        with _store_errors():
-            client = self._client()
-            for key in client.scan_iter(pattern, count=1000):
-                yield Listed(key.decode().removeprefix(self._prefix), client.strlen(key))
+        keys = self.keys(self.prefix + folder)
+        while batch := tuple(islice(keys, _LISTED_AT_ONCE)):
+            sizes = self.send(*(("STRLEN", key) for key in batch))
+            for key, size in zip(batch, sizes, strict=True):
+                yield Listed(key.removeprefix(self.prefix), size)
 
-    def _new_client(self, seconds: float) -> Redis:
-        from redis import Redis
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
+    def _new_link(self) -> Link:
+        with importing():
+            from .redis_link import Link
 
-        try:
-            return Redis.from_url(
-                self.url,
-                socket_connect_timeout=_SOCKET_SECONDS,
-                socket_timeout=seconds,
-                retry=Retry(NoBackoff(), 0),  # its retries would multiply ours
-            )
-        except ValueError as error:
-            raise StoreError(Fault.FAILED, f"the URL has a bad option ({error})") from error
-
-
-def _is_redis_url(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        has_address = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    has_database = re.fullmatch(r"/?\d*/?", parts.path) is not None
-    return parts.scheme in ("redis", "rediss") and has_address and has_database and "#" not in url
-
-
-@contextmanager
-def _store_errors() -> Iterator[None]:
-    from redis import exceptions
-
-    faults = (
-        (exceptions.AuthenticationError, Fault.BAD_CREDENTIALS),  # a ConnectionError, so first
-        (exceptions.BusyLoadingError, Fault.BUSY),
-        (exceptions.TimeoutError, Fault.SLOW),
-        (exceptions.ConnectionError, Fault.UNREACHABLE),
-        (exceptions.NoPermissionError, Fault.FORBIDDEN),
-        (exceptions.ReadOnlyError, Fault.READ_ONLY),
-        (exceptions.OutOfMemoryError, Fault.FULL),
-    )
-    try:
-        yield
-    except exceptions.RedisError as error:
-        fault = next((fault for kind, fault in faults if isinstance(error, kind)), Fault.FAILED)
-        raise StoreError(fault, str(error)) from error
+            return Link(self._address)

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
+from .._deadline import progress, read_in_steps
 from .._errors import Fault, SettingError, StoreError
-from .._per_process import PerProcess
+from .._per_process import PerProcess, importing
 from .._redact import redact
-from . import Listed, Store
+from . import PARALLEL_READS, Listed, Store
 
 if TYPE_CHECKING:
     from botocore.exceptions import ClientError
     from mypy_boto3_s3 import S3Client
 
 _SOCKET_SECONDS = 3
-_CONNECTIONS = 32
+_CONNECTIONS = PARALLEL_READS + 16  # uploads and single reads go on beside a batch
 _FAULTS = {
     "AccessDenied": Fault.FORBIDDEN,
     "ConditionalRequestConflict": Fault.BUSY,
@@ -49,10 +50,13 @@ class S3Store(Store):
         self._client = PerProcess(_new_client)
 
     def connect(self, *, writable: bool) -> None:
+        with importing():
+            import boto3  # noqa: F401
         with _store_errors():
             self._client()
 
     def get(self, name: str, limit: int) -> bytes | None:
+        progress(0)
         with _store_errors():
             client = self._client()
             try:
@@ -63,8 +67,9 @@ class S3Store(Store):
                     return None
                 raise
             with closing(response["Body"]) as body:
-                # Only a read to the end notices a body that was cut short.
-                return body.read(None if response["ContentLength"] <= limit else limit)
+                # Only a read past the end notices a body that was cut short.
+                whole = response["ContentLength"] <= limit
+                return read_in_steps(body.read, limit + 1 if whole else limit)
 
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         key = self._prefix + name
@@ -91,7 +96,8 @@ class S3Store(Store):
             pages = self._client().get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + folder):
                 for item in page.get("Contents", ()):
-                    yield Listed(item["Key"].removeprefix(self._prefix), item["Size"])
+                    name = item["Key"].removeprefix(self._prefix)
+                    yield Listed(name, item["Size"], item["LastModified"].timestamp())
 
 
 def _new_client() -> S3Client:
@@ -108,7 +114,8 @@ def _new_client() -> S3Client:
         response_checksum_validation="when_required",
     )
     try:
-        return boto3.Session().client("s3", config=config)
+        with importing():
+            return boto3.Session().client("s3", config=config)
     except ValueError as error:
         raise StoreError(Fault.BAD_CREDENTIALS, f"the AWS settings are invalid: {error}") from error
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from kcache_remote import Fault, StoreError, _tier
+from kcache_remote import Fault, StoreError
 from kcache_remote._breaker import Breaker
 from kcache_remote._stores.folder import FolderStore
 from kcache_remote._tier import Tier
@@ -62,10 +62,9 @@ def test_the_breaker_tries_again_after_ever_longer_pauses_and_closes_by_itself()
     assert tried_at == [0, 5, 15, 35, 36]
 
 
-def test_a_read_that_hangs_outside_any_socket_is_abandoned(monkeypatch):
-    monkeypatch.setattr(_tier, "_DEADLINE_SECONDS", 0.05)
+def test_a_read_that_hangs_outside_any_socket_is_abandoned():
     store, released = FaultyStore(), threading.Event()
-    store.get = lambda name, limit: released.wait(60)
+    store.get, store.patience = lambda name, limit: released.wait(60), 0.05
     tier, reported = tier_of(store, hurried=True)
     with pytest.raises(StoreError):
         tier.get("a", 10)
