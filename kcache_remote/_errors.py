@@ -30,6 +30,7 @@ class Refusal(StrEnum):
     TOO_LARGE = "too-large"
     UNSAFE_NAME = "unsafe-name"
     MALFORMED = "malformed"
+    UNUSABLE = "unusable"
 
 
 class EntryError(KcacheError):
