@@ -15,6 +15,7 @@ from .._errors import EntryError, KcacheError, StoreError
 COMMANDS = {
     "demo": "Compile on one fresh host, then load on another.",
     "keygen": "Make a signing key.",
+    "dev-store": "Start MinIO and Redis on this machine, to try it out.",
     "doctor": "Check the settings, the stores and the hooks.",
     "run": "Run a program with the cache on.",
     "stats": "Show what the cache did.",
