@@ -184,7 +184,9 @@ def _of_graph(graph: Any) -> Iterator[tuple[str, str, str]]:
     calls, wiring = Counter[str](), []
     for node in places:
         if node.op.startswith("call_"):
-            calls[name := node.target if isinstance(node.target, str) else name_of(node.target)] += 1
+            calls[
+                name := node.target if isinstance(node.target, str) else name_of(node.target)
+            ] += 1
             # A Triton launch's indices count what the process happened to compile before.
             keywords = {k: v for k, v in node.kwargs.items() if not k.endswith("_idx")}
             wiring.append((name, map_arg((node.args, keywords), lambda each: f"%{places[each]}")))
