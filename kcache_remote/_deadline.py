@@ -1,5 +1,6 @@
 """Waiting for a transfer that may hang: for as long as it makes progress, and no longer."""
 
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,12 +15,14 @@ T = TypeVar("T")
 
 STEP_BYTES = 64 << 10
 """A transfer that moves this much each second is never cut off."""
+SHORT_SEND_QUEUE = (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * STEP_BYTES)
+"""A socket option. Without it a slow upload seems done megabytes early, and its answer late."""
 
 _listeners: ContextVar[tuple[Callable[[int], None], ...]] = ContextVar("listeners", default=())
 
 
 def progress(size: int) -> None:
-    """For stores to call with 0 as they ask, and then with the size of each part that arrives."""
+    """For stores to call with 0 as they ask, and then with the size of each part that moves."""
     for listener in _listeners.get():
         listener(size)
 
@@ -80,9 +83,9 @@ class Watch:
             self._deadline = min(self._deadline + size / STEP_BYTES, now + self._seconds)
 
 
-def within(seconds: float, outcome: Future[T], awaited: str = "answer") -> T:
+def within(seconds: float, outcome: Future[T]) -> T:
     if not wait([outcome], seconds).done:
-        raise StoreError(Fault.SLOW, f"no {awaited} in {seconds:.1f} s")
+        raise StoreError(Fault.SLOW, f"no answer in {seconds:.1f} s")
     return outcome.result()
 
 

@@ -26,6 +26,11 @@ class PerProcess(Generic[T]):
                 self._values[pid] = self._make()
             return self._values[pid]
 
+    def forget(self) -> None:
+        """Have the next use make the value anew."""
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            self._values.pop(os.getpid(), None)
+
 
 _importers: dict[int, threading.Event] = {}
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import TypeVar
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_before_delay
 
 from ._breaker import Breaker
-from ._deadline import Watch, start, within
+from ._deadline import STEP_BYTES, Watch, start, within
 from ._errors import Fault, StoreError
 from ._stores import Store
 
@@ -37,7 +38,8 @@ class _Condition:
     connected_in: int = 0
     debt: float = 0.0
     """The seconds that late answers have cost the program."""
-    is_late: bool = False
+    late_seconds: float = 0.0
+    late_until: float = 0.0
 
 
 @dataclass
@@ -55,9 +57,9 @@ class Tier:
     _condition: _Condition = field(default_factory=_Condition)
 
     @property
-    def is_late(self) -> bool:
-        """Whether the latest read was answered late."""
-        return self._condition.is_late
+    def late_seconds(self) -> float:
+        """For how long late answers have been awaited, on any thread, since the last prompt one."""
+        return self._condition.late_seconds
 
     def share_outages(self, folder: Path) -> None:
         """Keep the breaker of reads in step with those of the processes that name this folder."""
@@ -89,7 +91,7 @@ class Tier:
             raise
 
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
-        return self.write(lambda: self.store.put(name, data, replace=replace))
+        return self.write(lambda: self.store.put(name, data, replace=replace), len(data))
 
     def delete(self, name: str) -> None:
         self.write(lambda: self.store.delete(name))
@@ -107,11 +109,11 @@ class Tier:
             raise StoreError(fault.reason, fault.detail)
         return self._settle(self.reads, lambda: self._timed(request, expected_size), closes=False)
 
-    def write(self, request: Callable[[], T]) -> T:
+    def write(self, request: Callable[[], T], size: int = 0) -> T:
         """The same for writes."""
         if (fault := self.writes.fault) and not self.writes.claim_trial():
             raise StoreError(fault.reason, fault.detail)
-        if self.hurried:
+        if size <= STEP_BYTES:
             return self._settle(self.writes, lambda: self._timed(request, 0))
         return self._settle(self.writes, lambda: _retry(request))
 
@@ -135,9 +137,14 @@ class Tier:
         condition = self._condition
         watch = Watch(max(self.store.patience - condition.debt, _LATE_AFTER_SECONDS), expected_size)
         answer = (watch.wait if self.hurried else watch.run)(lambda: _retry(request))
-        condition.is_late = watch.latency > _LATE_AFTER_SECONDS
+        now, is_late = time.monotonic(), watch.latency > _LATE_AFTER_SECONDS
+        if is_late:
+            condition.late_seconds += min(watch.latency, now - condition.late_until)
+            condition.late_until = now
+        else:
+            condition.late_seconds = 0.0
         if self.hurried:
-            change = watch.latency if condition.is_late else -_FORGIVEN_SECONDS
+            change = watch.latency if is_late else -_FORGIVEN_SECONDS
             condition.debt = max(0.0, condition.debt + change)
             if condition.debt > self.store.patience - _LATE_AFTER_SECONDS:
                 self._fail(self.reads, StoreError(Fault.SLOW, "its answers keep coming late"))

@@ -8,16 +8,22 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ._errors import EntryError, StoreError
-from ._journal import Journal
+from ._deadline import STEP_BYTES, listening
+from ._errors import EntryError, Fault, Refusal, StoreError
+from ._journal import Event, Journal, Outcome
 from ._outbox import Outbox
 from ._publisher import Upload
 from ._tier import Tier
 
 EXIT_SECONDS = 20.0
+# A large transfer that keeps moving may hold up the exit for longer, and a late store for less.
+_MOVING_EXIT_SECONDS, _STALLED_AFTER_SECONDS = 300.0, 3.0
+_LATE_EXIT_SECONDS = 2.0
 _THREADS = 4
 _RESEND_SECONDS = 10.0
 _SETTLE_SECONDS = 1.0
+# For entries that wait in memory because the local tier could not keep them.
+_HELD_BYTES = 256 << 20
 
 
 class Uploader:
@@ -33,9 +39,12 @@ class Uploader:
         self._changed = threading.Condition()
         self._queue: deque[Upload] = deque()
         self._unfinished: set[str] = set()
-        self._unsent: set[str] = set()
+        self._unsent: dict[str, Upload] = {}
+        self._held_bytes = 0
+        self._lost: set[str] = set()
+        self._has_new_losses = False
         self._pauses = self._drains = 0
-        self._failed = threading.Event()
+        self._last_moved = 0.0
         for work in [self._upload_forever] * _THREADS + [self._resend_forever]:
             threading.Thread(target=work, name="kcache-upload", daemon=True).start()
         # Unlike atexit, this also runs in multiprocessing's children, and after Inductor has
@@ -45,25 +54,46 @@ class Uploader:
     def submit(self, upload: Upload) -> None:
         with self._changed:
             if upload.signed.id not in self._unfinished:
+                self._forget(upload.signed.id)
                 self._unfinished.add(upload.signed.id)
                 self._queue.append(upload)
                 self._changed.notify_all()
 
-    def drain(self, seconds: float) -> bool:
-        """Send all that waits, whoever left it. False if a fault or the time limit left some."""
-        deadline = time.monotonic() + seconds
-        self._send_all(deadline)
-        if self._unsent and time.monotonic() < deadline and self._store.has_recovered():
-            self._send_all(deadline)
-        return not (self._unfinished or self._unsent)
-
-    def _send_all(self, deadline: float) -> None:
+    def gather(self) -> set[str]:
+        """Queue all that waits, whoever left it. Returns the ids of the records under way."""
         self._resubmit()
+        for signed in self._outbox:
+            self.submit(Upload(signed))
+        with self._changed:
+            return set(self._unfinished)
+
+    def await_tried(self, ids: set[str], seconds: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: ids.isdisjoint(self._unfinished), seconds)
+
+    def has_failed(self, record_id: str) -> bool:
+        return record_id in self._unsent or record_id in self._lost
+
+    def drain(self, seconds: float) -> bool:
+        """Send all that waits. False if a fault or the time limit left some, or some were lost."""
+        deadline = time.monotonic() + seconds
+        self._drain(lambda: time.monotonic() >= deadline)
+        has_losses, self._has_new_losses = self._has_new_losses, False
+        return not (self._unfinished or self._unsent or has_losses)
+
+    def _drain(self, is_time_up: Callable[[], bool]) -> None:
+        self._send_all(is_time_up)
+        if self._unsent and not is_time_up() and self._store.has_recovered():
+            self._send_all(is_time_up)
+
+    def _send_all(self, is_time_up: Callable[[], bool]) -> None:
+        self.gather()
         with self._changed:
             self._drains += 1
             self._changed.notify_all()
             try:
-                self._changed.wait_for(lambda: not self._unfinished, deadline - time.monotonic())
+                while self._unfinished and not is_time_up():
+                    self._changed.wait(0.05)
             finally:
                 self._drains -= 1
 
@@ -87,44 +117,92 @@ class Uploader:
 
     def _resubmit(self) -> None:
         with self._changed:
-            self._unsent.clear()
-        for signed in self._outbox:
-            self.submit(Upload(signed))
+            for upload in list(self._unsent.values()):
+                self.submit(upload)
 
     def _upload_forever(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue and (self._drains or not self._pauses))
                 upload = self._queue.popleft()
-            self._upload(upload)
+            is_settled = self._upload(upload)
             with self._changed:
+                if not is_settled:
+                    self._keep(upload)
                 self._unfinished.discard(upload.signed.id)
                 self._changed.notify_all()
             del upload  # its blobs are not kept alive while this thread idles
 
-    def _upload(self, upload: Upload) -> None:
+    def _upload(self, upload: Upload) -> bool:
+        """False if it is worth another try."""
         try:
-            self._publish(upload)
+            with listening(self._note_progress):
+                self._publish(upload)
         except StoreError:
-            self._unsent.add(upload.signed.id)
-            self._failed.set()
-            return
-        except EntryError:
-            pass  # its blobs were trimmed, or newer records hold the key
+            return False
+        except EntryError as refusal:  # its blobs were trimmed, or newer records hold the key
+            if refusal.reason is not Refusal.NEWER_FORMAT and not upload.in_store:
+                self._lose(upload.signed.id)
         self._outbox.remove(upload.signed)
+        return True
+
+    def _note_progress(self, size: int) -> None:
+        if size >= STEP_BYTES:
+            self._last_moved = time.monotonic()
+
+    def _keep(self, upload: Upload) -> None:
+        self._unsent[upload.signed.id] = upload
+        self._held_bytes += _size(upload)
+        while self._held_bytes > _HELD_BYTES and len(self._unsent) > 1:
+            if self._forget(oldest := next(iter(self._unsent))):
+                self._lose(oldest)
+
+    def _forget(self, record_id: str) -> bool:
+        """Whether its blobs were nowhere else."""
+        upload = self._unsent.pop(record_id, None)
+        self._held_bytes -= _size(upload) if upload else 0
+        return bool(upload and upload.held_blobs)
+
+    def _lose(self, record_id: str) -> None:
+        self._lost.add(record_id)
+        self._has_new_losses = True
+        self._journal.record(Event(Outcome.ERROR, tier="upload queue", reason=Fault.FULL))
+        self._journal.warn_once(
+            "lost",
+            "entries that waited for upload were dropped for lack of room, and will be compiled "
+            "again. To outlast longer outages, raise KCACHE_DIR_SIZE or free its disk.",
+        )
 
     def _resend_forever(self) -> None:
-        while self._failed.wait():
+        """What earlier programs left is sent once this one has started up, and not by workers."""
+        is_first = multiprocessing.parent_process() is None
+        while True:
             time.sleep(_RESEND_SECONDS)
-            self._failed.clear()
-            self._resubmit()
+            if is_first or self._unsent:
+                self.gather()
+            is_first = False
 
     def _drain_at_exit(self) -> None:
         """A store's fault has had its one warning already."""
-        self.drain(EXIT_SECONDS)
+        started, late_before = time.monotonic(), self._store.late_seconds
+
+        def is_time_up() -> bool:
+            now = time.monotonic()
+            if now - self._last_moved < _STALLED_AFTER_SECONDS:
+                return now - started > _MOVING_EXIT_SECONDS
+            is_late = self._store.late_seconds - late_before > _LATE_EXIT_SECONDS
+            return is_late or now - started > EXIT_SECONDS
+
+        self._drain(is_time_up)
         if self._unfinished:
+            self._journal.record(Event(Outcome.ERROR, tier="upload queue", reason=Fault.SLOW))
             self._journal.warn_once(
                 "exit",
-                f"{len(self._unfinished)} uploads were not done {EXIT_SECONDS:.0f} s after the "
-                "program ended. The next writer with this KCACHE_DIR sends them.",
+                f"the store is slow: {len(self._unfinished)} uploads were not done "
+                f"{time.monotonic() - started:.0f} s after the program ended. "
+                "The next writer with this KCACHE_DIR sends them.",
             )
+
+
+def _size(upload: Upload) -> int:
+    return len(upload.signed.data) + sum(map(len, upload.held_blobs.values()))

@@ -41,6 +41,8 @@ def _show(value: Any) -> str:
         return f"the private half of {value.public.fingerprint}"
     if isinstance(value, frozenset):
         return ", ".join(sorted(key.fingerprint for key in value)) or "none"
+    if isinstance(value, tuple):
+        return ", ".join(value) or "none"
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, int):

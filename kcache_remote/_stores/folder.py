@@ -86,10 +86,16 @@ class FolderStore(Store):
 
 def walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """Every file below `folder` that is still there when its turn comes."""
-    for parent, _, names in os.walk(folder):
+    for parent, _, names in os.walk(folder, onerror=_raise_unless_gone):
         for name in names:
             with suppress(FileNotFoundError):
                 yield (path := Path(parent, name)), path.stat()
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    """A listing that left out an unreadable folder would make its records' blobs look unused."""
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _link(draft: Path, path: Path) -> bool:

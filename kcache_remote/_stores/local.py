@@ -10,7 +10,7 @@ from .folder import FolderStore, store_errors, walk
 
 # Trimming below the limit spreads the cost of one scan over many writes.
 _TRIM_TO = 0.8
-_LOCK_SECONDS = 2
+_LOCK_SECONDS = 2.0
 
 
 class LocalStore(FolderStore):
@@ -20,6 +20,8 @@ class LocalStore(FolderStore):
         super().__init__(f"file://{directory / 'tier'}")
         self.max_bytes = max_bytes
         self._usage = directory / "tier.usage"
+        self._lock_seconds = _LOCK_SECONDS
+        self._uncounted = 0
 
     def connect(self, *, writable: bool) -> None:
         super().connect(writable=True)  # read-only hosts keep what they fetch, too
@@ -39,15 +41,25 @@ class LocalStore(FolderStore):
             return stored
 
     def _account(self, added: int) -> None:
+        """A process that was stopped while it held the lock is waited for once."""
+        added, self._uncounted = added + self._uncounted, 0
+        try:
+            with FileLock(f"{self._usage}.lock").acquire(self._lock_seconds, poll_interval=0.005):
+                self._lock_seconds = _LOCK_SECONDS
+                self._add_to_usage(added)
+        except TimeoutError:
+            self._lock_seconds = 0
+            self._uncounted += added
+
+    def _add_to_usage(self, added: int) -> None:
         """Keep a running total. It errs high, and each trim sets it right."""
-        with suppress(TimeoutError), FileLock(f"{self._usage}.lock", timeout=_LOCK_SECONDS):
-            try:
-                usage = int(self._usage.read_text()) + added
-            except (FileNotFoundError, ValueError):
-                usage = self._trim(self.max_bytes)
-            if usage > self.max_bytes:
-                usage = self._trim(int(self.max_bytes * _TRIM_TO))
-            self._usage.write_text(str(usage))
+        try:
+            usage = int(self._usage.read_text()) + added
+        except (FileNotFoundError, ValueError):
+            usage = self._trim(self.max_bytes)
+        if usage > self.max_bytes:
+            usage = self._trim(int(self.max_bytes * _TRIM_TO))
+        self._usage.write_text(str(usage))
 
     def _trim(self, target: int) -> int:
         files = sorted(walk(self.root), key=lambda file: file[1].st_mtime_ns)

@@ -14,7 +14,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnection
 
-from .._deadline import STEP_BYTES, progress
+from .._deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress
 from .._errors import Fault, StoreError
 from .redis_url import RedisUrl
 
@@ -150,10 +150,12 @@ class _Paced:
 
 
 class _PacedSocket:
-    """Reports what arrives, and gives each step of a send its own timeout."""
+    """Reports progress, and gives each step of a send its own timeout."""
 
     def __init__(self, wrapped: socket.socket) -> None:
         self._wrapped = wrapped
+        with suppress(OSError):
+            wrapped.setsockopt(*SHORT_SEND_QUEUE)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._wrapped, name)
@@ -162,6 +164,8 @@ class _PacedSocket:
         view = memoryview(data)
         for offset in range(0, len(view), STEP_BYTES):
             self._wrapped.sendall(view[offset : offset + STEP_BYTES])
+            if offset:
+                progress(STEP_BYTES)
 
     def recv(self, *arguments: Any) -> bytes:
         progress(len(data := self._wrapped.recv(*arguments)))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import re
+import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
-from .._deadline import progress, read_in_steps
+from .._deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress, read_in_steps
 from .._errors import Fault, SettingError, StoreError
 from .._per_process import PerProcess, importing
 from .._redact import redact
@@ -21,8 +23,6 @@ _SOCKET_SECONDS = 3
 _CONNECTIONS = PARALLEL_READS + 16  # uploads and single reads go on beside a batch
 _FAULTS = {
     "AccessDenied": Fault.FORBIDDEN,
-    "ConditionalRequestConflict": Fault.BUSY,
-    "ExpiredToken": Fault.BAD_CREDENTIALS,
     "InvalidAccessKeyId": Fault.BAD_CREDENTIALS,
     "InvalidToken": Fault.BAD_CREDENTIALS,
     "NoSuchBucket": Fault.NOT_FOUND,
@@ -32,6 +32,8 @@ _FAULTS = {
     "XMinioAdminBucketQuotaExceeded": Fault.FULL,
     "XMinioStorageFull": Fault.FULL,
 }
+_EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
+_FAULTS_BY_STATUS = {409: Fault.BUSY, 429: Fault.BUSY, 507: Fault.FULL}
 
 
 class S3Store(Store):
@@ -47,17 +49,19 @@ class S3Store(Store):
             )
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         # A client that is shared across a fork returns other requests' bodies.
-        self._client = PerProcess(_new_client)
+        self._client = PerProcess(self._new_client)
+        self._endpoint: str | None = None
+        self._has_conditional_writes = True
 
     def connect(self, *, writable: bool) -> None:
         with importing():
             import boto3  # noqa: F401
-        with _store_errors():
+        with self._errors():
             self._client()
 
     def get(self, name: str, limit: int) -> bytes | None:
         progress(0)
-        with _store_errors():
+        with self._errors():
             client = self._client()
             try:
                 response = client.get_object(Bucket=self._bucket, Key=self._prefix + name)
@@ -73,34 +77,72 @@ class S3Store(Store):
 
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         key = self._prefix + name
-        with _store_errors():
+        with self._errors():
             client = self._client()
-            if not replace:
+            if not replace and self._has_conditional_writes:
                 try:
-                    client.put_object(Bucket=self._bucket, Key=key, Body=data, IfNoneMatch="*")
+                    client.put_object(
+                        Bucket=self._bucket, Key=key, Body=_body(data), IfNoneMatch="*"
+                    )
                     return True
                 except client.exceptions.ClientError as error:
                     if _code(error) == "PreconditionFailed":
                         return False
-                    if _code(error) != "NotImplemented":  # no conditional writes: the last wins
+                    if _code(error) != "NotImplemented" and _status(error) != 501:
                         raise
-            client.put_object(Bucket=self._bucket, Key=key, Body=data)
+                    self._has_conditional_writes = False
+            # Without them, the last of the writers that come at the same moment wins.
+            if not replace and self.get(name, 1) is not None:
+                return False
+            client.put_object(Bucket=self._bucket, Key=key, Body=_body(data))
             return True
 
     def delete(self, name: str) -> None:
-        with _store_errors():
+        with self._errors():
             self._client().delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     def list(self, folder: str) -> Iterator[Listed]:
-        with _store_errors():
+        with self._errors():
             pages = self._client().get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + folder):
                 for item in page.get("Contents", ()):
                     name = item["Key"].removeprefix(self._prefix)
                     yield Listed(name, item["Size"], item["LastModified"].timestamp())
 
+    def _new_client(self) -> S3Client:
+        client = _client_for(self._endpoint)
+        if "amazonaws.com" not in client.meta.endpoint_url:  # only credentials are read anew
+            self._endpoint = client.meta.endpoint_url
+        return client
 
-def _new_client() -> S3Client:
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            with _store_errors():
+                yield
+        except StoreError as fault:
+            if fault.reason is Fault.BAD_CREDENTIALS:
+                self._client.forget()  # botocore reads a credentials file only once
+            raise
+
+
+class _ExpiredError(StoreError):
+    @property
+    def transient(self) -> bool:
+        return True
+
+
+class _ReportingBody(io.BytesIO):
+    def read(self, size: int | None = -1) -> bytes:
+        progress(len(part := super().read(size)))
+        return part
+
+
+def _body(data: bytes) -> bytes | io.BytesIO:
+    return _ReportingBody(data) if len(data) > STEP_BYTES else data
+
+
+def _client_for(endpoint: str | None) -> S3Client:
     import boto3
     from botocore.config import Config
 
@@ -115,9 +157,18 @@ def _new_client() -> S3Client:
     )
     try:
         with importing():
-            return boto3.Session().client("s3", config=config)
+            client: Any = boto3.Session().client("s3", endpoint_url=endpoint, config=config)
     except ValueError as error:
         raise StoreError(Fault.BAD_CREDENTIALS, f"the AWS settings are invalid: {error}") from error
+    # botocore has no setting for socket options, and some sandboxes lack this one.
+    with suppress(AttributeError, OSError), socket.socket() as trial:
+        trial.setsockopt(*SHORT_SEND_QUEUE)
+        client._endpoint.http_session._socket_options.append(SHORT_SEND_QUEUE)
+    return client  # type: ignore[no-any-return]
+
+
+def _status(error: ClientError) -> int:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
 def _code(error: ClientError) -> str:
@@ -131,8 +182,10 @@ def _store_errors() -> Iterator[None]:
     try:
         yield
     except exceptions.ClientError as error:
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        by_status = Fault.BUSY if status == 429 or status >= 500 else Fault.FAILED
+        if _code(error) in _EXPIRED:
+            raise _ExpiredError(Fault.BAD_CREDENTIALS, str(error)) from error
+        status = _status(error)
+        by_status = _FAULTS_BY_STATUS.get(status, Fault.BUSY if status >= 500 else Fault.FAILED)
         raise StoreError(_FAULTS.get(_code(error), by_status), str(error)) from error
     except (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError) as error:
         raise StoreError(Fault.SLOW, str(error)) from error
@@ -147,6 +200,8 @@ def _store_errors() -> Iterator[None]:
         exceptions.NoCredentialsError,
         exceptions.PartialCredentialsError,
         exceptions.ProfileNotFound,
+        exceptions.SSOError,
+        exceptions.TokenRetrievalError,
     ) as error:
         raise StoreError(Fault.BAD_CREDENTIALS, str(error)) from error
     except exceptions.BotoCoreError as error:
