@@ -6,11 +6,14 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from itertools import takewhile
 from pathlib import Path
+
+from ._errors import KcacheError
 
 log = logging.getLogger("kcache")
 
@@ -56,8 +59,9 @@ def new_run() -> str:
 
 class Journal:
     def __init__(self, directory: Path, run: str) -> None:
+        self.folder = directory / "runs" / run
+        self.after_each_event: Callable[[Event], None] = lambda event: None
         self._directory = directory
-        self._run = run
         self._warned: set[object] = set()
 
     def record(self, event: Event) -> None:
@@ -65,18 +69,18 @@ class Journal:
         log.debug("%s", event)
         values = {name: value for name, value in vars(event).items() if value}
         self.append(f"{os.getpid()}.jsonl", json.dumps(values) + "\n")
+        self.after_each_event(event)
 
     def append(self, name: str, text: str) -> Path:
         """Add to a file among this run's events."""
-        folder = self._directory / "runs" / self._run
         with suppress(OSError):
-            if not folder.is_dir():
-                folder.mkdir(parents=True, exist_ok=True)
-                for old in set(runs(self._directory)[:-_RUNS_KEPT]) - {folder}:
+            if not self.folder.is_dir():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                for old in set(runs(self._directory)[:-_RUNS_KEPT]) - {self.folder}:
                     shutil.rmtree(old, ignore_errors=True)
-            with (folder / name).open("a") as file:
+            with (self.folder / name).open("a") as file:
                 file.write(text)
-        return folder / name
+        return self.folder / name
 
     def warn_once(self, topic: object, message: str) -> None:
         if topic not in self._warned:
@@ -89,11 +93,36 @@ def runs(directory: Path) -> list[Path]:
     return sorted((directory / "runs").glob("*"))
 
 
+def short_name(run: Path) -> str:
+    return run.name.rpartition("-")[2]
+
+
+def find_run(directory: Path, name: str = "last") -> Path:
+    """By its name, or by the beginning of its short name."""
+    if not (recorded := runs(directory)):
+        raise KcacheError(f"no runs are recorded in {directory}. Try `kcache run -- COMMAND`.")
+    if name == "last":
+        return recorded[-1]
+    found = [run for run in recorded if run.name == name or short_name(run).startswith(name)]
+    if len(found) != 1:
+        problem = f"{len(found)} runs have" if found else "no run has"
+        raise KcacheError(f"{problem} a name that begins with {name!r}. `kcache runs` lists them.")
+    return found[0]
+
+
 def read_events(run: Path) -> Iterator[Event]:
+    """Each process's events in turn."""
+    return read_new_events(run, {})
+
+
+def read_new_events(run: Path, offsets: dict[str, int]) -> Iterator[Event]:
+    """Those beyond `offsets`, which says how much of each file was read, and is moved on."""
     known = {each.name for each in fields(Event)}
     for path in sorted(run.glob("*.jsonl")):
-        with suppress(FileNotFoundError), path.open(errors="replace") as lines:
-            for line in lines:
+        with suppress(FileNotFoundError), path.open("rb") as lines:
+            lines.seek(offsets.setdefault(path.name, 0))
+            for line in takewhile(lambda line: line.endswith(b"\n"), lines):
+                offsets[path.name] += len(line)
                 with suppress(ValueError, TypeError, AttributeError):  # cut short by a kill
                     values = {k: v for k, v in json.loads(line).items() if k in known}
                     yield Event(Outcome(values.pop("outcome", "")), **values)

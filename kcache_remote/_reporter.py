@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 
 from ._details import DETAILS_NOTE, FUNCTION_NOTE, pack, to_note
 from ._errors import EntryError, Fault, KcacheError, StoreError
+from ._fleet_stats import FleetStats
 from ._journal import Event, Journal, Outcome, log
 from ._key import Details, Key
 from ._redact import redact
+from ._run_store import remember
 from ._settings import Settings
+from ._stats_sender import StatsSender
 from ._stores import Store
 
 
@@ -36,6 +39,9 @@ class Reporter:
         self._first_fault: str | None = None
         self._missed: dict[str, str] = {}
         """The function behind each key that was missed and is not compiled yet."""
+        self._has_missed = False
+        if fleet := FleetStats.of(settings):
+            journal.after_each_event = StatsSender(fleet, journal.folder).notice
 
     @contextmanager
     def compiling(self, function: str) -> Iterator[None]:
@@ -46,6 +52,9 @@ class Reporter:
             _function.reset(token)
 
     def miss(self, key: Key, reason: str) -> None:
+        if not self._has_missed:
+            self._has_missed = True
+            remember(self._settings, self.journal)
         evidence = {
             "policy": key.kind.policy,
             "parts": dict(key.parts),
@@ -144,6 +153,13 @@ class Reporter:
         reason = error.reason if isinstance(error, EntryError) else Fault.FAILED
         self.journal.record(Event(Outcome.ERROR, tier=action, reason=reason))
         self._fault(action, f"could not {action} ({type(error).__name__}: {error}).")
+
+    def retried(self, action: str, error: BaseException) -> None:
+        """Not a fault even if strict: the next attempt decides."""
+        self.journal.record(Event(Outcome.ERROR, tier=action, reason="retried"))
+        cause = f"{type(error).__name__}: {''.join(str(error).splitlines()[:1])}"
+        message = f"could not {action} ({cause}), and is trying again."
+        self.journal.warn_once(("retried", action), message)
 
     def raise_if_strict(self) -> None:
         if self._settings.strict and self._first_fault:

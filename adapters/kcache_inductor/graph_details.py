@@ -84,7 +84,9 @@ def _of_parts(parts: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
         if name in _PARTS:
             yield *_PARTS[name], value
         elif name == "cpu":
-            instructions, _, threads = value.partition(" threads=")
+            instructions, _, threads = value.replace("INVALID_VEC_ISA", "none").partition(
+                " threads="
+            )
             yield "host", "the CPU's instruction set", instructions
             if threads != "any":  # else a setting took its place
                 yield "host", "the thread count", threads

@@ -18,7 +18,11 @@ COMMANDS = {
     "dev-store": "Start MinIO and Redis on this machine, to try it out.",
     "doctor": "Check the settings, the stores and the hooks.",
     "run": "Run a program with the cache on.",
+    "explain": "Say why each lookup of a run missed.",
     "stats": "Show what the cache did.",
+    "runs": "List this host's recent runs.",
+    "report": "Write the statistics as an HTML page.",
+    "metrics": "Give the statistics to Prometheus.",
     "inspect": "Show a kernel's config, binary and IRs.",
 }
 _ADDED = entry_points(group="kcache.commands")

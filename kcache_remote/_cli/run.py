@@ -28,7 +28,12 @@ def run(
     status = _wait_for(command, environment)
     summary = summarize([settings.dir / "runs" / name])
     if summary.kinds or summary.total.errors:
-        print(f"kcache: {one_line(summary.total)}", file=sys.stderr)
+        hint = (
+            ". To see why it compiled: kcache explain"
+            if summary.total.hit_rate not in (None, 1)
+            else ""
+        )
+        print(f"kcache: {one_line(summary.total)}{hint}", file=sys.stderr)
     else:
         print(
             "kcache: nothing was looked up. `kcache run kcache doctor` can tell why.",

@@ -1,28 +1,35 @@
 import json
 import os
-from collections import Counter
-from typing import Annotated
 
-import typer
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
 
-from .._journal import runs
 from .._settings import DIR
-from .._stats import Stats, Summary, summarize
+from .._stats import Stats, Summary
+from .._wording import breakdowns, counted, duration, percent, printable
+from .scope import AsJson, Fleet, Last, Run, Since, choose
 
 
 def stats(
-    last: Annotated[bool, typer.Option("--last", help="Only the latest run.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    last: Last = False,
+    as_json: AsJson = False,
+    run: Run = "",
+    fleet: Fleet = False,
+    since: Since = "",
 ) -> None:
-    """Show what the cache did for this host's recent runs."""
-    directory = DIR.read(os.environ)
-    summary = summarize(runs(directory)[-1 if last else 0 :])
+    """Show what the cache did: for this host's recent runs, for one run, or for the fleet."""
+    scope = choose(last=last, run=run, fleet=fleet, since=since)
     if as_json:
-        print(json.dumps(summary.as_json(), indent=2))
-    elif summary.runs:
-        _print_tables(summary)
+        print(json.dumps(scope.summary.as_json(), indent=2))
+    elif scope.timeline:
+        print(scope.title)
+        _print_tables(scope.summary)
+    elif fleet or since:
+        print(f"{scope.title}: nothing is recorded.")
     else:
-        print(f"No runs are recorded in {directory}. Try `kcache run -- COMMAND`.")
+        print(f"No runs are recorded in {DIR.read(os.environ)}. Try `kcache run -- COMMAND`.")
 
 
 def one_line(stats: Stats) -> str:
@@ -38,38 +45,45 @@ def one_line(stats: Stats) -> str:
     return f"{', '.join(shown)}, stored {stats.writes}; {_totals(stats)}"
 
 
-def _totals(stats: Stats) -> str:
-    from rich.filesize import decimal
+def print_table(first: str, headers: list[str], rows: list[list[str]]) -> None:
+    """A column of names, then columns of numbers."""
+    numbers = (Column(printable(header), justify="right", no_wrap=True) for header in headers)
+    table = Table(
+        Column(first, overflow="fold"), *numbers, box=box.SIMPLE_HEAD, collapse_padding=True
+    )
+    for row in rows:
+        table.add_row(*map(printable, row))
+    Console(markup=False, highlight=False, emoji=False).print(table)
 
+
+def _totals(stats: Stats) -> str:
     return (
         f"{decimal(stats.bytes_read)} read, {decimal(stats.bytes_written)} written, "
-        f"{stats.saved_seconds:.1f} s of compiling saved"
+        f"{duration(stats.saved_seconds)} of compiling saved"
     )
 
 
 def _print_tables(summary: Summary) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    console = Console(markup=False, highlight=False)
-    headers = ("hits", "misses", "bypasses", "refusals", "stored", "saved")
-    table = Table("kind", *(Column(h, justify="right") for h in headers), box=box.SIMPLE_HEAD)
-    for kind, row in [*sorted(summary.kinds.items()), ("all", summary.total)]:
-        counts = [counter.total() for counter in (row.hits, row.misses, row.bypasses, row.refusals)]
-        table.add_row(kind, *map(str, [*counts, row.writes]), f"{row.saved_seconds:.1f} s")
-    console.print(table)
     total = summary.total
-    breakdowns: dict[str, Counter[str]] = {
-        "Hits by tier": total.hits,
-        "Misses": total.misses,
-        "Bypasses": total.bypasses,
-        "Refusals": total.refusals,
-        "Verified": total.verifications,
-        "Errors": total.errors,
-    }
-    for title, counter in breakdowns.items():
+    kinds = [*summary.kinds.items(), ("all", total)]
+    headers = ["hits", "misses", "bypasses", "refusals", "stored", "saved"]
+    print_table("kind", headers, [[kind, *_counts(row)] for kind, row in kinds])
+    tiers = list(total.hit_rate_by_tier)
+    print_table("hit rate", ["any tier", *tiers], [[k, *_rates(row, tiers)] for k, row in kinds])
+    if summary.costliest:
+        rows = [[m.name, str(m.misses), duration(m.compile_seconds)] for m in summary.costliest]
+        print_table("costliest misses", ["misses", "compiling"], rows)
+    for title, counter in {"Hits by tier": total.hits, **breakdowns(total)}.items():
         if counter or title == "Errors":
             listed = ", ".join(f"{name} ({count})" for name, count in counter.most_common())
-            console.print(f"{title}: {listed or 'none'}")
-    console.print(f"{summary.runs} run{'s' * (summary.runs != 1)}: {_totals(total)}")
+            print(printable(f"{title}: {listed or 'none'}"))
+    print(f"{counted(summary.runs, 'run')}: {_totals(total)}")
+
+
+def _counts(row: Stats) -> list[str]:
+    counts = [counter.total() for counter in (row.hits, row.misses, row.bypasses, row.refusals)]
+    return [*map(str, [*counts, row.writes]), duration(row.saved_seconds)]
+
+
+def _rates(row: Stats, tiers: list[str]) -> list[str]:
+    return [percent(row.hit_rate), *(percent(row.hit_rate_by_tier.get(tier)) for tier in tiers)]

@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._errors import KcacheError
+from .._report import render
+from .scope import Fleet, Last, Run, Since, choose
+
+
+def report(
+    path: Annotated[Path, typer.Argument(help="The page to write.")] = Path("kcache-report.html"),
+    last: Last = False,
+    run: Run = "",
+    fleet: Fleet = False,
+    since: Since = "",
+) -> None:
+    """Write what `kcache stats` shows, with charts over time, as one self-contained HTML page."""
+    scope = choose(last=last, run=run, fleet=fleet, since=since)
+    if not scope.timeline:
+        raise KcacheError(f"{scope.title}: nothing is recorded. Try `kcache run -- COMMAND`.")
+    page = render(scope.title, scope.summary, scope.timeline, scope.period)
+    try:
+        path.expanduser().write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise KcacheError(f"cannot write {path} ({error.strerror}). Choose another path.") from None
+    print(f"Wrote {path}.")
