@@ -82,3 +82,17 @@ def test_a_wrong_key_is_explained_and_never_shown(read, text, words):
     with pytest.raises(SettingError, match=words) as error:
         read(text)
     assert private().splitlines()[1] not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "arn",
+    ["arn:aws:secretsmanager:us-east-1:secret:key", "arn:aws:kms:us-east-1:111122223333:key/1"],
+)
+def test_an_arn_that_is_not_a_secrets_is_refused_at_once(arn):
+    with pytest.raises(SettingError, match="not a secret's ARN"):
+        read_signing_key(arn)
+
+
+def test_public_keys_are_not_read_from_a_secret():
+    with pytest.raises(SettingError, match="not an ARN"):
+        read_public_keys("arn:aws:secretsmanager:us-east-1:111122223333:secret:key")
