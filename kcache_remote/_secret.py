@@ -8,15 +8,15 @@ import fcntl
 import hashlib
 import os
 import re
-import threading
 import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from ._deadline import start
 from ._errors import SettingError
-from ._per_process import PerProcess
+from ._per_process import PerProcess, importing
 
 _ARN = re.compile(r"arn:aws[a-z-]*:secretsmanager:([a-z0-9-]+):\d{12}:secret:[\w/+=.@-]+", re.ASCII)
 _DEADLINE_SECONDS = 5.0
@@ -75,23 +75,11 @@ class Secret:
         return attempt
 
     def _attempt(self) -> Future[bytes]:
-        """On a thread that can be abandoned, whatever it hangs on: DNS, credentials, a socket."""
-        outcome: Future[bytes] = Future()
+        with importing():
+            import boto3  # noqa: F401 - here, so that a slow disk does not use up the deadline
 
-        def run() -> None:
-            try:
-                outcome.set_result(self._take_or_fetch())
-            except Exception as error:
-                self._next_try = time.monotonic() + _PAUSE_SECONDS
-                outcome.set_exception(error)
-
-        import boto3  # noqa: F401 - here, so that a slow file system does not use up the deadline
-
-        try:
-            threading.Thread(target=run, name="kcache-secret", daemon=True).start()
-        except RuntimeError:  # no new threads while the interpreter exits
-            run()
-        return outcome
+        self._next_try = time.monotonic() + _PAUSE_SECONDS
+        return start(self._take_or_fetch)
 
     def _take_or_fetch(self) -> bytes:
         shared = _open(self._place, self.arn)
@@ -112,7 +100,8 @@ class Secret:
             read_timeout=_SOCKET_SECONDS,
             retries={"mode": "standard", "total_max_attempts": 3},
         )
-        client = boto3.Session().client("secretsmanager", self._region, config=config)
+        with importing():
+            client = boto3.Session().client("secretsmanager", self._region, config=config)
         answer = client.get_secret_value(SecretId=self.arn)
         return bytes(answer.get("SecretBinary") or answer["SecretString"].encode())
 
