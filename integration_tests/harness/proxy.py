@@ -35,8 +35,8 @@ class Proxy:
         """Given a request's first bytes, may return an answer to send in the server's place."""
         self.clear()
         self._counting = threading.Lock()
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
-        self._sockets = [self._listener]
+        self._listener = _bound(0)
+        self._sockets = []
         self.port = self._listener.getsockname()[1]
 
     def clear(self):
@@ -48,19 +48,30 @@ class Proxy:
         return sequential(self.round_trips)
 
     def __enter__(self):
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.listen()
         return self
 
     def __exit__(self, *exception):
-        for each in self._sockets:
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-            each.close()
+        _close(self._listener)
+        self.hang_up()
 
-    def _accept(self):
+    def listen(self):
+        self._listener.listen(512)
+        threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
+
+    def refuse(self):
+        """Until `listen`. The port stays taken meanwhile."""
+        self.__exit__()
+        self._listener = _bound(self.port)
+
+    def hang_up(self):
+        while self._sockets:
+            _close(self._sockets.pop())
+
+    def _accept(self, listener):
         with suppress(OSError):
             while True:
-                client, _ = self._listener.accept()
+                client, _ = listener.accept()
                 self.connections += 1
                 try:
                     server = socket.create_connection(("127.0.0.1", self.target))
@@ -126,3 +137,18 @@ def _reset(*sockets):
         each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         each.shutdown(socket.SHUT_RD)  # wakes the other direction's pump
         each.close()
+
+
+def _bound(port):
+    listener = socket.socket()
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    # Like a real link, it holds little of what a throttled client sends.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
+    listener.bind(("127.0.0.1", port))
+    return listener
+
+
+def _close(each):
+    with suppress(OSError):
+        each.shutdown(socket.SHUT_RDWR)
+    each.close()

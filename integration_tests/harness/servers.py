@@ -1,17 +1,21 @@
 """MinIO and Redis on free loopback ports."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import time
 import uuid
-from contextlib import contextmanager
 from pathlib import Path
 
 import boto3
 import redis
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
+from botocore.credentials import Credentials
+from botocore.httpsession import URLLib3Session
 from filelock import FileLock
 
 INSTALL_DIR = Path(__file__).parents[2] / ".servers"
@@ -65,15 +69,42 @@ def wait_until(condition, seconds=60):
         time.sleep(0.05)
 
 
-@contextmanager
+class Server:
+    """A process that can be killed, and started again on the same folder and port."""
+
+    def __init__(self, folder, command, environment=None):
+        self.folder = folder
+        self._command, self._environment = command, environment
+
+    def start(self):
+        self.folder.mkdir(exist_ok=True)
+        with (self.folder / "server.log").open("ab") as log:
+            self._process = subprocess.Popen(
+                self._command, cwd=self.folder, env=self._environment, stdout=log, stderr=log
+            )
+        try:
+            wait_until(self._is_ready)
+        except BaseException:
+            self.kill()
+            raise
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def _is_ready(self):
+        return True
+
+
 def _running(command, folder, environment=None):
-    with (folder / "server.log").open("ab") as log:
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
+    return Server(folder, command, environment)
 
 
 def aws_environment(port):
@@ -86,51 +117,71 @@ def aws_environment(port):
     }
 
 
-class Minio:
-    def __init__(self, port):
-        self.port = port
-        self.environment = aws_environment(port)
-        self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client(
-            "s3",
-            endpoint_url=self.environment["AWS_ENDPOINT_URL"],
-            config=Config(retries={"total_max_attempts": 1}),
-        )
+class Minio(Server):
+    def __init__(self, folder):
+        self.port = free_port()
+        self.environment = aws_environment(self.port)
+        self.client = self._client_of("s3")
+        command = [program("minio"), "server", "data", "--address", f"127.0.0.1:{self.port}"]
+        settings = {
+            "HOME": str(folder),
+            "MINIO_ROOT_USER": ACCESS_KEY,
+            "MINIO_ROOT_PASSWORD": SECRET_KEY,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        super().__init__(folder, command, os.environ | settings)
 
     def new_bucket(self):
         name = f"bucket-{uuid.uuid4().hex[:12]}"
         self.client.create_bucket(Bucket=name)
         return name
 
+    def set_quota(self, bucket, size):
+        """0 is none."""
+        url = f"{self.environment['AWS_ENDPOINT_URL']}/minio/admin/v3/set-bucket-quota"
+        quota = json.dumps({"quota": size, "size": size, "quotatype": "hard"}).encode()
+        request = AWSRequest("PUT", f"{url}?bucket={bucket}", data=quota)
+        S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", "us-east-1").add_auth(request)
+        answer = URLLib3Session().send(request.prepare())
+        assert answer.status_code == 200, answer.text
 
-@contextmanager
-def running_minio(folder):
-    port = free_port()
-    environment = os.environ | {
-        "HOME": str(folder),
-        "MINIO_ROOT_USER": ACCESS_KEY,
-        "MINIO_ROOT_PASSWORD": SECRET_KEY,
-        "MINIO_BROWSER": "off",
-        "MINIO_UPDATE": "off",
-    }
-    command = [program("minio"), "server", "data", "--address", f"127.0.0.1:{port}"]
-    with _running(command, folder, environment):
-        server = Minio(port)
-        wait_until(server.new_bucket)
-        yield server
+    def session(self, *actions):
+        """The variables for temporary credentials that may do only this."""
+        statement = {"Effect": "Allow", "Action": actions, "Resource": "arn:aws:s3:::*"}
+        granted = self._client_of("sts").assume_role(
+            RoleArn="arn:aws:iam::000000000000:role/any",
+            RoleSessionName="test",
+            Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
+        )["Credentials"]
+        return {
+            "AWS_ACCESS_KEY_ID": granted["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": granted["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": granted["SessionToken"],
+        }
+
+    def _client_of(self, service):
+        return boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client(
+            service,
+            endpoint_url=self.environment["AWS_ENDPOINT_URL"],
+            config=Config(retries={"total_max_attempts": 1}),
+        )
+
+    def _is_ready(self):
+        return self.new_bucket()
 
 
-class Redis:
-    def __init__(self, port):
-        self.port = port
-        self.url = f"redis://127.0.0.1:{port}"
+class Redis(Server):
+    def __init__(self, folder, *options, name="redis-server", file=None):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url)
+        address = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        command = [program(name), file] if file else [program(name)]
+        super().__init__(folder, [*command, *address, "--save", "", *map(str, options)])
+
+    def _is_ready(self):
+        return self.client.ping()
 
 
-@contextmanager
-def running_redis(folder, *options):
-    port = free_port()
-    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with _running([*command, *options], folder):
-        server = Redis(port)
-        wait_until(server.client.ping)
-        yield server
+running_minio, running_redis = Minio, Redis

@@ -1,10 +1,17 @@
 """Uses the cache without a compiler.
 
-Each argument is put:NAME[:TEXT[:VARIANT]] or get:NAME[:VARIANT].
+Each argument calls one of the functions in `VERBS`, such as put:NAME[:TEXT[:VARIANT]] or
+get:NAME[:VARIANT]. The last line lists the answers of those that give one.
 """
 
+import ctypes
 import json
+import os
+import random
+import resource
 import sys
+import time
+from pathlib import Path
 
 from kcache_remote import Cache, Entry, Key, Kind
 
@@ -15,21 +22,72 @@ def key_of(name):
     return Key.of(KIND, {"name": name})
 
 
-def put(cache, name, text=None, variant=""):
-    cache.put(key_of(name), Entry({"text": (text or name).encode()}, variant, 2.0))
+def put(cache, name, text=None, variant="", size=0):
+    """With a `size`, the entry has that much noise too, which no compression shrinks."""
+    noise = {"noise": random.Random(name).randbytes(int(size))} if size else {}
+    cache.put(key_of(name), Entry({"text": (text or name).encode(), **noise}, variant, 2.0))
 
 
 def get(cache, name, variant=""):
     entry = cache.get(key_of(name), accept=lambda offered: offered == variant)
+    if entry and (noise := entry.files.get("noise")):
+        assert noise == random.Random(name).randbytes(len(noise))
     return entry and entry.files["text"].decode()
 
+
+def retry(cache, name):
+    """Get, until the store serves again."""
+    deadline = time.monotonic() + 60
+    while not (text := get(cache, name)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return text
+
+
+def make(cache, name, outcome="put", variant=""):
+    """Load the entry, or "compile" it and its kernel. A compile lasts until it is released."""
+    with cache.single_flight(KIND):
+        Path("asked.reached").touch()
+        if get(cache, name, variant):
+            return "loaded" if get(cache, f"{name}'s kernel") else "loaded without its kernel"
+        meet(cache, "compile")
+        if outcome == "fail":
+            raise RuntimeError("the compile failed")
+        if outcome == "put":
+            put(cache, f"{name}'s kernel", size=200_000)
+            put(cache, name, variant=variant)
+        return "compiled"
+
+
+def flush(cache):
+    return cache.flush()
+
+
+def meet(cache, place):
+    """Stand here until the test says to go on."""
+    Path(f"{place}.reached").touch()
+    while not Path(f"{place}.released").exists():
+        time.sleep(0.05)
+
+
+def fill_disk(cache):
+    """No file grows beyond 16 KiB from now on."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (16 << 10, 16 << 10))
+
+
+def obey_permissions(cache):
+    """Root gives up its capabilities, so that a read-only folder is one for it too."""
+    header, none = (ctypes.c_uint32 * 2)(0x20080522, os.getpid()), (ctypes.c_uint32 * 6)()
+    assert ctypes.CDLL(None).capset(header, none) == 0
+
+
+QUESTIONS = (get, retry, make, flush)
+VERBS = {verb.__name__: verb for verb in (*QUESTIONS, put, meet, fill_disk, obey_permissions)}
 
 if __name__ == "__main__":
     cache, answers = Cache.from_environment(), []
     for argument in sys.argv[1:]:
         verb, *words = argument.split(":")
-        if verb == "put":
-            put(cache, *words)
-        else:
-            answers.append(get(cache, *words))
+        answer = VERBS[verb](cache, *words)
+        if VERBS[verb] in QUESTIONS:
+            answers.append(answer)
     print(json.dumps(answers))

@@ -1,0 +1,111 @@
+"""Hosts by the hundred, forked from one process that has done the imports and nothing else.
+
+Each is still a process of its own, with its own home folder, caches and connections.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kcache_remote._journal import RUN_VARIABLE, new_run, read_events
+from kcache_remote._stats import summarize
+
+from .hosts import PROGRAMS, Run
+from .servers import wait_until
+
+LIGHT = ("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client")
+
+
+class Process:
+    def __init__(self, host, name, pid):
+        self.host, self.name, self.pid = host, name, pid
+
+    def signal(self, number):
+        """To it and its compilers."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    @property
+    def is_running(self):
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, 0)
+            return True
+        return False
+
+    def has_reached(self, place):
+        return (self.host.home / f"{place}.reached").exists()
+
+    def reach(self, place, seconds=120):
+        """Wait until the program stands at `client.meet(place)`."""
+        wait_until(lambda: self.has_reached(place) or not self.is_running, seconds)
+        assert self.has_reached(place), self._read("err")
+
+    def release(self, place):
+        (self.host.home / f"{place}.released").touch()
+
+    def finish(self, seconds=300, *, check=True):
+        wait_until(lambda: not self.is_running, seconds)
+        status = int(self._read("status") or -1)
+        assert not check or status == 0, self._read("out") + self._read("err")
+        run, builds = self.host.cache_dir / "runs" / self.name, self.host.home / "builds"
+        keys = {event.key for event in read_events(run) if event.outcome in ("hit", "miss")}
+        counts = Counter(builds.read_text().split())
+        return Run(status, self._read("out"), self._read("err"), counts, summarize([run]), keys)
+
+    def _read(self, suffix):
+        return (self.host.home / f"{self.name}.{suffix}").read_text()
+
+
+class Nursery:
+    def __init__(self, parent):
+        self._parent = parent
+        self._asking = threading.Lock()
+        self.processes = []
+
+    def start(self, host, program, *arguments, **variables):
+        name = new_run()
+        for suffix in ("out", "err", "status"):
+            Path(host.home, f"{name}.{suffix}").touch()
+        (host.home / "builds").write_text("")
+        request = {
+            "environment": _texts(host.environment | {RUN_VARIABLE: name} | variables),
+            "arguments": [str(PROGRAMS / program), *map(str, arguments)],
+            "output": str(host.home / name),
+        }
+        with self._asking:
+            print(json.dumps(request), file=self._parent.stdin, flush=True)
+            self.processes.append(Process(host, name, int(self._parent.stdout.readline())))
+            return self.processes[-1]
+
+    def run(self, host, program, *arguments, **variables):
+        return self.start(host, program, *arguments, **variables).finish()
+
+
+@contextmanager
+def running_nursery(fleet, modules=LIGHT):
+    command = [sys.executable, PROGRAMS / "nursery.py", *modules]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=_texts(fleet.host().environment), **pipes) as parent:
+        nursery = Nursery(parent)
+        try:
+            yield nursery
+        finally:
+            for process in nursery.processes:
+                if _parent_of(process.pid) == parent.pid:  # or else the number is another's by now
+                    process.signal(signal.SIGKILL)
+
+
+def _parent_of(pid):
+    with suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    return None
+
+
+def _texts(environment):
+    return {name: str(value) for name, value in environment.items() if value is not None}
