@@ -130,6 +130,7 @@ class Variable:
 
 
 URL = Variable("url", _url)
+REDIS_URL = Variable("redis_url", _redis_url)
 SIGNING_KEY = Variable("signing_key", read_signing_key)
 TRUSTED_KEYS = Variable("trusted_keys", _trusted_keys, frozenset)
 MODE = Variable("mode", _mode)
@@ -137,7 +138,7 @@ DIR = Variable("dir", _directory, _default_directory)
 STRICT = Variable("strict", _switch, lambda: False)
 VARIABLES = (
     URL,
-    Variable("redis_url", _redis_url),
+    REDIS_URL,
     SIGNING_KEY,
     TRUSTED_KEYS,
     MODE,

@@ -145,7 +145,7 @@ class Shelf:
                 self.tier.put(record_name(self.namespace, key, slot), data)
         for slot in reversed(range(len(kept), SLOTS)):
             if held[slot] is not None:
-                self.tier.store.delete(record_name(self.namespace, key, slot))
+                self.tier.delete(record_name(self.namespace, key, slot))
 
     def raw(self, key: Key, slot: int) -> bytes | None:
         """A slot's bytes, which alone of all here are not verified."""

@@ -11,7 +11,7 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -37,13 +37,17 @@ def mark_of(digest: str) -> str:
     return digest[:16]
 
 
-def write_report(shelf: Shelf, marks_by_time: Mapping[int, Iterable[str]]) -> str:
+def write_report(shelf: Shelf, marks_by_time: Mapping[int, Collection[str]]) -> str:
     """Returns the report's name."""
-    lines = {when: " ".join(sorted(marks)) for when, marks in marks_by_time.items()}
-    name = shelf.name(FOLDER + hashlib.sha256(" ".join(lines.values()).encode()).hexdigest()[:32])
-    body = "".join(f"{when} {marks}\n" for when, marks in lines.items())
-    shelf.tier.put(name, _HEADER + body.encode())
+    marks = " ".join(sorted(mark for marks in marks_by_time.values() for mark in marks))
+    name = shelf.name(FOLDER + hashlib.sha256(marks.encode()).hexdigest()[:32])
+    shelf.tier.put(name, encode_report(marks_by_time))
     return name
+
+
+def encode_report(marks_by_time: Mapping[int, Collection[str]]) -> bytes:
+    lines = (f"{when} {' '.join(sorted(marks))}\n" for when, marks in marks_by_time.items())
+    return _HEADER + "".join(lines).encode()
 
 
 def parse_report(data: bytes) -> Iterator[tuple[str, int]]:

@@ -1,5 +1,6 @@
 """The command `kcache`. A subcommand is imported only to run it, so that help answers at once."""
 
+import keyword
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -23,7 +24,16 @@ COMMANDS = {
     "runs": "List this host's recent runs.",
     "report": "Write the statistics as an HTML page.",
     "metrics": "Give the statistics to Prometheus.",
-    "inspect": "Show a kernel's config, binary and IRs.",
+    "ls": "List the store's entries, and who wrote each.",
+    "inspect": "Show entries in full, or a kernel's config, binary and IRs.",
+    "verify": "Check every signature and blob.",
+    "reindex": "Rebuild the index from the store.",
+    "purge": "Withdraw entries from every tier of every host.",
+    "gc": "Remove the entries that were used longest ago.",
+    "resign": "Sign an old key's entries with a new one.",
+    "export": "Write entries to a bundle.",
+    "import": "Add a bundle's entries to the store.",
+    "copy": "Copy entries to another store or namespace.",
 }
 _ADDED = entry_points(group="kcache.commands")
 
@@ -49,11 +59,11 @@ class _LazyGroup(TyperGroup):
 
 
 def _load(name: str) -> Callable[..., Any]:
-    own = name.replace("-", "_")
+    own = name.replace("-", "_") + "_" * keyword.iskeyword(name)
     command: Callable[..., Any] = (
-        _ADDED[name].load()
-        if name in _ADDED.names
-        else getattr(import_module(f"{__name__}.{own}"), own)
+        getattr(import_module(f"{__name__}.{own}"), own)
+        if name in COMMANDS
+        else _ADDED[name].load()
     )
     return command
 

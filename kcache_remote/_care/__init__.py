@@ -1,0 +1,1 @@
+"""Care of a store: what the commands that list, check, trim and move entries do."""

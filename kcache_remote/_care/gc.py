@@ -1,0 +1,225 @@
+"""Removing what was used longest ago, while writers carry on.
+
+A writer sends its blobs before its record, and stores have no conditional delete. So a blob that
+no record needs is spared while it is young, and one that is deleted is held on disk until a second
+look at the records shows that no writer claimed it meanwhile.
+"""
+
+import re
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from .. import _purges, _use
+from .._blobs import MAX_BLOB_BYTES
+from .._shelf import Shelf
+from .._shelves import Shelves
+from .._stores import Listed
+from .._stores.folder import FolderStore
+from .census import Census, Ranked, sha_of
+from .inventory import Track, inventory, listing, read_records, side_by_side
+from .purge import publish_list
+
+RENEW_AFTER_DAYS = 30
+"""What is kept is written again at this age, since a bucket's expiry counts from the last write."""
+GRACE_SECONDS = 3600
+"""Far longer than an upload, and than clocks differ."""
+_SETTLE_SECONDS = 2.0
+_HELD_BYTES, _HELD_BLOBS = 2 << 30, 20_000
+_ORPHANS = "orphans"
+_BLOB_NAME = re.compile(r"[^/]+/blobs/(..)/\1[0-9a-f]{62}")
+
+
+@dataclass(frozen=True)
+class Limits:
+    unused_seconds: float
+    max_bytes: int | None = None
+
+
+@dataclass
+class Tally:
+    kept_keys: int = 0
+    kept_bytes: int = 0
+    removed_keys: int = 0
+    removed_blobs: int = 0
+    freed_bytes: int = 0
+    renewed: int = 0
+    use_reports: int = 0
+
+
+@dataclass
+class Collector:
+    """One run on one namespace."""
+
+    shelves: Shelves
+    limits: Limits
+    dry_run: bool = False
+    now: float = field(default_factory=time.time)
+    sleep: Callable[[float], None] = time.sleep
+    track: Track = lambda items, title: items
+    tally: Tally = field(default_factory=Tally)
+
+    def run(self) -> Iterator[tuple[Ranked, str]]:
+        """Yields each key that is removed, and why."""
+        store = self.shelves.store
+        with closing(Census()) as census:
+            for blob in self.track(self._blobs(), "Listing blobs"):
+                census.add_blob(blob)
+            for stored in self.track(inventory(store), "Reading records"):
+                census.add_record(stored)
+            reports = self._read_uses(census)
+            removals = side_by_side(self._remove, self._doomed(census))
+            yield from self.track(removals, "Removing records")
+            self._sweep(census)
+            if not self.dry_run:
+                self._keep_uses(census, reports)
+                publish_list(self.shelves)
+            self._renew(census)
+
+    def _blobs(self) -> Iterator[Listed]:
+        blobs = listing(self.shelves.store, "blobs/")
+        return (blob for blob in blobs if _BLOB_NAME.fullmatch(blob.name))
+
+    def _read_uses(self, census: Census) -> set[str]:
+        """Returns the names of the reports in the store itself."""
+        store, in_store = self.shelves.store, set()
+        for shelf in filter(None, (store, _use.reports_in_redis(store, self.shelves.index))):
+
+            def read(report: Listed, shelf: Shelf = shelf) -> tuple[str, bytes]:
+                return report.name, shelf.tier.get(report.name, _use.MAX_REPORT_BYTES) or b""
+
+            reports = side_by_side(read, listing(shelf, _use.FOLDER))
+            for name, data in self.track(reports, "Reading use"):
+                uses = _use.parse_report(data)
+                census.add_uses((mark, min(when, int(self.now))) for mark, when in uses)
+                self.tally.use_reports += 1
+                if shelf is store:
+                    in_store.add(name)
+        return in_store
+
+    def _doomed(self, census: Census) -> Iterator[tuple[Ranked, str, list[str]]]:
+        room = float("inf") if self.limits.max_bytes is None else self.limits.max_bytes
+        for ranked in census.ranking():
+            room -= ranked.size
+            if ranked.is_purged:
+                reason = "purged"
+            elif ranked.last_used < self.now - self.limits.unused_seconds:
+                reason = "unused"
+            elif room < 0:
+                reason = "size"
+            else:
+                self.tally.kept_keys += 1
+                self.tally.kept_bytes += ranked.size
+                continue
+            records = census.remove(ranked)
+            self.tally.removed_keys += 1
+            self.tally.freed_bytes += sum(record.size for record in records)
+            yield ranked, reason, [record.name for record in records]
+
+    def _remove(self, doomed: tuple[Ranked, str, list[str]]) -> tuple[Ranked, str]:
+        ranked, reason, names = doomed
+        if not self.dry_run:
+            if index := self.shelves.index:
+                index.remove(ranked.key, lambda data: True)
+            for name in names:
+                self.shelves.store.tier.delete(name)
+        return ranked, reason
+
+    def _sweep(self, census: Census) -> None:
+        garbage = iter(self.track(self._garbage(census), "Removing blobs"))
+        if self.dry_run:
+            return self._count(garbage)
+        for first in garbage:
+            with tempfile.TemporaryDirectory(prefix="kcache-gc-") as held:
+                self._delete(census, _batch(first, garbage), Path(held))
+        return None
+
+    def _garbage(self, census: Census) -> Iterator[Listed]:
+        """From a new listing, so that the dates are current.
+
+        Where the store has no dates, a blob's age counts from the run that first found it unneeded.
+        """
+        store, name = self.shelves.store, self.shelves.store.name(_ORPHANS)
+        seen = dict(_use.parse_report(store.tier.get(name, _use.MAX_REPORT_BYTES) or b""))
+        young: list[tuple[str, int]] = []
+        for blob in self._blobs():
+            if census.is_needed(sha_of(blob)):
+                continue
+            mark = _use.mark_of(sha_of(blob))
+            written = blob.modified or seen.get(mark, self.now)
+            if written < self.now - GRACE_SECONDS or census.was_freed(blob):
+                yield blob
+            elif blob.modified is None and len(young) < _use.MARKS_IN_A_REPORT:
+                young.append((mark, int(written)))
+        if (young or seen) and not self.dry_run:
+            store.tier.put(name, _use.encode_report(_by_time(young)))
+
+    def _delete(self, census: Census, blobs: Iterable[Listed], held: Path) -> None:
+        store, index = self.shelves.store, self.shelves.index
+
+        def take(blob: Listed) -> Listed:
+            if (data := store.tier.get(blob.name, MAX_BLOB_BYTES)) is not None:
+                (held / sha_of(blob)).write_bytes(data)
+            for shelf in filter(None, (store, index)):
+                shelf.tier.delete(blob.name)
+            return blob
+
+        taken = list(side_by_side(take, blobs))
+        self.sleep(_SETTLE_SECONDS)
+        changed = (each for each in listing(store, "records/") if not census.is_known(each))
+        for stored in read_records(store, changed):
+            census.add_record(stored)
+        for blob in taken:
+            if not census.is_needed(sha_of(blob)):
+                self._count([blob])
+            elif (copy := held / sha_of(blob)).exists():
+                store.tier.put(blob.name, copy.read_bytes(), replace=False)
+
+    def _count(self, removed: Iterable[Listed]) -> None:
+        for blob in removed:
+            self.tally.removed_blobs += 1
+            self.tally.freed_bytes += blob.size
+
+    def _keep_uses(self, census: Census, merged: set[str]) -> None:
+        """In the store, where they outlast Redis, in place of the reports that they came from."""
+        store, uses = self.shelves.store, census.uses()
+        while some := list(islice(uses, _use.MARKS_IN_A_REPORT)):
+            merged.discard(_use.write_report(store, _by_time(some)))
+        for _ in side_by_side(store.tier.delete, merged):
+            pass
+
+    def _renew(self, census: Census) -> None:
+        store, limit = self.shelves.store, self.now - RENEW_AFTER_DAYS * 24 * 3600
+        if isinstance(store.tier.store, FolderStore):  # nothing expires there
+            return
+
+        def renew(name: str) -> None:
+            if not self.dry_run and (data := store.tier.get(name, MAX_BLOB_BYTES)) is not None:
+                store.tier.put(name, data)
+
+        purges = listing(store, _purges.FOLDER)
+        old_purges = (each.name for each in purges if each.modified and each.modified < limit)
+        for names in (old_purges, census.written_before(limit)):
+            self.tally.renewed += sum(1 for _ in self.track(side_by_side(renew, names), "Renewing"))
+
+
+def _batch(first: Listed, rest: Iterator[Listed]) -> Iterator[Listed]:
+    """As many as may be held on disk at once."""
+    yield first
+    size = first.size
+    for blob in islice(rest, _HELD_BLOBS):
+        yield blob
+        if (size := size + blob.size) > _HELD_BYTES:
+            return
+
+
+def _by_time(uses: Iterable[tuple[str, int]]) -> dict[int, list[str]]:
+    marks = defaultdict(list)
+    for mark, when in uses:
+        marks[when].append(mark)
+    return marks

@@ -1,0 +1,155 @@
+"""Every record on a shelf, trusted or not, as a stream."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+from urllib.parse import unquote
+
+from .._errors import EntryError, KcacheError, StoreError
+from .._key import Key, Kind
+from .._purges import LIST, Purge, read_list
+from .._record import MAX_RECORD_BYTES, Record, SignedRecord, claimed_signer
+from .._redact import redact
+from .._selection import Selection
+from .._settings import Settings
+from .._shelf import SLOTS, Shelf, record_name
+from .._shelves import Shelves
+from .._signing import PublicKey
+from .._stores import Listed, Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+Track = Callable[[Iterable[Any], str], Iterable[Any]]
+"""Passes items on, and shows their progress under a title."""
+
+EVERYTHING = Selection()
+TRUSTED, PURGED = "trusted", "purged"
+_THREADS = 16
+_RECORD_NAME = re.compile(r"[^/]+/records/([a-z][a-z0-9-]*)/(..)/(\2[0-9a-f]{62})\.([0-7])")
+_CREATED = re.compile(rb'"created": ?(\d{1,10}(?:\.\d+)?)[,}]')
+
+
+@dataclass(frozen=True)
+class Stored:
+    listed: Listed
+    slot: int
+    data: bytes
+    verdict: SignedRecord | EntryError
+    record: Record
+    """For one that is refused, only its place and the date that it claims."""
+    is_purged: bool
+
+    @property
+    def signer(self) -> PublicKey | None:
+        return claimed_signer(self.data)
+
+    @property
+    def status(self) -> str:
+        if isinstance(self.verdict, EntryError):
+            return self.verdict.reason
+        return PURGED if self.is_purged else TRUSTED
+
+    @property
+    def servable(self) -> SignedRecord | None:
+        return None if self.is_purged or isinstance(self.verdict, EntryError) else self.verdict
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + sum(ref.size for ref in self.record.blobs)
+
+    def is_in(self, selection: Selection) -> bool:
+        return selection.matches(self.record, self.signer)
+
+
+def open_shelves(settings: Settings, *, create: bool = False) -> Shelves:
+    """Any fault ends the command: to carry on with part of the truth could remove the rest."""
+    shelves = Shelves.open(settings, fail)
+    shelves.store.tier.writable = create
+    if not create:  # a folder that is not there is a slip, not an empty store
+        shelves.store.tier.get(shelves.store.name(LIST), 1)
+    return shelves
+
+
+def fail(store: Store, fault: StoreError) -> NoReturn:
+    where = redact(store.url).removeprefix("file://")
+    raise KcacheError(f"{where} failed ({fault}). {fault.mend}")
+
+
+def listing(shelf: Shelf, folder: str) -> Iterator[Listed]:
+    store = shelf.tier.store
+    try:
+        yield from store.list(shelf.name(folder))
+    except StoreError as fault:
+        fail(store, fault)
+
+
+def namespaces_in(store: Store) -> list[str]:
+    names = (listed.name.split("/") for listed in store.list(""))
+    return sorted({unquote(parts[0]) for parts in names if parts[1:2] in (["records"], ["blobs"])})
+
+
+def inventory(shelf: Shelf, selection: Selection = EVERYTHING) -> Iterator[Stored]:
+    """The selected records, in the order of the store's listing."""
+    folders = [f"records/{kind}/" for kind in dict.fromkeys(selection.kinds)] or ["records/"]
+    names = (listed for folder in folders for listed in listing(shelf, folder))
+    return read_records(shelf, names, selection)
+
+
+def read_records(
+    shelf: Shelf, names: Iterable[Listed], selection: Selection = EVERYTHING
+) -> Iterator[Stored]:
+    purges = purges_of(shelf)
+
+    def placed() -> Iterator[tuple[Listed, Key, int]]:
+        for listed in names:
+            match = _RECORD_NAME.fullmatch(listed.name)
+            if match and selection.admits(key := Key(Kind(match[1]), match[3])):
+                yield listed, key, int(match[4])
+
+    for stored in side_by_side(lambda place: _read(shelf, purges, *place), placed()):
+        if stored and stored.is_in(selection):
+            yield stored
+
+
+def read_key(shelf: Shelf, purges: list[Purge], key: Key) -> Iterator[Stored]:
+    """One key's records, without a listing."""
+    for slot in range(SLOTS):
+        listed = Listed(record_name(shelf.namespace, key, slot), 0)
+        if (stored := _read(shelf, purges, listed, key, slot)) is None:
+            return
+        yield stored
+
+
+def purges_of(shelf: Shelf) -> list[Purge]:
+    return read_list(shelf) or []
+
+
+def _read(shelf: Shelf, purges: list[Purge], listed: Listed, key: Key, slot: int) -> Stored | None:
+    if (data := shelf.tier.get(listed.name, MAX_RECORD_BYTES + 1)) is None:
+        return None
+    verdict = shelf.judge(key, data)
+    if isinstance(verdict, SignedRecord):
+        is_purged = any(purge.covers(verdict) for purge in purges)
+        return Stored(listed, slot, data, verdict, verdict.record, is_purged)
+    claim = _CREATED.search(data)
+    dates = [date for date in (claim and float(claim[1]), listed.modified) if date]
+    outline = Record(shelf.namespace, key, "", (), (), 0.0, created=min(dates, default=0.0))
+    return Stored(listed, slot, data, verdict, outline, False)
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on threads. Unlike `Executor.map`, it takes items only as fast as it finishes them."""
+    pool = ThreadPoolExecutor(_THREADS)
+    waiting: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) >= 4 * _THREADS:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,133 @@
+"""What the commands that care for a store have in common: their options, and their settings."""
+
+import functools
+import inspect
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from .._errors import KcacheError, SettingError
+from .._key import Kind
+from .._selection import Selection
+from .._settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings, parse_age, parse_namespace
+from .._signing import SigningKey, read_public_keys
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done; change nothing.")]
+ToNamespace = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Sign the entries for this namespace.")
+]
+_KEY = re.compile(r"[0-9a-f]{8,64}")
+
+
+def _filter(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def _select(
+    keys: Annotated[
+        list[str] | None, typer.Argument(help="Keys, or their first 8 or more characters.")
+    ] = None,
+    kind: Annotated[list[str] | None, _filter("NAME", "Of this kind, such as fx-graph.")] = None,
+    older_than: Annotated[str | None, _filter("AGE", "Written before then, such as 30d.")] = None,
+    newer_than: Annotated[str | None, _filter("AGE", "Written since then, such as 12h.")] = None,
+    signer: Annotated[
+        list[str] | None, _filter("KEY", "Signed by this public key, or its fingerprint.")
+    ] = None,
+    host: Annotated[str | None, _filter("NAME", "Written by this host.")] = None,
+    torch: Annotated[str | None, _filter("VERSION", "For this torch, such as 2.14.")] = None,
+    gpu: Annotated[str | None, _filter("TEXT", "For this GPU, such as H100.")] = None,
+) -> Selection:
+    for option, text in {"--host": host, "--torch": torch, "--gpu": gpu}.items():
+        if text is not None and not text.strip():  # an unset shell variable must not select all
+            raise KcacheError(f"{option} is empty. Give it a value, or leave it out.")
+    now = time.time()
+    return Selection(
+        keys=tuple(map(_key, keys or ())),
+        kinds=tuple(map(_kind, kind or ())),
+        since=None if newer_than is None else now - parsed("--newer-than", parse_age, newer_than),
+        until=None if older_than is None else now - parsed("--older-than", parse_age, older_than),
+        signers=tuple(each for text in signer or () for each in _fingerprints(text)),
+        host=host or "",
+        torch=torch or "",
+        gpu=gpu or "",
+    )
+
+
+def with_filters(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the filters in place of the command's first parameter, which gets their `Selection`."""
+    _, *own = inspect.signature(command).parameters.values()
+    shared = dict(inspect.signature(_select).parameters)
+    shared = {name: p for name, p in shared.items() if name not in {each.name for each in own}}
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(_select(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [*own, *shared.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def is_key(text: str) -> bool:
+    return _KEY.fullmatch(text.lower()) is not None
+
+
+def parsed(option: str, parse: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parse(text)
+    except SettingError as error:
+        raise SettingError(f"{option}: {error}") from None
+
+
+def read_settings(*, new_store: bool = False) -> Settings:
+    """Without KCACHE_URL, the store is the one that `kcache run` keeps in KCACHE_DIR."""
+    environment = dict(os.environ)
+    directory = DIR.read(environment)
+    if not URL.text(environment) and (new_store or (directory / "store").exists()):
+        environment[URL.name] = str(directory / "store")
+        has_keys = SIGNING_KEY.text(environment) or TRUSTED_KEYS.text(environment)
+        if not has_keys and (directory / "signing.key").exists():
+            environment[SIGNING_KEY.name] = str(directory / "signing.key")
+    return Settings.read(environment)
+
+
+def signing_key(settings: Settings, purpose: str) -> SigningKey:
+    if settings.signing_key is None:
+        raise KcacheError(f"{purpose} signs entries. Set KCACHE_SIGNING_KEY.")
+    return settings.signing_key
+
+
+def in_namespace(settings: Settings, to_namespace: str | None) -> Settings:
+    if to_namespace is None:
+        return settings
+    return replace(settings, namespace=parsed("--to-namespace", parse_namespace, to_namespace))
+
+
+def _key(text: str) -> str:
+    if not is_key(text):
+        raise KcacheError(
+            f"{text[:80]!r} is not a key. Give 8 to 64 hex digits, as `kcache ls` shows them."
+        )
+    return text.lower()
+
+
+def _kind(text: str) -> str:
+    try:
+        return Kind(text).name
+    except ValueError:
+        raise KcacheError(f"--kind: {text!r} is not a kind. `kcache ls` shows them.") from None
+
+
+def _fingerprints(text: str) -> list[str]:
+    if not text.startswith("SHA256:"):
+        return [key.fingerprint for key in parsed("--signer", read_public_keys, text)]
+    if len(text) < len("SHA256:") + 6:
+        raise KcacheError(f"--signer: {text} is too short. Give 6 or more characters after SHA256:")
+    return [text]

@@ -1,0 +1,82 @@
+import os
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from .._care.inventory import inventory, open_shelves
+from .._care.transfer import COPIED, PRESENT, Destination, transfer
+from .._errors import KcacheError
+from .._redact import redact
+from .._selection import Selection
+from .._settings import REDIS_URL, URL, Settings
+from .._shelves import Shelves
+from ._options import (
+    AsJson,
+    DryRun,
+    ToNamespace,
+    in_namespace,
+    parsed,
+    read_settings,
+    signing_key,
+    with_filters,
+)
+from ._output import Output, counted, others
+
+_OUTRANK_A_PROFILE = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+@with_filters
+def copy(
+    selection: Selection,
+    url: Annotated[str, typer.Argument(help="The store to copy to, written like KCACHE_URL.")],
+    to_namespace: ToNamespace = None,
+    to_redis_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="That store's index, to fill as well.")
+    ] = None,
+    to_endpoint_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Its S3 server, if that is another.")
+    ] = None,
+    to_profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its AWS profile, if that is another.")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Copy trusted entries to another store or namespace. What is sound there stays."""
+    here = read_settings()
+    there = replace(in_namespace(here, to_namespace), url=parsed("URL", URL.parse, url))
+    is_same_store = there.url == here.url and not (to_endpoint_url or to_profile)
+    if is_same_store and there.namespace == here.namespace:
+        raise KcacheError("that is the store itself. Name another, or give --to-namespace.")
+    if to_redis_url:
+        there = replace(there, redis_url=parsed("--to-redis-url", REDIS_URL.parse, to_redis_url))
+    elif not is_same_store:
+        there = replace(there, redis_url=None)
+    key = None if there.namespace == here.namespace else signing_key(here, "--to-namespace")
+    source, target = open_shelves(here).store, _open_with(there, to_endpoint_url, to_profile)
+    sources = ((source, stored) for stored in inventory(source, selection))
+    results = transfer(sources, Destination(target.store, target.index, key), dry_run=dry_run)
+    with Output(as_json) as output:
+        counts = output.outcomes(results, "Copying", (COPIED, PRESENT))
+    where = redact(there.url).removeprefix("file://")
+    summary = f"{'Would copy' if dry_run else 'Copied'} {counted(counts[COPIED])} to {where}"
+    output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
+
+
+def _open_with(settings: Settings, endpoint_url: str | None, profile: str | None) -> Shelves:
+    """A store takes its AWS settings from the environment when it connects, and keeps them."""
+    before = dict(os.environ)
+    if profile:
+        for name in _OUTRANK_A_PROFILE:
+            os.environ.pop(name, None)
+        os.environ["AWS_PROFILE"] = profile
+    if endpoint_url:
+        os.environ["AWS_ENDPOINT_URL_S3"] = endpoint_url
+    try:
+        shelves = open_shelves(settings, create=True)
+        shelves.store.tier.connect()
+        return shelves
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

@@ -1,0 +1,73 @@
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from .._care import bundle
+from .._care.inventory import Stored, inventory, open_shelves, purges_of, read_key, side_by_side
+from .._care.transfer import COPIED, PRESENT, Destination, transfer
+from .._errors import KcacheError
+from .._journal import read_events, runs
+from .._key import Key, Kind
+from .._selection import Selection
+from .._shelf import Shelf
+from ._options import AsJson, read_settings, with_filters
+from ._output import Output, counted, others
+
+
+@with_filters
+def export(
+    selection: Selection,
+    path: Annotated[Path, typer.Argument(help="The bundle to write.")],
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only what this run of this host used, or `last`."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write signed entries to one file, to bake into an image or to cross an air gap."""
+    settings, path = read_settings(), path.expanduser()
+    keys = None if run is None else _keys_of(_find_run(settings.dir, run))
+    shelves = open_shelves(settings)
+    counts: Counter[str] = Counter()
+    with Output(as_json) as output, bundle.writing(path, settings.trusted_keys) as target:
+        for namespace in [settings.namespace] if keys is None else shelves.namespaces:
+            store, local = shelves.store.within(namespace), shelves.local.within(namespace)
+            if keys is None:
+                sources = ((store, stored) for stored in inventory(store, selection))
+            else:
+                sources = (s for s in _of_keys(store, local, keys) if s[1].is_in(selection))
+            results = transfer(sources, Destination(target.within(namespace), counts_use=False))
+            counts += output.outcomes(results, "Exporting", (COPIED, PRESENT))
+        if not counts[COPIED]:
+            raise KcacheError("no trusted entry matches, so nothing was written. See `kcache ls`.")
+    size = path.stat().st_size
+    summary = f"Wrote {counted(counts[COPIED])} to {path} ({decimal(size)}){others(counts, COPIED)}"
+    output.finish({"outcomes": counts, "bytes": size}, summary)
+
+
+def _find_run(directory: Path, name: str) -> Path:
+    recorded = runs(directory)
+    found = recorded[-1:] if name == "last" else [r for r in recorded if r.name == name]
+    if not found:
+        raise KcacheError(f"{directory} records no run {name!r}. `kcache runs` lists them.")
+    return found[0]
+
+
+def _keys_of(run: Path) -> set[Key]:
+    return {Key(Kind(event.kind), event.key) for event in read_events(run) if event.key}
+
+
+def _of_keys(store: Shelf, local: Shelf, keys: set[Key]) -> Iterator[tuple[Shelf, Stored]]:
+    """From the store, or the local tier for what has not reached it."""
+    purges = purges_of(store)
+
+    def find(key: Key) -> list[tuple[Shelf, Stored]]:
+        found = [(store, stored) for stored in read_key(store, purges, key)]
+        return found or [(local, stored) for stored in read_key(local, purges, key)]
+
+    for found in side_by_side(find, keys):
+        yield from found

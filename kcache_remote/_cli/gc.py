@@ -1,0 +1,71 @@
+import sys
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from .._care.gc import Collector, Limits, Tally
+from .._care.inventory import namespaces_in, open_shelves
+from .._settings import parse_age, parse_size
+from ._options import AsJson, DryRun, parsed, read_settings
+from ._output import Output, counted, date
+
+_ROW = "{:12}  {:16}  {:>9}  {:16}  {:8}  {}"
+_HEADING = _ROW.format("KEY", "KIND", "SIZE", "LAST USED (UTC)", "WHY", "NAMESPACE")
+
+
+def gc(
+    unused_for: Annotated[
+        str, typer.Option(metavar="AGE", help="Remove what nobody has used for this long.")
+    ] = "30d",
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="A bound for each namespace, such as 500GB.")
+    ] = None,
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", help="Not only KCACHE_NAMESPACE.")
+    ] = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the entries that were used longest ago, and blobs that no entry needs.
+
+    It is safe beside running hosts. Run it daily: it also renews what it keeps, so that a bucket's
+    expiry rule spares that.
+    """
+    limits = Limits(
+        parsed("--unused-for", parse_age, unused_for),
+        None if max_size is None else parsed("--max-size", parse_size, max_size),
+    )
+    settings, totals = read_settings(), Counter(asdict(Tally()))
+    store = open_shelves(settings).store.tier.store
+    with Output(as_json) as output:
+        for namespace in namespaces_in(store) if all_namespaces else [settings.namespace]:
+            shelves = open_shelves(replace(settings, namespace=namespace))
+            collector = Collector(shelves, limits, dry_run, track=output.track)
+            for ranked, reason in collector.run():
+                key, size, used = ranked.key, ranked.size, ranked.last_used
+                fields = {"key": key.digest, "kind": key.kind.name, "namespace": namespace}
+                cells = key.digest[:12], key.kind.name, decimal(size), date(used), reason, namespace
+                fields_in_full = fields | {"bytes": size, "last_used": used, "reason": reason}
+                output.item(fields_in_full, _ROW.format(*cells), _HEADING)
+            totals.update(asdict(collector.tally))
+    output.finish({**totals, "dry_run": dry_run}, _summary(Tally(**totals), dry_run))
+    if totals["removed_keys"] and not totals["use_reports"]:
+        print(
+            "kcache: no host has reported use, so each entry's age counted from its writing. "
+            "Hosts that only read report through KCACHE_REDIS_URL.",
+            file=sys.stderr,
+        )
+
+
+def _summary(tally: Tally, dry_run: bool) -> str:
+    remove, keep, renew = ("Removed", "Kept", "renewed")
+    if dry_run:
+        remove, keep, renew = ("Would remove", "Would keep", "renew")
+    return (
+        f"{remove} {counted(tally.removed_keys, 'key')} and {counted(tally.removed_blobs, 'blob')} "
+        f"({decimal(tally.freed_bytes)}). {keep} {counted(tally.kept_keys, 'key')} "
+        f"({decimal(tally.kept_bytes)}), and {renew} {counted(tally.renewed, 'object')}."
+    )

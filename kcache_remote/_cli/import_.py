@@ -1,0 +1,66 @@
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from .._care.bundle import Bundle
+from .._care.inventory import inventory, open_shelves
+from .._care.transfer import COPIED, PRESENT, Destination, transfer
+from .._errors import KcacheError
+from .._redact import redact
+from .._settings import Settings
+from ._options import AsJson, DryRun, ToNamespace, in_namespace, read_settings, signing_key
+from ._output import Output, counted, others
+
+_LOCAL_SHARE = 0.8  # what the local tier keeps when it trims
+
+
+def import_(
+    path: Annotated[Path, typer.Argument(help="A bundle that `kcache export` wrote.")],
+    local: Annotated[
+        bool, typer.Option("--local", help="Into this host's local tier, not the store.")
+    ] = False,
+    to_namespace: ToNamespace = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a bundle's entries to the store. All are checked before any is written.
+
+    Without KCACHE_URL they go to the folder store that `kcache run` uses.
+    """
+    settings = in_namespace(read_settings(new_store=True), to_namespace)
+    key = None if to_namespace is None else signing_key(settings, "--to-namespace")
+    bundle = Bundle(path.expanduser(), settings.trusted_keys)
+    counts: Counter[str] = Counter()
+    with Output(as_json) as output:
+        size = sum(stored.size for stored in output.track(bundle.check(), "Checking"))
+        if local and size > settings.dir_size * _LOCAL_SHARE:
+            raise KcacheError(
+                f"nothing was imported from {path}: the local tier would drop some of its "
+                f"{decimal(size)}. Raise KCACHE_DIR_SIZE."
+            )
+        for source in bundle.shelves:
+            namespace = settings.namespace if key else source.namespace
+            shelves = open_shelves(replace(settings, namespace=namespace), create=True)
+            to = Destination(shelves.store, shelves.index, key)
+            if local:
+                to = Destination(shelves.local, None, key, counts_use=False)
+            results = transfer(((source, s) for s in inventory(source)), to, dry_run=dry_run)
+            counts += output.outcomes(results, "Importing", (COPIED, PRESENT))
+            _warn_if_unread(namespace, settings)
+    where = "the local tier" if local else redact(settings.url).removeprefix("file://")
+    summary = f"{'Would import' if dry_run else 'Imported'} {counted(counts[COPIED])} into {where}"
+    output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
+
+
+def _warn_if_unread(namespace: str, settings: Settings) -> None:
+    if namespace not in (settings.namespace, *settings.read_namespaces):
+        print(
+            f"kcache: this host does not read the bundle's namespace, {namespace}. "
+            "Add it to KCACHE_READ_NAMESPACES, or import with --to-namespace.",
+            file=sys.stderr,
+        )

@@ -1,0 +1,18 @@
+from rich.filesize import decimal
+
+from .._care.inventory import inventory, open_shelves
+from .._selection import Selection
+from ._options import AsJson, read_settings, with_filters
+from ._output import Output, counted
+
+
+@with_filters
+def ls(selection: Selection, as_json: AsJson = False) -> None:
+    """List the entries in the store, and who wrote each."""
+    store, size = open_shelves(read_settings()).store, 0
+    with Output(as_json) as output:
+        for stored in output.track(inventory(store, selection), "Listing"):
+            output.entry(stored)
+            size += stored.size
+    summary = f"{counted(output.count)} of {decimal(size)} in the namespace {store.namespace}."
+    output.finish({"count": output.count, "bytes": size}, summary)

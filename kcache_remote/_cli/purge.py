@@ -1,0 +1,37 @@
+import time
+from typing import Annotated
+
+import typer
+
+from .._care import purge as purging
+from .._care.inventory import EVERYTHING, inventory, open_shelves
+from .._errors import KcacheError
+from .._selection import Selection
+from ._options import AsJson, DryRun, read_settings, with_filters
+from ._output import Output, counted
+
+
+@with_filters
+def purge(
+    selection: Selection,
+    everything: Annotated[bool, typer.Option("--all", help="Every entry.")] = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Withdraw entries from the store, the index and every host's local tier.
+
+    What is compiled afterwards is shared as usual. Inductor's and Triton's own disk caches keep
+    what they have loaded.
+    """
+    if everything != (selection == EVERYTHING):
+        raise KcacheError("give keys or filters, or else --all. `kcache ls` takes the same.")
+    shelves, found = open_shelves(read_settings()), []
+    with Output(as_json) as output:
+        for stored in output.track(inventory(shelves.store, selection), "Searching"):
+            output.entry(stored)
+            found.append(stored)
+        if not dry_run:
+            purging.purge(shelves, selection, found, time.time(), output.track)
+    summary = f"{counted(len(found))} from the namespace {shelves.store.namespace}"
+    summary = f"{'Would purge' if dry_run else 'Purged'} {summary}, and any that hosts still hold."
+    output.finish({"count": len(found), "dry_run": dry_run}, summary)

@@ -1,0 +1,28 @@
+from collections import Counter
+
+from .._care.inventory import open_shelves
+from .._care.purge import publish_list, remove
+from .._care.reindex import Reindex
+from ._options import AsJson, DryRun, read_settings
+from ._output import Output, counted, others
+
+
+def reindex(dry_run: DryRun = False, as_json: AsJson = False) -> None:
+    """Rebuild the index in Redis from the store, and the list of purges in both."""
+    shelves = open_shelves(read_settings())
+    if not dry_run:
+        publish_list(shelves)
+    counts: Counter[str] = Counter()
+    summary = "There is no index to fill, as KCACHE_REDIS_URL is not set."
+    stale = []
+    with Output(as_json) as output:
+        if shelves.index:
+            job = Reindex(shelves.store, shelves.index, dry_run=dry_run)
+            counts.update(output.track(job.fill(), "Indexing"))
+            stale = list(output.track(job.stale(), "Finding stale copies"))
+            if not dry_run:
+                remove(shelves.index, stale, output.track)
+            index, drop = ("Would index", "drop") if dry_run else ("Indexed", "dropped")
+            summary = f"{index} {counted(counts['indexed'])} and {drop} {len(stale):,} stale"
+            summary += others(counts, "indexed")
+    output.finish({"outcomes": counts, "dropped": len(stale), "dry_run": dry_run}, summary)

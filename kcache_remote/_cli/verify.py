@@ -1,0 +1,22 @@
+import typer
+
+from .._care.inventory import PURGED, TRUSTED, inventory, open_shelves
+from .._care.verify import with_blobs_checked
+from .._selection import Selection
+from ._options import AsJson, read_settings, with_filters
+from ._output import Output, counted
+
+
+@with_filters
+def verify(selection: Selection, as_json: AsJson = False) -> None:
+    """Check every signature and blob in the store. Exits with 1 if an entry is refused."""
+    store = open_shelves(read_settings()).store
+    checked = with_blobs_checked(store, inventory(store, selection))
+    with Output(as_json) as output:
+        counts = output.outcomes(((s, s.status) for s in checked), "Verifying", (TRUSTED, PURGED))
+    verdict = "none is refused."
+    if output.count:
+        verdict = f"{output.count:,} refused. Writers mend that; `kcache purge KEY` removes one."
+    totals = {"count": counts.total(), "refused": output.count, "outcomes": counts}
+    output.finish(totals, f"Checked {counted(counts.total())}: {verdict}")
+    raise typer.Exit(1 if output.count else 0)
