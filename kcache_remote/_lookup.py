@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, islice
 
 from ._blobs import BlobRef, unpack
+from ._downloads import turn_to_download
 from ._errors import EntryError, Refusal, StoreError
 from ._key import Key, Policy
 from ._record import SignedRecord
@@ -127,6 +128,10 @@ class Lookup:
         return files
 
     def _blob(self, namespace: str, ref: BlobRef) -> bytes:
+        with turn_to_download(self.shelves.local.tier.store, ref):
+            return self._nearest_copy(namespace, ref)
+
+    def _nearest_copy(self, namespace: str, ref: BlobRef) -> bytes:
         """The nearest good copy, whichever tier the record came from."""
         for shelf in self.shelves.nearest_first:
             is_store = shelf is self.shelves.store

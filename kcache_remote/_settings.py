@@ -90,7 +90,7 @@ def parse_age(text: str) -> float:
     words = "s|sec|second|m|min|minute|h|hour|d|day|w|week"
     if match := re.fullmatch(rf"(\d+(?:\.\d+)?) *(?!ms)({words})s?", text.strip().lower()):
         return float(match[1]) * units[match[2][0]]
-    raise SettingError(f"{redact(text)!r} is not an age. Write it like 90m, 12h, 30d or 2w.")
+    raise SettingError(f"{redact(text)!r} is not a length of time. Write it like 90s, 10m or 30d.")
 
 
 def _switch(text: str) -> bool:
@@ -106,6 +106,12 @@ def _share(text: str) -> float:
     if match is None or (share := float(match[1]) / (100 if match[2] else 1)) > 1:
         raise SettingError(f"{redact(text)!r} is not a share. Write it like 0.05 or 5%.")
     return share
+
+
+def _wait(text: str) -> float:
+    if text.lower() in ("off", "no", "false"):
+        return 0.0
+    return float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else parse_age(text)
 
 
 @dataclass(frozen=True)
@@ -150,6 +156,7 @@ VARIABLES = (
     Variable("extra_key", str, str),
     Variable("normalize", _switch, lambda: True),
     Variable("verify", _share, float),
+    Variable("wait", _wait, lambda: 300.0),
 )
 
 
@@ -168,6 +175,7 @@ class Settings:
     extra_key: str
     normalize: bool
     verify: float
+    wait: float = 300.0
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:
