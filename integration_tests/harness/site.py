@@ -1,0 +1,120 @@
+"""One store, its hosts and its operator, all in the test's process, where many cases cost little."""
+
+import contextlib
+import io
+import json
+import os
+import sys
+from dataclasses import dataclass
+from unittest import mock
+
+from kcache_remote import Cache
+from kcache_remote._cli import main
+from kcache_remote._journal import runs
+from kcache_remote._signing import SigningKey
+from kcache_remote._stats import summarize
+
+from ..programs import client
+from .stores import RawStore, environment_of
+
+
+@dataclass
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def names(self):
+        """Of the entries that were listed, as the test called them."""
+        return sorted(Process.names[entry["key"]] for entry in self.json["entries"])
+
+
+class Process:
+    """A program on a host. Each has its own memory, and a host's processes share a local tier."""
+
+    names = {}  # noqa: RUF012
+
+    def __init__(self, environment):
+        self.environment = environment
+        with environment_of(environment):
+            self.cache = Cache.from_environment(environment)
+            self.cache._shelves.store.tier.connect()  # while the AWS variables are set
+
+    def put(self, *names, text=None, variant=""):
+        for name in names:
+            self.names[client.key_of(name).digest] = name
+            client.put(self.cache, name, text, variant)
+        assert self.cache.flush()
+        return self
+
+    def get(self, name, variant=""):
+        found = client.get(self.cache, name, variant)
+        assert self.cache.flush()
+        return found
+
+    def serves(self, *names):
+        return [name for name in names if self.get(name) is not None]
+
+    def report_use(self):
+        self.cache._shelves.uses.send()
+
+    @property
+    def stats(self):
+        return summarize(runs(self.cache.settings.dir)[-1:]).total
+
+
+class Site:
+    def __init__(self, settings, folder):
+        self.settings, self.folder = settings, folder
+        self._hosts = 0
+
+    def key(self, name="fleet"):
+        if not (path := self.folder / f"{name}.key").exists():
+            SigningKey().save(path)
+        return str(path)
+
+    def public(self, *names):
+        return ",".join(f"{self.key(name)}.pub" for name in names)
+
+    @property
+    def raw(self):
+        return RawStore(self.settings)
+
+    def environment(self, host=None, *, key=None, trusts=("fleet",), **variables):
+        """Without a name, a host is a fresh one. A variable set to None is unset."""
+        self._hosts += 1
+        environment = self.settings | {
+            "KCACHE_DIR": self.folder / (host or f"host-{self._hosts}"),
+            "KCACHE_TRUSTED_KEYS": self.public(*trusts),
+            "KCACHE_SIGNING_KEY": key and self.key(key),
+        }
+        return {k: str(v) for k, v in (environment | variables).items() if v is not None}
+
+    def reader(self, host=None, **options):
+        return Process(self.environment(host, **options))
+
+    def writer(self, host=None, key="fleet", **options):
+        return Process(self.environment(host, key=key, **options))
+
+    def kcache(self, *arguments, status=0, host=None, **options):
+        stdout, stderr, code = io.StringIO(), io.StringIO(), 0
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("KCACHE_", "AWS_"))}
+        with (
+            mock.patch.dict(os.environ, inherited | self.environment(host, **options), clear=True),
+            mock.patch.object(sys, "argv", ["kcache", *map(str, arguments)]),
+            contextlib.redirect_stdout(stdout),
+            contextlib.redirect_stderr(stderr),
+        ):
+            try:
+                main()
+            except SystemExit as end:
+                code = end.code or 0
+        if isinstance(code, str):
+            code = print(code, file=stderr) or 1
+        assert code == status, stdout.getvalue() + stderr.getvalue()
+        return Result(code, stdout.getvalue(), stderr.getvalue())
