@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from .harness.forks import running_nursery
 from .harness.hosts import Fleet
 from .harness.servers import running_minio, running_redis
 from .harness.stores import new_store
@@ -32,6 +33,13 @@ def own_redis(tmp_path):
 @pytest.fixture(scope="session")
 def fleet(tmp_path_factory):
     return Fleet(tmp_path_factory.mktemp("fleet"))
+
+
+@pytest.fixture(scope="session")
+def nursery(fleet):
+    """Starts light clients without the cost of their imports."""
+    with running_nursery(fleet) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

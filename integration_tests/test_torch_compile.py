@@ -2,7 +2,12 @@
 
 import pytest
 
+from kcache_inductor.cpp import CPP_KERNEL
+from kcache_inductor.graph_keys import FX_GRAPH
+
+from .harness.proxy import Proxy
 from .harness.servers import aws_environment, free_port
+from .harness.spoiling import not_a_binary, spoil, unchanged
 from .harness.stores import RawStore
 
 WORKLOADS = ("workloads.py", "mlp_training", "gpt2_inference", "cpp_wrapper")
@@ -30,12 +35,17 @@ def assert_nothing_was_compiled(run):
 
 
 @pytest.mark.adapter
-def test_a_read_only_fresh_host_compiles_nothing(fleet, filled):
+def test_a_read_only_fresh_host_compiles_nothing(fleet, filled, redis):
     store, _ = filled
     before = RawStore(store).names()
-    run = fleet.reader(store).run(*WORKLOADS)
+    with Proxy(redis.port) as proxy:
+        run = fleet.reader(store, KCACHE_REDIS_URL=f"redis://127.0.0.1:{proxy.port}").run(
+            *WORKLOADS
+        )
     assert_nothing_was_compiled(run)
     assert run.report["aot"]["hit"] == 3
+    batches = [trip for trip in proxy.round_trips if b"/records/cpp-kernel/" in trip.request]
+    assert 0 < len(batches) <= 3 < run.summary.kinds["cpp-kernel"].hits.total()
     assert run.stats.hits["redis"] > 0
     assert run.stats.saved_seconds > 0
     assert RawStore(store).names() == before
@@ -78,17 +88,18 @@ def test_the_local_tier_serves_while_the_stores_are_down(fleet, filled):
 
 
 @pytest.mark.adapter
-def test_damaged_graphs_are_compiled_again_and_repaired(fleet, filled, empty_store):
+def test_signed_entries_that_do_not_load_are_compiled_again_and_replaced(
+    fleet, filled, empty_store
+):
     _, writer = filled
     store = empty_store("s3")
     writer.run("workloads.py", "mlp_training", KCACHE_REDIS_URL=None, **store)
-    raw = RawStore(store)
-    forward, backward = raw.names("records/fx-graph/")
-    raw[forward], raw[backward] = raw[backward], raw[forward]
+    spoil(fleet, store, FX_GRAPH, lambda _: b"no pickle", lambda d: d.replace(b"AsyncC", b"Wrong_"))
+    spoil(fleet, store, CPP_KERNEL, not_a_binary, unchanged)
 
     repair = fleet.writer(store).run("workloads.py", "mlp_training")
     assert repair.report["lowerings"] == 2
-    assert set(repair.stats.refusals) == {"swapped"}
+    assert repair.stats.refusals == {"unusable": 3}
     assert repair.summary.kinds["aot-autograd"].misses == {"unusable": 1}
     assert len(repair.warnings) == 1
     assert_nothing_was_compiled(fleet.reader(store).run("workloads.py", "mlp_training"))

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from kcache_triton.launchers import LAUNCHER
+
+from .harness.spoiling import not_a_binary, spoil
 from .harness.stores import RawStore
 
 pytestmark = pytest.mark.triton
@@ -74,7 +77,24 @@ def test_a_kernel_without_its_irs_is_not_served_to_a_host_that_wants_them(fleet,
     assert "ptx" in fleet.reader(store).run("triton_kernel.py", 3).report[0]["stages"]
 
 
-def test_a_host_without_a_c_compiler_loads_launchers(fleet, empty_store):
+def test_a_host_without_a_c_compiler_loads_launchers_once_a_bad_one_is_replaced(fleet, empty_store):
     store = empty_store()
     assert fleet.writer(store).run("triton_launcher.py").builds["gcc"] == 1
+    spoil(fleet, store, LAUNCHER, not_a_binary)
+    assert fleet.writer(store).run("triton_launcher.py").builds["gcc"] == 1
     assert fleet.reader(store, CC="/no/such/compiler").run("triton_launcher.py").report == 42
+
+
+def test_a_killed_build_is_retried_and_a_real_error_is_not(fleet, empty_store):
+    store = empty_store("folder")
+    expected = {
+        "ptxas_killed_once": ["done", 2],
+        "ptxas_always_killed": ["PTXASError", 3],
+        "ptxas_rejects": ["PTXASError", 1],
+        "wrong_source": ["CompileTimeAssertionFailure", 0],
+    }
+    run = fleet.writer(store).run("passing_faults.py", *expected)
+    assert run.report == expected
+    assert run.stats.errors.total() == 3
+    assert len(run.warnings) == 1
+    assert len(RawStore(store).names("records/triton-kernel/")) == 1

@@ -46,6 +46,7 @@ def enable(
     extra_key: str | None = None,
     normalize: bool | None = None,
     verify: float | None = None,
+    wait: float | str | None = None,
 ) -> None:
     """Do what the KCACHE_ variables of the same names do; those not given keep their values.
 

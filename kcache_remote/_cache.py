@@ -4,18 +4,21 @@ import os
 import platform
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
+from . import _links
 from ._blobs import BlobRef, check_listing, pack
-from ._errors import EntryError, StoreError
+from ._errors import EntryError, Refusal, StoreError
+from ._flights import Flights
 from ._journal import RUN_VARIABLE, Event, Journal, Outcome, new_run
 from ._key import Key, Kind, Policy
 from ._lookup import Lookup
 from ._outbox import Outbox
 from ._per_process import PerProcess
+from ._prefetch import Prefetcher
 from ._publisher import Publisher, Upload
 from ._record import ANY_OLDER, Record, SignedRecord, sign
 from ._reporter import Load, Reporter
@@ -33,6 +36,8 @@ class Entry:
     compile_seconds: float = 0.0
     notes: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Signed text that `Cache.scan` gives without fetching the files."""
+    links: Sequence[Key] = field(default=(), compare=False)
+    """For `put`: the entries that a reader of this one needs next. `get` fetches them at once."""
 
 
 class Cache:
@@ -41,12 +46,16 @@ class Cache:
         self._journal = Journal(settings.dir, run)
         self._reporter = Reporter(settings, self._journal)
         self._shelves = Shelves.open(settings, self._reporter.store_fault)
-        self._hurried = self._shelves.hurried()
+        for shelf in filter(None, (self._shelves.index, self._shelves.store)):
+            shelf.tier.share_outages(settings.dir / "runs" / run)
+        self._prefetcher = Prefetcher(self._shelves.hurried())
+        self._hurried = self._prefetcher.shelves
         self._publisher = Publisher(self._shelves, self._journal)
         self._outbox = Outbox(self._shelves)
         self._uploader = PerProcess(
             lambda: Uploader(self._publish, self._shelves.store.tier, self._outbox, self._journal)
         )
+        self._flights = Flights(settings, self._hurried, self._uploader, self._journal)
         self._known: dict[tuple[Key, str], SignedRecord] = {}
 
     @classmethod
@@ -63,6 +72,7 @@ class Cache:
         self, key: Key, *, accept: Callable[[str], bool] = lambda variant: True
     ) -> Entry | None:
         """The first trusted entry whose variant is accepted."""
+        _links.collect(key)
         with self.contained("look up an entry"):
             return self._get(Lookup(self._hurried, key, accept))
         return None
@@ -79,6 +89,7 @@ class Cache:
 
     def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
         """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
+        _links.collect(key)
         self._reporter.hit(Event(Outcome.HIT, key.kind.name, key.digest, "compiler"))
         self._shelves.uses.note(self.settings.namespace, key)
         if self.settings.writes and (key, variant) not in self._known:
@@ -88,10 +99,40 @@ class Cache:
                 elif not self._shelves.purges.may_cover(key):
                     self._send(self._sign(key, read(), replaces=""))
 
+    def set_aside(self, key: Key, cause: Exception | str, *, variant: str = "") -> None:
+        """Report an entry that does not work. This process misses it, and its `put` replaces it."""
+        with self.contained("set an entry aside"):
+            signed = self._known.get((key, variant))
+            if signed is None and (found := Lookup(self._hurried, key, variant.__eq__).run()):
+                signed = self._known[key, variant] = found.signed
+            if signed:
+                self._shelves.set_aside(signed)
+                detail = str(cause).partition("\n")[0]
+                self._reporter.refusal(key, "the cache", EntryError(Refusal.UNUSABLE, detail))
+
+    def collecting(self, kinds: Collection[Kind]) -> AbstractContextManager[list[Key]]:
+        """The keys of these kinds that this thread looks up or offers inside, for `Entry.links`."""
+        return _links.collecting(kinds)
+
+    @contextmanager
+    def anticipating(self, work: str, kinds: Collection[Kind]) -> Iterator[None]:
+        """Fetch in the background the entries of these kinds that like work asked for last time."""
+        name, writes = Key.of(Kind("hint"), {"work": work}).digest, self.settings.writes
+        with (
+            self.collecting(kinds) as needed,
+            self._prefetcher.anticipating(name, needed, writes=writes),
+        ):
+            yield
+
     def scan(self, kind: Kind) -> Iterator[tuple[Key, Mapping[str, str]]]:
         """The key and notes of each trusted entry of a kind in the store. Raises `StoreError`."""
         for signed in self._shelves.store.scan(kind):
             yield signed.record.key, signed.record.notes
+
+    def single_flight(self, kind: Kind) -> AbstractContextManager[None]:
+        """Inside, a miss of this kind waits for the host that makes the entry, or becomes that
+        host. Enclose the `get`, the compile and the `put`, and nothing that waits for others."""
+        return self._flights.scope(kind)
 
     def quiet(self) -> AbstractContextManager[None]:
         """Hold back uploads, whose threads would compete with the code that is being timed."""
@@ -104,6 +145,10 @@ class Cache:
     def compiling(self, function: str) -> AbstractContextManager[None]:
         """Put the misses and bypasses inside down to the user's function, "NAME (FILE:LINE)"."""
         return self._reporter.compiling(function)
+
+    def retried(self, action: str, error: BaseException) -> None:
+        """Count and warn of a compiler's passing fault. It is not the cache's, so never raised."""
+        self._reporter.retried(action, error)
 
     def wants_verifying(self) -> bool:
         """Whether this hit is one of the share that should be compiled afresh and compared."""
@@ -139,7 +184,11 @@ class Cache:
         key = lookup.key
         if self.settings.writes:
             self._uploader()  # whatever its workers leave unsent, this process sends at exit
-        found = lookup.run()
+        if (found := lookup.run()) is None:
+            for _ in self._flights.second_looks(key):
+                lookup = Lookup(self._hurried, key, lookup.accept)
+                if found := lookup.run():
+                    break
         for shelf, refusal in {each[1].reason: each for each in lookup.refusals}.values():
             self._reporter.refusal(key, shelf.label, refusal)
         for signed in lookup.unreadable:
@@ -164,6 +213,7 @@ class Cache:
         ):
             from_store = found.record_from is self._hurried.store
             self._uploader().submit(Upload(found.signed, in_store=from_store))
+        self._prefetcher.follow(record.notes.get(_links.NOTE, ""))
         return Entry(found.files, record.variant, record.compile_seconds, record.notes)
 
     def _kept(self, key: Key, variant: str) -> SignedRecord | None:
@@ -189,6 +239,9 @@ class Cache:
                 with suppress(StoreError):
                     self._shelves.local.put_blob(ref, blob)
                     del held_blobs[ref]
+        notes = {"host": platform.node(), **self._reporter.notes(key), **entry.notes}
+        if entry.links:
+            notes[_links.NOTE] = _links.encode(entry.links)
         record = Record(
             namespace=self.settings.namespace,
             key=key,
@@ -198,7 +251,7 @@ class Cache:
             compile_seconds=entry.compile_seconds,
             created=time.time(),
             replaces=replaces,
-            notes={"host": platform.node(), **self._reporter.notes(key), **entry.notes},
+            notes=notes,
         )
         signed = sign(record, self.settings.signing_key)
         if not held_blobs:
@@ -212,6 +265,7 @@ class Cache:
         if not upload.held_blobs:
             self._outbox.add(upload.signed)
         self._uploader().submit(upload)
+        self._flights.made(record.key, upload.signed.id)
         if self.settings.strict:  # a failed upload must reach the caller
             self.flush()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+from kcache_triton.kernel_keys import KERNEL
 from kcache_triton.kernels import BINARIES, KEY_FILE
 
 from . import traits
@@ -22,6 +23,9 @@ autotune = Hook("inductor.autotune", "shares each kernel's best config", require
 bundled_autotune = Hook(
     "inductor.bundled-autotune", "shares each graph's best configs", requires=(interface,)
 )
+
+unbundled: set[str] = set()
+"""Triton's hashes of the candidates that their graph's entry does not hold."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,27 @@ class RemoteAutotuneCache:
         return self.cache.key(AUTOTUNE, {"configs": self.configs, "kernel": kernel})
 
 
+def _origin() -> dict[str, str]:
+    """For `kcache ls` and `purge` to filter by, since the key holds these only as digests."""
+    import torch
+
+    gpu = {"gpu": traits.gpus([torch.cuda.current_device()])} if torch.cuda.is_initialized() else {}
+    return {"torch": traits.torch_build(), **gpu}
+
+
+def key_of_tuner(tuner: Any) -> Key | None:
+    """The key of the best config of a `CachingAutotuner`, if it has anything to tune."""
+    tuning = getattr(tuner.save_cache_hook, "__self__", None)
+    remote, kernel = getattr(tuning, "remote_cache", None) or (None, "")
+    return remote.key_of(kernel) if isinstance(remote, RemoteAutotuneCache) else None
+
+
 def _entry(best_config: dict[str, Any]) -> Entry:
     """Its notes lead `kcache inspect` from the kernel's name to the winning binary's entry."""
     from torch._inductor.runtime.runtime_utils import cache_dir
 
     link = best_config.get("triton_cache_hash") or ""
-    notes = {"name": "", "triton_cache_hash": link}
+    notes = {"name": "", "triton_cache_hash": link, **_origin()}
     roots = [*Path(cache_dir()).glob("triton/*"), Path(os.environ.get("TRITON_CACHE_DIR", ""))]
     for folder in (root / link for root in roots if link):
         with suppress(OSError, StopIteration):
@@ -54,7 +73,9 @@ def _entry(best_config: dict[str, Any]) -> Entry:
             notes["name"] = next(path for path in folder.iterdir() if path.suffix in BINARIES).stem
     seconds = (best_config.get("time_taken_ms") or 0) / 1000
     files = {BEST_CONFIG_FILE: json.dumps(best_config).encode()}
-    return Entry(files, compile_seconds=seconds, notes=notes)
+    is_fetched = "binary" in notes and (best_config.get("found_by_coordesc") or link in unbundled)
+    links = [Key(KERNEL, notes["binary"])] if is_fetched else []
+    return Entry(files, compile_seconds=seconds, notes=notes, links=links)
 
 
 provide(autotune, "RemoteAutotuneCache", RemoteAutotuneCache)
@@ -92,7 +113,7 @@ class RemoteBundledAutotuneCache:
 
     def put(self, key: str, value: dict[str, Any]) -> None:
         files = {name: json.dumps(best_config).encode() for name, best_config in value.items()}
-        self.cache.put(self._key_of(key), Entry(files))
+        self.cache.put(self._key_of(key), Entry(files, notes=_origin()))
 
     def _key_of(self, code: str) -> Key:
         return self.cache.key(BUNDLED_AUTOTUNE, {"code": code, "torch": traits.torch_build()})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind
+from kcache_triton.launchers import loads
 
 from . import toolchain
 
@@ -86,10 +87,13 @@ def _key(call: Call, library: _Library) -> Key:
 def _fetch(cache: Cache, key: Key, path: Path) -> bool:
     from torch._inductor.codecache import write_atomic
 
-    with cache.loading(CPP_KERNEL):
+    with cache.loading(CPP_KERNEL) as load:
         if entry := cache.get(key):
             write_atomic(str(path), entry.files[_FILE])
-    return entry is not None
+            if loads(cache, key, path):
+                return True
+            load.turned_down = "unusable"
+    return False
 
 
 @cpp_kernels.wraps(f"{_CODECACHE}:_precompile_header")

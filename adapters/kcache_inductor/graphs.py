@@ -2,14 +2,14 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Kind
+from kcache_remote import Cache, Call, Entry, Hook, KcacheError, Key, Kind
 
-from . import verify
+from . import bundles, links, verify, workers
 from .graph_keys import AOT_AUTOGRAD, FX_GRAPH, graph_keys, shared_key, suits_this_cpu
 from .interface import follows_local, interface, provide
 from .pickles import stable_pickles
@@ -22,26 +22,43 @@ graphs = Hook(
     "inductor.graphs", "shares FX graph and AOTAutograd entries", requires=(interface, graph_keys)
 )
 
+
+@dataclass
+class _Load:
+    """What PyTorch's attempt to load one graph has come upon."""
+
+    is_nested: bool
+    fetched: tuple[Key, str] | None = None
+    """The key and variant of the entry that the cache gave."""
+    on_disk: tuple[Key, Any, bytes] | None = None
+    """The key, the graph and the pickle that Inductor's own disk cache gave."""
+    failure: Exception | str = ""
+    is_withheld: bool = False
+
+
 _being_saved: ContextVar[Any] = ContextVar("being_saved")
-_loads: ContextVar[tuple[Any, ...]] = ContextVar("loads", default=())
+_being_loaded: ContextVar[_Load | None] = ContextVar("being_loaded", default=None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RemoteGraphCache:
     cache: Cache
     guards_hold: Callable[[str], bool] = lambda guards: True
+    fetched: tuple[Key, str] | None = None
 
     def get(self, key: str) -> dict[str, Any] | None:
         shared = shared_key(key)
         if shared is None or (entry := self.cache.get(shared, accept=self.guards_hold)) is None:
             return None
+        self.fetched = shared, entry.variant
         milliseconds = int(entry.compile_seconds * 1000)
         return {"data": base64.b64encode(entry.files[_FILE]), "time_taken_ms": milliseconds}
 
     def put(self, key: str, value: dict[str, Any]) -> None:
         graph = _being_saved.get(None)
         if graph is not None and (shared := shared_key(key)) and _is_portable(self.cache, graph):
-            self.cache.put(shared, _entry(graph, base64.b64decode(value["data"])))
+            pickled = base64.b64decode(value["data"])
+            self.cache.put(shared, _entry(shared, graph, pickled, links.last_compiled.get()))
 
 
 provide(graphs, "RemoteFxGraphCache", lambda cache, _: RemoteGraphCache(cache))
@@ -60,10 +77,12 @@ def _is_portable(cache: Cache, graph: Any) -> bool:
     return True
 
 
-def _entry(graph: Any, pickled: bytes) -> Entry:
+def _entry(key: Key, graph: Any, pickled: bytes, needs: Sequence[Key]) -> Entry:
+    if key.kind is AOT_AUTOGRAD:
+        needs = list(filter(None, map(shared_key, links.halves_of(graph))))
     fields = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
     nanoseconds = sum(getattr(graph, name, None) or 0 for name in fields)
-    return Entry({_FILE: pickled}, graph.guards_expr or "", nanoseconds / 1e9)
+    return Entry({_FILE: pickled}, graph.guards_expr or "", nanoseconds / 1e9, links=needs)
 
 
 @graphs.wraps("torch._inductor.utils:should_use_remote_fx_graph_cache")
@@ -92,28 +111,29 @@ def _aot_switch(call: Call) -> bool:
     "hints",
 )
 def _find(call: Call) -> Any:
-    """Ask for the variant whose guards hold, and offer the fleet what Inductor's disk had."""
-    remote, key, asked = call["remote_cache"], shared_key(call["key"]), []
+    """Ask for the variant whose guards hold, and note where the graph came from."""
+    key, load = shared_key(call["key"]), _being_loaded.get() or _Load(is_nested=True)
     if not suits_this_cpu(call["key"]):
         return call.proceed(local=False, remote_cache=None)
-    if key is None or not isinstance(remote, RemoteGraphCache):
+    if key is None or not isinstance(call["remote_cache"], RemoteGraphCache):
         return call.proceed()
 
     def guards_hold(guards: str) -> bool:
-        asked.append(guards)
         return not guards or bool(call["evaluate_guards"](guards, call["hints"]))
 
-    graph, pickled, info = call.proceed(remote_cache=RemoteGraphCache(call.cache, guards_hold))
-    if graph is not None and not asked and _is_portable(call.cache, graph):
-        call.cache.offer(key, lambda: _entry(graph, pickled), variant=graph.guards_expr or "")
+    remote = RemoteGraphCache(call.cache, guards_hold)
+    graph, pickled, info = call.proceed(remote_cache=remote)
+    load.fetched = remote.fetched
+    if graph is None:
+        load.failure = "it does not unpickle" if remote.fetched else ""
+        return graph, pickled, info
+    if remote.fetched:
+        bundles.note_fetched(key, graph)
+    elif _is_portable(call.cache, graph):
+        load.on_disk = key, graph, pickled
     # FX entries that are loaded for an AOTAutograd entry are verified when that one is.
-    loads = _loads.get()
-    if (
-        graph is not None
-        and len(loads) == 1
-        and verify.withhold(call.cache, call["key"], key, graph)
-    ):
-        loads[0].turned_down = "being-verified"
+    if not load.is_nested and verify.withhold(call.cache, call["key"], key, graph):
+        load.is_withheld = True
         return call.proceed(local=False, remote_cache=None)
     return graph, pickled, info
 
@@ -129,16 +149,38 @@ def _load_aot(call: Call) -> Any:
 
 
 def _load(call: Call, kind: Kind) -> Any:
-    with call.cache.loading(kind) as load:
-        token = _loads.set((*_loads.get(), load))
-        try:
-            result = call.proceed()
-        finally:
-            _loads.reset(token)
-        if (result[0] if isinstance(result, tuple) else result) is None:
-            load.turned_down = load.turned_down or "unusable"
+    """Offer the fleet what Inductor's disk had, and set aside an entry that does not load."""
+    load = _Load(is_nested=_being_loaded.get() is not None)
+    with call.cache.loading(kind) as hit, links.gathering(call.cache) as needs:
+        result = _attempt(call, load)
+        has_missed = (result[0] if isinstance(result, tuple) else result) is None
+        if load.on_disk:
+            key, graph, pickled = load.on_disk
+            variant = graph.guards_expr or ""
+            call.cache.offer(key, lambda: _entry(key, graph, pickled, needs), variant=variant)
+        if has_missed:
+            hit.turned_down = "being-verified" if load.is_withheld else "unusable"
+    if load.fetched and load.failure:
+        call.cache.set_aside(load.fetched[0], load.failure, variant=load.fetched[1])
+        return _load(call, kind)
+    if has_missed and not load.is_nested:
+        workers.start()
     call.cache.raise_if_strict()
     return result
+
+
+def _attempt(call: Call, load: _Load) -> Any:
+    token = _being_loaded.set(load)
+    try:
+        with workers.unused():
+            return call.proceed()
+    except Exception as error:
+        if isinstance(error, KcacheError) or not load.fetched:
+            raise
+        load.failure = error  # if the fault is not the entry's, a fresh compile raises it again
+        return None
+    finally:
+        _being_loaded.reset(token)
 
 
 @graphs.wraps(f"{_CODECACHE}:FxGraphCache._save_graph", "key", "compiled_graph")
@@ -167,8 +209,11 @@ def _save(call: Call, graph: Any) -> Any:
 def _count_bypass(call: Call) -> Any:
     if len(call["args"]) == 2:
         source, reason = call["args"]
-        kind = FX_GRAPH if source == "bypass_fx_graph" else AOT_AUTOGRAD
-        call.cache.bypass(kind, _headline(reason))
+        if (load := _being_loaded.get()) and load.fetched:
+            load.failure = _headline(reason)  # AOTAutograd calls an error in loading a bypass
+        else:
+            kind = FX_GRAPH if source == "bypass_fx_graph" else AOT_AUTOGRAD
+            call.cache.bypass(kind, _headline(reason))
     return call.proceed()
 
 

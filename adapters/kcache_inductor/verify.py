@@ -9,6 +9,7 @@ from typing import Any
 from kcache_remote import Cache, Key
 
 from .graph_keys import FX_GRAPH, shared_key
+from .links import halves_of
 
 # Comments hold paths and the order in which graphs were compiled. "#pragma" has no space.
 _COMMENT = re.compile(r"^\s*# .*\n", re.MULTILINE)
@@ -35,7 +36,7 @@ def withhold(cache: Cache, text: str, key: Key, graph: Any) -> bool:
     _linked.discard(text)
     if key.kind is FX_GRAPH:
         _withheld[text] = _Served(code=graph.source_code)
-    elif links := _links(graph):
+    elif links := halves_of(graph):
         _withheld[text] = _Served("".join(map(_stored_code, links)), links)
         _linked.update(links)
     return text in _withheld
@@ -48,7 +49,7 @@ def is_confirmed(cache: Cache, text: str, graph: Any) -> bool:
         return False
     if key.kind is FX_GRAPH:
         difference = _difference(served.code, graph.source_code)
-    elif (links := _links(graph)) != served.links:
+    elif (links := halves_of(graph)) != served.links:
         difference = _difference(served.code, "".join(map(_stored_code, links)))
     else:
         difference = ""
@@ -63,13 +64,6 @@ def _disk_of(key: Key) -> Any:
     from torch._inductor.codecache import FxGraphCache
 
     return FxGraphCache if key.kind is FX_GRAPH else AOTAutogradCache
-
-
-def _links(entry: Any) -> tuple[str, ...]:
-    halves = (entry.compiled_fw, entry.compiled_bw)
-    return tuple(
-        half.fx_graph_cache_info[0] for half in halves if hasattr(half, "fx_graph_cache_info")
-    )
 
 
 def _stored_code(text: str) -> str:

@@ -1,10 +1,19 @@
-"""Tells Inductor's compile workers what they cannot see from their environment."""
+"""Inductor's compile workers: started only for work, and told what their environment lacks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from kcache_remote import Call, Hook
 
+_ASYNC_COMPILE = "torch._inductor.async_compile"
+
 workers = Hook("inductor.workers", "keeps compile workers uncached when a program disables caches")
+idle_workers = Hook("inductor.idle-workers", "starts no compile workers for a graph that hits")
+
+_put_off: list[Call] = []
+_is_needless: ContextVar[bool] = ContextVar("is_needless", default=False)
 
 
 @workers.wraps(
@@ -18,3 +27,36 @@ def _compile_kernel(call: Call) -> Any:
         return call.proceed()
     with config.patch(force_disable_caches=True):
         return call.proceed()
+
+
+@idle_workers.wraps(f"{_ASYNC_COMPILE}:AsyncCompile.wakeup")
+@idle_workers.wraps(f"{_ASYNC_COMPILE}:maybe_warm_pool")
+def _put_off_start(call: Call) -> None:
+    """Inductor starts them ahead of its first lookup. Its first kernel starts them in any case."""
+    from torch._functorch._aot_autograd.autograd_cache import should_use_remote_autograd_cache
+
+    if should_use_remote_autograd_cache():
+        _put_off[:] = [call]
+    else:
+        call.proceed()
+
+
+def start() -> None:
+    """A lookup has missed."""
+    while _put_off:  # one of the calls makes the other
+        _put_off.pop().proceed()
+
+
+@contextmanager
+def unused() -> Iterator[None]:
+    """Load kernels in this process, which holds what was prefetched for them."""
+    token = _is_needless.set(True)
+    try:
+        yield
+    finally:
+        _is_needless.reset(token)
+
+
+@idle_workers.wraps(f"{_ASYNC_COMPILE}:AsyncCompile.use_process_pool")
+def _use_process_pool(call: Call) -> bool:
+    return not _is_needless.get() and bool(call.proceed())

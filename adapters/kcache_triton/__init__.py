@@ -1,5 +1,12 @@
 """Shares Triton's compiled kernels and tuning results, whether Inductor or a person wrote them."""
 
-from . import kernel_keys, kernels, launchers, tuning
+from . import kernel_keys, kernels, launchers, repairs, retries, tuning
 
-HOOKS = (kernel_keys.kernel_keys, kernels.kernels, launchers.launchers, tuning.tuning)
+HOOKS = (
+    kernel_keys.kernel_keys,
+    kernels.kernels,
+    retries.retries,
+    launchers.launchers,
+    tuning.tuning,
+    repairs.repairs,
+)

@@ -3,10 +3,13 @@
 import json
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Hook, Key
+from kcache_remote import Cache, Call, Entry, Hook, Key
 
 from .kernel_files import entry_of, files_for
 from .kernel_keys import KERNEL, kernel_keys, request
@@ -20,6 +23,19 @@ kernels.needs("triton.runtime.cache:CacheManager.get_group", "filename")
 kernels.needs("triton.runtime.cache:CacheManager.put_group", "filename", "group")
 kernels.needs("triton.knobs:compilation.always_compile")
 kernels.needs("triton.knobs:compilation.override")
+
+_held_back: ContextVar[list[tuple[Key, Entry]] | None] = ContextVar("held_back", default=None)
+
+
+@contextmanager
+def building_anew() -> Iterator[list[tuple[Key, Entry]]]:
+    """Inside, no kernel comes from a cache, and those that are built are listed but not shared."""
+    built: list[tuple[Key, Entry]] = []
+    token = _held_back.set(built)
+    try:
+        yield built
+    finally:
+        _held_back.reset(token)
 
 
 @kernels.wraps("triton.runtime.cache:get_cache_manager", "key")
@@ -51,6 +67,8 @@ class SharedManager:
         return getattr(self._disk, name)
 
     def get_group(self, filename: str) -> dict[str, str] | None:
+        if _held_back.get() is not None:
+            return None
         group: dict[str, str] = self._disk.get_group(filename) or {}
         # Triton 3.6 returns what is left of a group that was partly deleted.
         if filename not in group or not any(name.endswith(BINARIES) for name in group):
@@ -64,7 +82,11 @@ class SharedManager:
             # Triton's key holds the path of hand-edited IR, but not its text.
             if not json.loads(Path(group[filename]).read_bytes()).get("ir_override"):
                 self._disk.put(self._key.digest, KEY_FILE)
-                self._cache.put(self._key, entry_of(group, time.monotonic() - self._started))
+                entry = entry_of(group, time.monotonic() - self._started)
+                if (held_back := _held_back.get()) is None:
+                    self._cache.put(self._key, entry)
+                else:
+                    held_back.append((self._key, entry))
         return self._disk.put_group(filename, group)
 
     def _fetch(self, filename: str) -> dict[str, str] | None:

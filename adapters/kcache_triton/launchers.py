@@ -1,12 +1,13 @@
 """Triton's helper and launcher modules, so that a GPU host needs no C compiler for them."""
 
+import ctypes
 import hashlib
 import platform
 import sysconfig
 import time
 from pathlib import Path
 
-from kcache_remote import Call, Entry, Hook, Key, Kind
+from kcache_remote import Cache, Call, Entry, Hook, Key, Kind
 
 from .kernels import switched_off
 
@@ -22,12 +23,14 @@ launchers.needs("triton.runtime.cache:triton_key")
 )
 def _build(call: Call) -> str:
     cache, key = call.cache, None
-    with cache.contained("load a Triton launcher"), cache.loading(LAUNCHER):
+    with cache.contained("load a Triton launcher"), cache.loading(LAUNCHER) as load:
         key = _key(call)
         if key and (entry := cache.get(key)):
             path = Path(call["srcdir"], _FILE)
             path.write_bytes(entry.files[_FILE])
-            return str(path)
+            if loads(cache, key, path):
+                return str(path)
+            load.turned_down = "unusable"
     started = time.monotonic()
     built: str = call.proceed()
     if key:
@@ -35,6 +38,17 @@ def _build(call: Call) -> str:
             seconds = time.monotonic() - started
             cache.put(key, Entry({_FILE: Path(built).read_bytes()}, compile_seconds=seconds))
     return built
+
+
+def loads(cache: Cache, key: Key, library: Path) -> bool:
+    """Whether the dynamic linker takes a fetched library. If not, its entry is set aside."""
+    try:
+        ctypes.CDLL(str(library))
+    except OSError as error:
+        library.unlink(missing_ok=True)
+        cache.set_aside(key, error)
+        return False
+    return True
 
 
 def _key(call: Call) -> Key | None:

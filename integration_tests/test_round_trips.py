@@ -1,0 +1,110 @@
+"""Round trips do not grow with the number of kernels behind a graph."""
+
+import pytest
+
+from kcache_remote import Cache, Entry, Key, Kind
+
+from .harness.proxy import Proxy
+from .harness.servers import aws_environment, wait_until
+from .harness.stores import environment_of
+
+GRAPH, OTHER = Kind("graph"), Kind("other")
+
+
+def family(count):
+    """A graph that links to tuning results, each of which links to a kernel."""
+    tunings, kernels = (
+        [Key.of(OTHER, {role: f"{number} of {count}"}) for number in range(count)]
+        for role in ("tuning", "kernel")
+    )
+    graph = {Key.of(GRAPH, {"count": str(count)}): tunings}
+    return (
+        graph | {t: [k] for t, k in zip(tunings, kernels, strict=True)} | dict.fromkeys(kernels, ())
+    )
+
+
+@pytest.fixture
+def open_cache(fleet):
+    def open_cache(host):
+        return Cache.from_environment(
+            {name: str(value) for name, value in host.environment.items()}
+            | {"KCACHE_DIR": str(host.cache_dir)}
+        )
+
+    return open_cache
+
+
+def fill(cache, entries):
+    with cache.anticipating("work", [GRAPH]):
+        assert cache.get(next(iter(entries))) is None
+        for key, links in entries.items():
+            cache.put(key, Entry({"name": key.digest.encode()}, links=links))
+    assert cache.flush()
+
+
+def read(cache, entries):
+    assert [cache.get(key).files["name"].decode() for key in entries] == [k.digest for k in entries]
+
+
+def lookups(proxy):
+    return [trip for trip in proxy.round_trips if b"/use/" not in trip.request]
+
+
+def test_redis_is_asked_as_often_for_a_hundred_kernels_as_for_two(
+    fleet, empty_store, redis, open_cache
+):
+    store, counts = empty_store("redis"), []
+    for entries in (family(2), family(100)):
+        fill(open_cache(fleet.writer(store)), entries)
+        with Proxy(redis.port, delay=0.2) as proxy:
+            reader = fleet.reader(store, KCACHE_URL=f"redis://127.0.0.1:{proxy.port}")
+            read(open_cache(reader), entries)
+            counts.append(len(lookups(proxy)))
+    # The purges, the graph's record and blob, two steps of records, and their blobs.
+    assert counts == [6, 6]
+
+
+def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio, open_cache):
+    store, entries = empty_store("s3"), family(12)
+    with environment_of(store):
+        fill(open_cache(fleet.writer(store)), entries)
+    with Proxy(minio.port, delay=0.3) as proxy, environment_of(aws_environment(proxy.port)):
+        read(open_cache(fleet.reader(store)), entries)
+    assert len(lookups(proxy)) == 1 + 2 * len(entries)
+    assert proxy.sequential_round_trips <= 12
+
+
+def test_what_the_same_work_needed_is_fetched_before_it_is_asked_for(
+    fleet, empty_store, redis, open_cache
+):
+    store, entries = empty_store(), family(5)
+    with environment_of(store), Proxy(redis.port) as proxy:
+        fill(open_cache(fleet.writer(store)), entries)
+        reader = fleet.reader(store, KCACHE_REDIS_URL=f"redis://127.0.0.1:{proxy.port}")
+        with (cache := open_cache(reader)).anticipating("work", [GRAPH]):
+            wait_until(lambda: b"/blobs/" in proxy.round_trips[-1].request)
+            before = lookups(proxy)
+            read(cache, entries)
+            assert lookups(proxy) == before
+
+
+@pytest.mark.parametrize("hint", [b"\xff nonsense", b"graph/" + b"0" * 64, b"../../x/" + b"1" * 64])
+def test_a_wrong_hint_changes_no_answer(fleet, empty_store, own_redis, open_cache, hint):
+    store, entries = empty_store() | {"KCACHE_REDIS_URL": own_redis.url}, family(2)
+    with environment_of(store):
+        fill(open_cache(fleet.writer(store)), entries)
+        (name,) = own_redis.client.keys("*/hints/*")
+        own_redis.client.set(name, hint)
+        with (cache := open_cache(fleet.reader(store))).anticipating("work", [GRAPH]):
+            read(cache, entries)
+
+
+def test_an_entry_that_was_absent_during_the_prefetch_is_found_later(
+    fleet, empty_store, open_cache
+):
+    store, entries = empty_store("redis"), family(2)
+    *early, late = entries
+    fill(writer := open_cache(fleet.writer(store)), {key: entries[key] for key in early})
+    read(reader := open_cache(fleet.reader(store)), early)
+    fill(writer, {late: ()})
+    read(reader, [late])

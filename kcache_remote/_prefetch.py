@@ -1,0 +1,184 @@
+"""Reads linked entries ahead, in batches, so that round trips do not grow with their number.
+
+What is read waits in memory, as the bytes that the tier gave. A lookup takes them from there and
+judges them as it would any other, so a wrong link can cost a download and nothing more.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from . import _links
+from ._blobs import BlobRef
+from ._deadline import STEP_BYTES, start
+from ._downloads import turn_to_download
+from ._errors import EntryError, StoreError
+from ._key import Key
+from ._per_process import PerProcess
+from ._record import MAX_RECORD_BYTES, Record, verify
+from ._shelf import Shelf, blob_name, record_name
+from ._shelves import Shelves
+from ._tier import Tier
+
+_MEMORY_BYTES = 64 << 20
+_DEEPEST = 4  # a training graph, its halves, their tuning results, and the winners
+_MAX_HINT_BYTES = 16 << 10
+
+Answer = Future[bytes | None]
+
+
+@dataclass
+class _TierReadAhead(Tier):
+    answers: PerProcess[dict[str, Answer]] = field(default_factory=lambda: PerProcess(dict))
+    """Each serves one read, which waits for it if it is on its way."""
+
+    def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
+        if answer := self.answers().pop(name, None):
+            return answer.result()
+        return super().get(name, limit, expected_size)
+
+    def read_ahead(self, limits: Mapping[str, int]) -> dict[str, bytes]:
+        """What the tier has of these. A fault is reported, and leaves each read to find it."""
+        if not limits:
+            return {}
+        # Before any read can wait on it, and without a deadline: beside a busy thread, a
+        # library's import crawls.
+        with suppress(StoreError):
+            self.store.connect(writable=self.writable)
+        answers = {name: Answer() for name in limits}
+        self.answers().update(answers)
+        try:
+            found = self.get_many(limits)
+        except BaseException as fault:
+            self.forget(limits)
+            for answer in answers.values():
+                answer.set_exception(fault)
+            if isinstance(fault, StoreError):
+                return {}
+            raise
+        for name, answer in answers.items():
+            answer.set_result(found[name])
+        return {name: data for name, data in found.items() if data is not None}
+
+    def forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.answers().pop(name, None)
+
+
+@dataclass
+class _LocalTier(Tier):
+    hidden: set[str] = field(default_factory=set)
+
+    def put_for_others(self, name: str, blob: bytes) -> None:
+        """This process still reads it from the tier that sent it, and so counts the download."""
+        self.hidden.add(name)
+        with suppress(StoreError):
+            self.put(name, blob)
+
+    def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
+        if name in self.hidden:
+            self.hidden.discard(name)
+            return None
+        return super().get(name, limit, expected_size)
+
+
+class Prefetcher:
+    def __init__(self, shelves: Shelves) -> None:
+        self._tiers: list[tuple[Shelf, _TierReadAhead]] = []
+        self._local = _LocalTier(**vars(shelves.local.tier))
+        self.shelves = replace(
+            shelves,
+            local=replace(shelves.local, tier=self._local),
+            index=shelves.index and self._reading_ahead(shelves.index),
+            store=self._reading_ahead(shelves.store),
+        )
+        """The same tiers, for lookups."""
+        self._followed: PerProcess[set[Key]] = PerProcess(set)
+
+    def follow(self, links: str) -> None:
+        """Fetch these entries and those that they link to: one batch a tier for each step."""
+        keys = _links.decode(links)
+        blobs: dict[str, BlobRef] = {}
+        for _ in range(_DEEPEST):
+            records = self._fetch_records(self._unfetched(keys))
+            blobs |= {blob_name(r.namespace, ref): ref for r in records for ref in r.blobs}
+            keys = [key for r in records for key in _links.decode(r.notes.get(_links.NOTE, ""))]
+        self._fetch_blobs(blobs)
+
+    @contextmanager
+    def anticipating(self, name: str, needed: list[Key], *, writes: bool) -> Iterator[None]:
+        """Follow the hint of this name in the background, and leave what was `needed` as the next.
+
+        Hints are in the index alone, where they expire. Without one, this only connects.
+        """
+        index, path = self.shelves.index, self.shelves.store.name(f"hints/{name}")
+        hint = ""
+
+        def prepare() -> None:
+            nonlocal hint
+            nearest = (index or self.shelves.store).tier
+            nearest.store.connect(writable=nearest.writable)
+            self.shelves.purges.refresh()
+            if index:
+                hint = (index.tier.get(path, _MAX_HINT_BYTES) or b"").decode(errors="replace")
+                self.follow(hint)
+
+        start(prepare)  # the lookups meet any fault of it again, and report it
+        try:
+            yield
+        finally:
+            self._followed().clear()
+            self._local.hidden.clear()
+            for _, tier in self._tiers:
+                tier.answers().clear()
+        if index and writes and needed and (links := _links.encode(needed)) != hint:
+            with suppress(StoreError):
+                index.tier.put(path, links.encode()[:_MAX_HINT_BYTES])
+
+    def _reading_ahead(self, shelf: Shelf) -> Shelf:
+        self._tiers.append((shelf, tier := _TierReadAhead(**vars(shelf.tier))))
+        return replace(shelf, tier=tier)
+
+    def _unfetched(self, keys: Iterable[Key]) -> list[Key]:
+        followed = self._followed()
+        new = [key for key in dict.fromkeys(keys) if key not in followed]
+        followed.update(new)
+        return [key for key in new if not any(map(self._is_local, self._names(key)))]
+
+    def _names(self, key: Key) -> list[str]:
+        return [record_name(namespace, key, 0) for namespace in self.shelves.namespaces]
+
+    def _fetch_records(self, keys: list[Key]) -> list[Record]:
+        records = []
+        for shelf, tier in self._tiers:
+            names = [name for key in keys for name in self._names(key)]
+            found = tier.read_ahead(dict.fromkeys(names, MAX_RECORD_BYTES + 1))
+            keys = [key for key in keys if not found.keys() & self._names(key)]
+            for data in found.values():
+                with suppress(EntryError):
+                    records.append(verify(data, shelf.trusted).record)
+        for _, tier in self._tiers:  # another host may be making these right now
+            tier.forget(name for key in keys for name in self._names(key))
+        return records
+
+    def _fetch_blobs(self, blobs: Mapping[str, BlobRef]) -> None:
+        wanted, room = {}, _MEMORY_BYTES
+        for name, ref in sorted(blobs.items(), key=lambda blob: (blob[1].size, blob[0])):
+            if (room := room - ref.size) >= 0:
+                wanted[name] = ref
+        with ExitStack() as turns:  # in one order everywhere, so no two processes deadlock
+            for name, ref in list(wanted.items()):
+                turns.enter_context(turn_to_download(self._local.store, ref))
+                if self._is_local(name):
+                    del wanted[name]
+            for shelf, tier in self._tiers:
+                limits = {name: ref.size + 1 for name, ref in wanted.items() if shelf.takes(ref)}
+                for name, blob in tier.read_ahead(limits).items():
+                    if (ref := wanted.pop(name)).size > STEP_BYTES and BlobRef.of(blob) == ref:
+                        self._local.put_for_others(name, blob)
+
+    def _is_local(self, name: str) -> bool:
+        with suppress(StoreError):
+            return self._local.store.get(name, 1) is not None
+        return False
