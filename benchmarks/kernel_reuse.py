@@ -13,7 +13,7 @@ from integration_tests.harness.hosts import Fleet
 from integration_tests.harness.servers import running_minio, running_redis
 from integration_tests.harness.stores import new_store
 
-STOCK_SWITCHES = ("FX_GRAPH_REMOTE_CACHE", "AUTOGRAD_REMOTE_CACHE", "AUTOTUNE_REMOTE_CACHE")
+from .startup.contest import STOCK_REDIS
 
 
 def main() -> None:
@@ -21,8 +21,7 @@ def main() -> None:
         folder = Path(scratch)
         with running_minio(folder) as minio, running_redis(folder) as redis:
             fleet, store = Fleet(folder), new_store("s3+redis", minio, redis, folder)
-            stock = {f"TORCHINDUCTOR_{switch}": "1" for switch in STOCK_SWITCHES}
-            stock["TORCHINDUCTOR_REDIS_URL"] = redis.url
+            stock = STOCK_REDIS | {"TORCHINDUCTOR_REDIS_URL": redis.url}
             with ThreadPoolExecutor() as pool:
                 writers = (fleet.host(stock), fleet.writer(store))
                 list(pool.map(lambda host: host.run("models.py", "resnet:50"), writers))

@@ -106,8 +106,9 @@ class Host:
 class Fleet:
     """Makes fresh hosts that share a signing key and compilers that count their runs."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, shares_headers=True):
         self.folder = folder
+        self._shares_headers = shares_headers
         self.key = SigningKey()
         self.key.save(folder / "key")
         self._hosts = 0
@@ -122,10 +123,11 @@ class Fleet:
         self._hosts += 1
         environment = self._compilers | (settings or {}) | variables
         host = Host(self.folder / f"host-{self._hosts}", environment)
-        # Saves each cold host 10 s. A host that so much as checks the header still counts a build.
-        inductor = host.home / "tmp" / f"torchinductor_{getpass.getuser()}"
-        inductor.mkdir()
-        (inductor / "precompiled_headers").symlink_to(self._headers)
+        if self._shares_headers:
+            # Saves each cold host 10 s. A host that only checks the header still counts a build.
+            inductor = host.home / "tmp" / f"torchinductor_{getpass.getuser()}"
+            inductor.mkdir()
+            (inductor / "precompiled_headers").symlink_to(self._headers)
         return host
 
     def writer(self, settings=None, **variables):

@@ -1,0 +1,130 @@
+"""Runs one workload under every contender, with MinIO and Redis behind a delaying proxy."""
+
+import json
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from integration_tests.harness.hosts import PROGRAMS, Fleet, Host, Run
+from integration_tests.harness.proxy import Proxy, sequential
+from integration_tests.harness.servers import (
+    Minio,
+    Redis,
+    aws_environment,
+    running_minio,
+    running_redis,
+)
+from integration_tests.harness.stores import RawStore
+
+S3_DELAY, REDIS_DELAY = 0.020, 0.001
+COLD, FILLING = "cold", "kcache, cold"
+REDIS, MEGA, FOLDER = "stock Redis", "Mega-Cache", "copied folder"
+WARM, OURS = "stock, warm host", "kcache, fresh host"
+STOCK_REDIS = {
+    f"TORCHINDUCTOR_{cache}_REMOTE_CACHE": "1" for cache in ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE")
+}
+
+Sample = dict[str, float]
+
+
+@dataclass
+class Contest:
+    workload: str
+    cores: Sequence[int]
+    fleet: Fleet
+    minio: Minio
+    redis: Redis
+    to_s3: Proxy
+    to_redis: Proxy
+    samples: dict[str, list[Sample]] = field(default_factory=dict)
+    graph_bytes: dict[str, int] = field(default_factory=dict)
+    _hosts: dict[str, Callable[[], Host]] = field(default_factory=dict)
+
+    @classmethod
+    @contextmanager
+    def prepared(cls, workload: str, cores: Sequence[int], folder: Path) -> Iterator["Contest"]:
+        folder.mkdir()
+        with (
+            running_minio(folder) as minio,
+            running_redis(folder) as redis,
+            Proxy(minio.port, delay=S3_DELAY) as to_s3,
+            Proxy(redis.port, delay=REDIS_DELAY) as to_redis,
+        ):
+            fleet = Fleet(folder, shares_headers=False)
+            yield cls(workload, cores, fleet, minio, redis, to_s3, to_redis)
+
+    def compile_cold(self) -> None:
+        """Leaves a warm host, and its folders to copy."""
+        self._measure(COLD, warm := self.fleet.host())
+        self._hosts |= {WARM: lambda: warm, FOLDER: lambda: self._copy_of(warm)}
+
+    def fill_ours(self) -> None:
+        store = aws_environment(self.to_s3.port) | {
+            "KCACHE_URL": f"s3://{self.minio.new_bucket()}/fleet",
+            "KCACHE_REDIS_URL": f"redis://127.0.0.1:{self.to_redis.port}",
+        }
+        self._measure(FILLING, self.fleet.writer(store))
+        self._hosts[OURS] = lambda: self.fleet.reader(store)
+        raw = RawStore(store)
+        names = raw.names("records/fx-graph/") + raw.names("records/aot-autograd/")
+        records = [raw[name] for name in names]
+        blobs = [blob for each in records for blob in json.loads(each.partition(b"\n")[2])["blobs"]]
+        self.graph_bytes[OURS] = sum(map(len, records)) + sum(blob["size"] for blob in blobs)
+
+    def fill_stock(self) -> None:
+        """One compile fills PyTorch's Redis cache and makes the Mega-Cache file, kept in S3."""
+        stock = STOCK_REDIS | {"TORCHINDUCTOR_REDIS_URL": f"redis://127.0.0.1:{self.to_redis.port}"}
+        writer, place = self.fleet.host(stock), {"Bucket": self.minio.new_bucket(), "Key": "mega"}
+        self._start(writer, MEGA_CACHE_FILE="mega")
+        graphs = self.redis.client.scan_iter("pt2:*")
+        sizes = [self.redis.client.strlen(key) for key in graphs if b"autotune" not in key]
+        self.graph_bytes[REDIS] = sum(sizes)
+        self._hosts[REDIS] = lambda: self.fleet.host(stock)
+        if artifacts := (writer.home / "mega").read_bytes():  # none without `torch.compile`
+            self.minio.client.put_object(Body=artifacts, **place)
+            url = Minio(self.to_s3.port).client.generate_presigned_url("get_object", place)
+            self._hosts[MEGA] = lambda: self.fleet.host(MEGA_CACHE_URL=url)
+
+    def start(self, contender: str) -> None:
+        if contender in self._hosts:
+            self._measure(contender, host := self._hosts[contender]())
+            if contender != WARM:
+                shutil.rmtree(host.home)
+
+    def _copy_of(self, warm: Host) -> Host:
+        """The copying is not timed."""
+        host = self.fleet.host()
+        for folder in filter(Path.exists, (warm.home / "tmp", warm.home / ".triton")):
+            shutil.copytree(folder, host.home / folder.name, dirs_exist_ok=True)
+        return host
+
+    def _start(self, host: Host, **variables: str) -> Run:
+        pinned = ("taskset", "--cpu-list", ",".join(map(str, self.cores)))
+        program = (sys.executable, PROGRAMS / "timed_start.py", self.workload)
+        return host.command(*pinned, *program, OMP_NUM_THREADS=len(self.cores), **variables)
+
+    def _measure(self, contender: str, host: Host) -> None:
+        proxies = (self.to_s3, self.to_redis)
+        for proxy in proxies:
+            proxy.clear()
+        spawned = time.time()
+        run = self._start(host)
+        exited, report = time.time(), run.report
+        if run.warnings:
+            raise RuntimeError(f"{self.workload}, {contender}: {run.warnings}")
+        sample = {
+            "first_call": report["finished"] - report["started"],
+            "from_start": report["finished"] - spawned,
+            "to_exit": exited - spawned,
+            "builds": run.builds.total(),
+            "timings": report["timings"],
+            "round_trips": sequential(self.to_s3.round_trips + self.to_redis.round_trips),
+            "bytes": sum(proxy.bytes_up + proxy.bytes_down for proxy in proxies),
+            "peak_bytes": report["peak_bytes"],
+        }
+        self.samples.setdefault(contender, []).append(sample)
+        print(self.workload, contender, json.dumps(sample), sep=": ", file=sys.stderr)

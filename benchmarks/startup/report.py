@@ -1,0 +1,91 @@
+"""The results as Markdown tables and as a chart."""
+
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from .contest import COLD, FILLING, FOLDER, MEGA, OURS, REDIS, WARM, Sample
+
+TITLES = {
+    "mlp_training": "CPU: MLP training",
+    "gpt2_inference": "CPU: GPT-2 inference",
+    "gpt2_training": "GPU: GPT-2 training",
+    "resnet50_training": "GPU: ResNet-50 training",
+    "llama_max_autotune": "GPU: Llama, max-autotune",
+    "triton_matmul": "GPU: hand-written Triton matmul",
+}
+_ORDER = (COLD, FILLING, REDIS, MEGA, FOLDER, WARM, OURS)
+_COLUMNS = ("first call, s", "from start, s", "builds", "timings", "round trips", "MB", "peak MB")
+_RATIOS = {
+    "first call / warm host's": ("first_call", OURS, WARM),
+    "from start / warm host's": ("from_start", OURS, WARM),
+    "first call / stock Redis's": ("first_call", OURS, REDIS),
+    "filling / cold, to exit": ("to_exit", FILLING, COLD),
+}
+
+Results = dict[str, Any]
+
+
+def tables(results: Results) -> str:
+    ratios = [[TITLES[name], *_ratios(result)] for name, result in results.items()]
+    headings = ["kcache", *_RATIOS, "peak MB - warm host's", "graph bytes / stock Redis's"]
+    parts = [_table(headings, ratios)]
+    for name, result in results.items():
+        samples = result["samples"]
+        rows = [[each, *_cells(samples[each])] for each in _ORDER if each in samples]
+        parts.append(_table([TITLES[name], "runs", *_COLUMNS], rows))
+    return "\n\n".join(parts)
+
+
+def _median(samples: list[Sample], measure: str) -> float:
+    return median(sample[measure] for sample in samples)
+
+
+def _ratios(result: Results) -> list[str]:
+    samples, stored = result["samples"], result["graph_bytes"]
+    cells = [
+        f"{_median(samples[ours], measure) / _median(samples[theirs], measure):.2f}"
+        for measure, ours, theirs in _RATIOS.values()
+    ]
+    more = _median(samples[OURS], "peak_bytes") - _median(samples[WARM], "peak_bytes")
+    share = f"{stored[OURS] / stored[REDIS]:.3f}" if stored[REDIS] else "no graph"
+    return [*cells, f"{more / 1e6:+.0f}", share]
+
+
+def _cells(samples: list[Sample]) -> list[str]:
+    def with_range(measure: str) -> str:
+        values = [sample[measure] for sample in samples]
+        spread = f" ({min(values):.1f} to {max(values):.1f})" if len(values) > 1 else ""
+        return f"{median(values):.2f}{spread}"
+
+    counts = (f"{_median(samples, each):,.0f}" for each in ("builds", "timings", "round_trips"))
+    moved, peak = (_median(samples, each) / 1e6 for each in ("bytes", "peak_bytes"))
+    times = map(with_range, ("first_call", "from_start"))
+    return [str(len(samples)), *times, *counts, f"{moved:.2f}", f"{peak:,.0f}"]
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    first, *others = (f"| {' | '.join(row)} |" for row in (headings, *rows))
+    return "\n".join([first, "|---" * len(headings) + "|", *others])
+
+
+def draw(results: Results, path: Path) -> None:
+    from matplotlib import pyplot
+
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "kcache", "font.size": 9}
+    rows = (len(results) + 1) // 2
+    figure, panels = pyplot.subplots(rows, 2, figsize=(9.5, 1.9 * rows + 0.3), layout="constrained")
+    for panel in panels.flat:
+        panel.set_visible(False)
+    for panel, (name, result) in zip(panels.flat, results.items(), strict=False):
+        shown = [each for each in _ORDER if each in result["samples"] and each != FILLING]
+        seconds = [_median(result["samples"][each], "first_call") for each in shown]
+        colours = ["#0969da" if each == OURS else "#afb8c1" for each in shown]
+        panel.bar_label(panel.barh(shown, seconds, color=colours), fmt="%.1f", padding=3)
+        panel.set_title(TITLES[name], loc="left", fontweight="bold")
+        panel.set(visible=True, xticks=[], xlim=(0, max(seconds) * 1.12))
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+        panel.tick_params(length=0)
+        panel.invert_yaxis()
+    figure.suptitle("Seconds from torch.compile to the first result")
+    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

@@ -1,0 +1,123 @@
+"""One start of one workload. Nothing of the compiler is imported before the clock starts."""
+
+import copy
+import json
+import os
+import resource
+import sys
+import time
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+Step = Callable[[], torch.Tensor]
+"""Gives what is compared with eager."""
+
+
+def training(model: nn.Module, loss_of: Callable[[Any], torch.Tensor]) -> tuple[Step, Step]:
+    def step(forward: Any) -> torch.Tensor:
+        gradients = torch.autograd.grad(loss_of(forward), list(forward.parameters()))
+        return torch.cat([each.flatten() for each in gradients])
+
+    return lambda: step(torch.compile(model)), lambda: step(copy.deepcopy(model))
+
+
+def inference(model: nn.Module, tokens: torch.Tensor, **options: Any) -> tuple[Step, Step]:
+    torch.set_grad_enabled(False)
+    model.eval()
+    return lambda: torch.compile(model, **options)(tokens).logits, lambda: model(tokens).logits
+
+
+def gpt2(**sizes: int) -> nn.Module:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    no_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+    return GPT2LMHeadModel(GPT2Config(use_cache=False, **no_dropout, **sizes))
+
+
+def mlp_training() -> tuple[Step, Step]:
+    layers = (nn.Linear(256, 512), nn.GELU(), nn.LayerNorm(512), nn.Linear(512, 10))
+    x = torch.randn(64, 256)
+    return training(nn.Sequential(*layers), lambda forward: forward(x).square().mean())
+
+
+def gpt2_inference() -> tuple[Step, Step]:
+    return inference(gpt2(n_layer=6, n_embd=256, n_head=4), torch.randint(50257, (2, 64)))
+
+
+def gpt2_training() -> tuple[Step, Step]:
+    with torch.device("cuda"):
+        tokens = torch.randint(50257, (4, 128))
+        return training(gpt2(), lambda forward: forward(tokens, labels=tokens).loss)
+
+
+def resnet50_training() -> tuple[Step, Step]:
+    import timm
+
+    torch.backends.cudnn.allow_tf32 = False
+    model, x = timm.create_model("resnet50").cuda(), torch.randn(32, 3, 224, 224, device="cuda")
+    return training(model, lambda forward: forward(x).square().mean())
+
+
+def llama_max_autotune() -> tuple[Step, Step]:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 512, "intermediate_size": 1408, "num_attention_heads": 8}
+    config = LlamaConfig(num_hidden_layers=4, vocab_size=4096, use_cache=False, **sizes)
+    model = LlamaForCausalLM(config).to("cuda", torch.bfloat16)
+    tokens = torch.randint(4096, (4, 128), device="cuda")
+    return inference(model, tokens, mode="max-autotune-no-cudagraphs")
+
+
+def triton_matmul() -> tuple[Step, Step]:
+    from matmul import multiply
+
+    a, b = torch.randn(2, 1024, 1024, device="cuda", dtype=torch.float16)
+    return lambda: multiply(a, b), lambda: a @ b
+
+
+def count_timings() -> list[None]:
+    timings, elapsed_time = [], torch.cuda.Event.elapsed_time
+
+    def counted(*arguments: Any) -> float:
+        timings.append(None)
+        return elapsed_time(*arguments)
+
+    torch.cuda.Event.elapsed_time = counted
+    return timings
+
+
+def wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    compiled, eager = globals()[sys.argv[1]]()
+    timings = count_timings()
+    wait_for_gpu()
+
+    started = time.time()
+    if url := os.environ.get("MEGA_CACHE_URL"):
+        torch.compiler.load_cache_artifacts(urllib.request.urlopen(url).read())
+    actual = compiled()
+    wait_for_gpu()
+    finished = time.time()
+
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    expected = eager().float()
+    assert (actual.float() - expected).norm() < 0.02 * expected.norm()
+    if path := os.environ.get("MEGA_CACHE_FILE"):
+        artifacts = torch.compiler.save_cache_artifacts()
+        Path(path).write_bytes(artifacts[0] if artifacts else b"")
+    facts = {"started": started, "finished": finished, "timings": len(timings)}
+    print(json.dumps(facts | {"peak_bytes": peak_bytes}))
+
+
+if __name__ == "__main__":
+    main()
