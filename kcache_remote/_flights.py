@@ -104,9 +104,12 @@ class Flights:
             if time.monotonic() - started > self._settings.wait:
                 return
 
-    def made(self, key: Key, record_id: str) -> None:
+    def made(self, key: Key, record_id: str) -> bool:
+        """Note a new entry, and tell whether other hosts may be waiting for it."""
         if (flight := _flight.get()) and flight.key == key:
             flight.record_id = record_id
+            return True
+        return False
 
     @property
     def _can_lead(self) -> bool:

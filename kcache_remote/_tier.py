@@ -122,15 +122,20 @@ class Tier:
         was_slow = self.reads.fault is not None and self.reads.fault.reason is Fault.SLOW
         seconds = _LATE_AFTER_SECONDS if was_slow else _PROBE_SECONDS
         try:
-            within(seconds, start(lambda: self._settle(self.reads, self._probe)))
-        except StoreError as fault:
-            if fault.reason is not Fault.FORBIDDEN:
-                return False
+            within(seconds, start(self._probe))
+        except Exception:  # the outage has had its report
+            return False
+        self.reads.reset()
         self.writes.reset()
         return True
 
     def _probe(self) -> None:
-        self.store.get("probe", 1)
+        self._connect()
+        try:
+            self.store.get("probe", 1)
+        except StoreError as fault:
+            if fault.reason is not Fault.FORBIDDEN:
+                raise
 
     def _timed(self, request: Callable[[], T], expected_size: int) -> T:
         """Late answers use up the same patience as one that never comes."""

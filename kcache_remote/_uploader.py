@@ -37,7 +37,7 @@ class Uploader:
         self._outbox = outbox
         self._journal = journal
         self._changed = threading.Condition()
-        self._queue: deque[Upload] = deque()
+        self._queue: deque[tuple[Upload, set[str]]] = deque()
         self._unfinished: set[str] = set()
         self._unsent: dict[str, Upload] = {}
         self._held_bytes = 0
@@ -51,12 +51,13 @@ class Uploader:
         # stopped its workers, whose unsent entries are in the outbox.
         multiprocessing.util.Finalize(None, self._drain_at_exit, exitpriority=0)
 
-    def submit(self, upload: Upload) -> None:
+    def submit(self, upload: Upload, *, last: bool = False) -> None:
+        """With `last`, it follows those under way: a graph must not arrive before its kernels."""
         with self._changed:
             if upload.signed.id not in self._unfinished:
                 self._forget(upload.signed.id)
+                self._queue.append((upload, set(self._unfinished) if last else set()))
                 self._unfinished.add(upload.signed.id)
-                self._queue.append(upload)
                 self._changed.notify_all()
 
     def gather(self) -> set[str]:
@@ -120,11 +121,18 @@ class Uploader:
             for upload in list(self._unsent.values()):
                 self.submit(upload)
 
+    def _may_start_next(self) -> bool:
+        is_paused = self._pauses and not self._drains
+        return (
+            bool(self._queue) and not is_paused and self._queue[0][1].isdisjoint(self._unfinished)
+        )
+
     def _upload_forever(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._queue and (self._drains or not self._pauses))
-                upload = self._queue.popleft()
+                self._changed.wait_for(self._may_start_next)
+                upload, _ = self._queue.popleft()
+                self._changed.notify_all()
             is_settled = self._upload(upload)
             with self._changed:
                 if not is_settled:
