@@ -81,13 +81,13 @@ class Proxy:
                 self._sockets += [client, server]
                 trips = []
                 for source, sink in ((client, server), (server, client)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     pump = (source, sink, trips, source is client)
                     threading.Thread(target=self._pump, args=pump, daemon=True).start()
 
     def _pump(self, source, sink, trips, is_request):
         passed = 0
         with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(min(1 << 16, (self.rate or 1 << 20) // 10)):
                 if is_request and (not trips or trips[-1].end):
                     trips.append(RoundTrip(data[:256], time.monotonic()))
@@ -101,8 +101,8 @@ class Proxy:
                     trips[-1].end = time.monotonic()
                 if self.frozen:
                     continue
-                if self.reset_after is not None and passed + len(data) > self.reset_after:
-                    sink.sendall(data[: max(0, self.reset_after - passed)])
+                if (allowed := self.reset_after) is not None and passed + len(data) > allowed:
+                    sink.sendall(data[: max(0, allowed - passed)])
                     _reset(source, sink)
                     return
                 passed += len(data)
