@@ -38,7 +38,9 @@ HOOKS = (
     explaining.explaining,
     links.links,
     frames.frames,
-    head_start.head_start,
+    head_start.triton_digest,
+    head_start.torch_digest,
+    head_start.key_listing,
     retries.retries,
     repairs.repairs,
     # Last, so that they enclose the other hooks of the same functions.

@@ -1,26 +1,53 @@
-"""Hashes Triton's install on another core, while PyTorch imports its compiler and traces.
+"""Takes work on keys off a start's critical path, without changing any key.
 
-Every graph's key needs that digest, and most of its half second is spent outside the interpreter.
-It is Triton's own function that runs, so the key is the same.
+The Triton and torch installs are hashed by their own functions, on other cores, while PyTorch
+imports its compiler and traces.
 """
 
+import hashlib
+import inspect
+import logging
 import os
+import subprocess
+import sys
+import tempfile
 import threading
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import IO, Any
 
 from kcache_remote import Call, Hook
 
-head_start = Hook("inductor.head-start", "hashes Triton's install while the program is traced")
+_CODECACHE = "torch._inductor.codecache"
+_AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+# Reading thousands of small files needs the interpreter, which a thread would have to share.
+_READ_SOURCES = """from __future__ import annotations
+import pkgutil, sys, types
+{function}
+build_code_hash([sys.argv[1]], "", types.SimpleNamespace(update=sys.stdout.buffer.write))
+sys.stdout.flush()
+sys.stderr.write("whole")
+"""
+_READ_SECONDS = 60
 
+triton_digest = Hook("inductor.triton-digest", "hashes Triton's install ahead of the first key")
+torch_digest = Hook("inductor.torch-digest", "reads torch's sources ahead of the first key")
+torch_digest.needs(f"{_CODECACHE}:_TORCH_PATH")
+key_listing = Hook("inductor.key-listing", "skips listing a key's parts for a log that is off")
+
+# By process id: a forked child has neither its parent's threads nor its parent's children.
 _hashers: dict[int, threading.Thread] = {}
-"""By process id, since a thread does not outlive a fork."""
+_readers: dict[int, tuple[subprocess.Popen[bytes], IO[bytes]] | None] = {}
 
 
-@head_start.wraps("torch._dynamo.eval_frame:get_compiler_fn", "compiler_fn")
-def _begin(call: Call) -> Any:
-    backend = getattr(call["compiler_fn"], "compiler_name", None)
-    if backend == "inductor" and os.getpid() not in _hashers:
+def _is_inductor(call: Call) -> bool:
+    return getattr(call["compiler_fn"], "compiler_name", None) == "inductor"
+
+
+@triton_digest.wraps("torch._dynamo.eval_frame:get_compiler_fn", "compiler_fn")
+def _start_hashing(call: Call) -> Any:
+    if _is_inductor(call) and os.getpid() not in _hashers:
         with suppress(ImportError, RuntimeError):  # no Triton, or no more threads
             from triton.runtime.cache import triton_key
 
@@ -35,9 +62,58 @@ def _hash(triton_key: Any) -> None:
         triton_key()
 
 
-@head_start.wraps("triton.runtime.cache:triton_key")
-def _finish(call: Call) -> Any:
+@triton_digest.wraps("triton.runtime.cache:triton_key")
+def _finish_hashing(call: Call) -> Any:
     hasher = _hashers.get(os.getpid())
     if hasher and hasher is not threading.current_thread():
         hasher.join()
     return call.proceed()
+
+
+@torch_digest.wraps("torch._dynamo.eval_frame:get_compiler_fn", "compiler_fn")
+def _start_reading(call: Call) -> Any:
+    compiler = call.proceed()
+    if _is_inductor(call) and os.getpid() not in _readers:
+        from torch._inductor import codecache
+
+        _readers[os.getpid()] = None
+        if "python" in Path(sys.executable or "").name:  # and not a program that embeds it
+            with suppress(OSError):
+                script = _READ_SOURCES.format(function=inspect.getsource(codecache.build_code_hash))
+                command = [sys.executable, "-I", "-S", "-c", script, codecache._TORCH_PATH]
+                sources = tempfile.TemporaryFile()  # noqa: SIM115 - closed once it is hashed
+                reader = subprocess.Popen(command, stdin=DEVNULL, stdout=sources, stderr=PIPE)
+                _readers[os.getpid()] = reader, sources
+    return compiler
+
+
+@torch_digest.wraps(f"{_CODECACHE}:build_code_hash", "roots", "prefix", "hasher")
+def _finish_reading(call: Call) -> Any:
+    is_torch = (call["roots"], call["prefix"]) == ([sys.modules[_CODECACHE]._TORCH_PATH], "")
+    if is_torch:
+        started, _readers[os.getpid()] = _readers.get(os.getpid()), None
+        if started and _feed(call["hasher"], *started):
+            return None
+    return call.proceed()
+
+
+def _feed(hasher: Any, reader: subprocess.Popen[bytes], sources: IO[bytes]) -> bool:
+    with reader, sources:
+        try:
+            if reader.communicate(timeout=_READ_SECONDS)[1] != b"whole":
+                return False
+        except subprocess.TimeoutExpired:
+            reader.kill()
+            return False
+        sources.seek(0)
+        hashlib.file_digest(sources, lambda: hasher)  # type: ignore[call-overload]
+        return True
+
+
+@key_listing.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCachePickler.debug_lines")
+def _list_parts(call: Call) -> Any:
+    """It pickles every part of the key a second time. Later releases skip it by themselves."""
+    from torch._logging._internal import trace_log
+
+    is_read = logging.getLogger(_AUTOGRAD_CACHE).isEnabledFor(logging.DEBUG) or trace_log.handlers
+    return call.proceed() if is_read else []

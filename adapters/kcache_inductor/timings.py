@@ -6,6 +6,7 @@ The fleet's are read first, so that every host makes the same choices.
 import hashlib
 import json
 import math
+import re
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from .kernel_source import digest_of_file
 TIMINGS = Kind("timings", Policy.CHOICE)
 _FILE = "timings.json"
 _BENCHMARKING = "torch._inductor.runtime.benchmarking"
+_COLLECTIVE = re.compile(r"(?<![0-9a-z])(c10d|symm_mem)(?![0-9a-z])")  # a digest may hold "c10d"
 
 timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding timings")
 quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
@@ -48,7 +50,7 @@ def _choices(call: Call) -> Any:
     with call.cache.contained("derive the key of a GEMM's timings"):
         names = [_name_of(call.cache, choice) for choice in choices]
         # Ranks time a collective together, so one of them must not skip it.
-        if names and not any("c10d" in name or "symm_mem" in name for name in names):
+        if names and not any(map(_COLLECTIVE.search, names)):
             problem = [call["op"], call["inputs"], call["hint_override"], names]
             precision = torch.backends.cuda.matmul.fp32_precision
             key = _key(call.cache, [*problem, precision], on_cpu="'cuda'" not in call["inputs"])

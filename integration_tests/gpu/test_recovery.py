@@ -57,5 +57,5 @@ def test_passing_faults_are_retried(fleet, empty_store):
     run = fleet.writer(empty_store()).run("passing_faults.py", *faults)
     print(run.report, run.warnings)
     assert run.report == dict(zip(faults, (1, "done", "done"), strict=True))
-    assert set(run.stats.errors) == {"retried"}
+    assert [error.rpartition(": ")[2] for error in run.stats.errors] == ["retried"] * 3
     assert len(run.warnings) == 3
