@@ -264,8 +264,7 @@ class Cache:
         self._known[record.key, record.variant] = upload.signed
         if not upload.held_blobs:
             self._outbox.add(upload.signed)
-        self._uploader().submit(upload)
-        self._flights.made(record.key, upload.signed.id)
+        self._uploader().submit(upload, last=self._flights.made(record.key, upload.signed.id))
         if self.settings.strict:  # a failed upload must reach the caller
             self.flush()
 
