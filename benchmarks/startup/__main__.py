@@ -8,7 +8,8 @@ import json
 import os
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def hold(contest: Contest, options: argparse.Namespace) -> dict[str, Any]:
     return {"samples": contest.samples, "graph_bytes": contest.graph_bytes}
 
 
-def run_lane(lane: int, workloads: Sequence[str], options: argparse.Namespace) -> dict[str, Any]:
+def run_lane(workloads: Sequence[str], options: argparse.Namespace, lane: int) -> dict[str, Any]:
     cores = sorted(os.sched_getaffinity(0))
     width = len(cores) // options.lanes
     results = {}
@@ -69,8 +70,8 @@ def main() -> None:
     workloads = [each for name in named for each in WORKLOADS.get(name, [name])]
     has_results = options.results and options.results.exists()
     results = json.loads(options.results.read_text()) if has_results else {}
-    with ThreadPoolExecutor(options.lanes) as pool:
-        for lane in pool.map(lambda n: run_lane(n, workloads, options), range(options.lanes)):
+    with ProcessPoolExecutor(options.lanes) as pool:
+        for lane in pool.map(partial(run_lane, workloads, options), range(options.lanes)):
             results |= lane
             if options.results:
                 options.results.write_text(json.dumps(results) + "\n")

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import boto3
+
 from integration_tests.harness.hosts import PROGRAMS, Fleet, Host, Run
 from integration_tests.harness.proxy import Proxy, sequential
 from integration_tests.harness.servers import (
@@ -18,7 +20,7 @@ from integration_tests.harness.servers import (
     running_minio,
     running_redis,
 )
-from integration_tests.harness.stores import RawStore
+from integration_tests.harness.stores import RawStore, environment_of
 
 S3_DELAY, REDIS_DELAY = 0.020, 0.001
 COLD, FILLING = "cold", "kcache, cold"
@@ -86,7 +88,8 @@ class Contest:
         self._hosts[REDIS] = lambda: self.fleet.host(stock)
         if artifacts := (writer.home / "mega").read_bytes():  # none without `torch.compile`
             self.minio.client.put_object(Body=artifacts, **place)
-            url = Minio(self.to_s3.port).client.generate_presigned_url("get_object", place)
+            with environment_of(aws_environment(self.to_s3.port)):
+                url = boto3.Session().client("s3").generate_presigned_url("get_object", place)
             self._hosts[MEGA] = lambda: self.fleet.host(MEGA_CACHE_URL=url)
 
     def start(self, contender: str) -> None:
