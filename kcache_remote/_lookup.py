@@ -43,13 +43,11 @@ class Lookup:
     def run(self) -> Found | None:
         tried = set()
         for shelf, signed in self._records():
-            if signed.id in tried:
+            if signed.id in tried or not self._may_serve(shelf, signed):
                 continue
             tried.add(signed.id)
             if not self.accept(signed.record.variant):
                 self._other_variants = True
-                continue
-            if not self._may_serve(shelf, signed):
                 continue
             self._farthest = 0
             self._count(shelf, len(signed.data))

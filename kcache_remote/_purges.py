@@ -105,22 +105,22 @@ class Purges:
         self._mirror_due = 0.0
         self._reading, self._mirroring = PerProcess(threading.Lock), PerProcess(threading.Lock)
 
-    def refresh(self, *, ask_store: bool = False) -> None:
-        """One round trip if the lists are due. A store with an index is asked only if allowed."""
+    def refresh(self, needed: Sequence[str] = ()) -> None:
+        """One round trip if the lists are due, and another if the index lacks a needed one."""
         with self._reading():
             if self._index:
-                self._fetch(self._index, self._index_due)
-            if ask_store or not self._index:
-                self._fetch(self._store, self._due)
+                self._fetch(self._index, self._namespaces, self._index_due)
+            self._fetch(self._store, needed if self._index else self._namespaces, self._due)
 
     def covers(self, signed: SignedRecord, *, from_index: bool = False) -> bool:
         """A purge clears the index, so for its records the store need not be asked."""
-        self.refresh(ask_store=not from_index)
-        return any(purge.covers(signed) for purge in self._list(signed.record.namespace))
+        namespace = signed.record.namespace
+        self.refresh([] if from_index else [namespace])
+        return any(purge.covers(signed) for purge in self._list(namespace))
 
     def may_cover(self, key: Key) -> bool:
         """Whether work of unknown age and origin, as in a compiler's disk cache, may be purged."""
-        self.refresh(ask_store=True)
+        self.refresh(self._namespaces)
         purges = (purge for namespace in self._namespaces for purge in self._list(namespace))
         return any(purge.selection.admits(key) for purge in purges)
 
@@ -132,7 +132,7 @@ class Purges:
                 self._mirror_due = time.monotonic() + FRESH_SECONDS
         return any(purge.covers(signed) for purge in self._list(store.namespace))
 
-    def _fetch(self, shelf: Shelf, due_at: dict[str, float]) -> None:
+    def _fetch(self, shelf: Shelf, namespaces: Sequence[str], due_at: dict[str, float]) -> None:
         def fetch(namespace: str) -> None:
             with suppress(StoreError):
                 purges = read_list(shelf.within(namespace))
@@ -141,7 +141,7 @@ class Purges:
                 else:
                     due_at[namespace] = time.monotonic() + FRESH_SECONDS
 
-        due = [each for each in self._namespaces if time.monotonic() >= due_at.get(each, 0)]
+        due = [each for each in namespaces if time.monotonic() >= due_at.get(each, 0)]
         if len(due) > 1:
             with ThreadPoolExecutor(len(due)) as pool:
                 list(pool.map(fetch, due))

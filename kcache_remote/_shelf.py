@@ -160,6 +160,7 @@ class Shelf:
             signed = verify(data, self.trusted)
         except EntryError as refusal:
             return refusal
-        if (signed.record.namespace, signed.record.key) != (self.namespace, key):
+        record = signed.record  # by name, since a listing does not tell a kind's policy
+        if record_name(record.namespace, record.key, 0) != record_name(self.namespace, key, 0):
             return EntryError(Refusal.SWAPPED, "the record was signed for another key or namespace")
         return signed

@@ -1,10 +1,11 @@
-"""One store, its hosts and its operator, all in the test's process, where many cases cost little."""
+"""One store, its hosts and its operator, in the test's own process, where cases cost little."""
 
 import contextlib
 import io
 import json
 import os
 import sys
+import uuid
 from dataclasses import dataclass
 from unittest import mock
 
@@ -71,7 +72,6 @@ class Process:
 class Site:
     def __init__(self, settings, folder):
         self.settings, self.folder = settings, folder
-        self._hosts = 0
 
     def key(self, name="fleet"):
         if not (path := self.folder / f"{name}.key").exists():
@@ -87,9 +87,8 @@ class Site:
 
     def environment(self, host=None, *, key=None, trusts=("fleet",), **variables):
         """Without a name, a host is a fresh one. A variable set to None is unset."""
-        self._hosts += 1
         environment = self.settings | {
-            "KCACHE_DIR": self.folder / (host or f"host-{self._hosts}"),
+            "KCACHE_DIR": self.folder / (host or uuid.uuid4().hex),
             "KCACHE_TRUSTED_KEYS": self.public(*trusts),
             "KCACHE_SIGNING_KEY": key and self.key(key),
         }

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from .._care.inventory import TRUSTED, Stored
 from .._errors import EntryError
 from .._selection import gpu_of, torch_of
+from .._wording import counted, printable
 
 T = TypeVar("T")
 
@@ -130,14 +131,8 @@ def date(time: float) -> str:
         return "-"
 
 
-def printable(text: str) -> str:
-    """Names come from users' code, and must not steer the terminal."""
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
-def counted(count: int, noun: str = "entry") -> str:
-    plural = "entries" if noun == "entry" else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
+def entries(count: int) -> str:
+    return counted(count, "entry", "entries")
 
 
 def others(counts: Mapping[str, int], done: str) -> str:

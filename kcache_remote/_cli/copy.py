@@ -21,7 +21,7 @@ from ._options import (
     signing_key,
     with_filters,
 )
-from ._output import Output, counted, others
+from ._output import Output, entries, others
 
 _OUTRANK_A_PROFILE = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -60,7 +60,7 @@ def copy(
     with Output(as_json) as output:
         counts = output.outcomes(results, "Copying", (COPIED, PRESENT))
     where = redact(there.url).removeprefix("file://")
-    summary = f"{'Would copy' if dry_run else 'Copied'} {counted(counts[COPIED])} to {where}"
+    summary = f"{'Would copy' if dry_run else 'Copied'} {entries(counts[COPIED])} to {where}"
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 
 

@@ -10,12 +10,12 @@ from .._care import bundle
 from .._care.inventory import Stored, inventory, open_shelves, purges_of, read_key, side_by_side
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
 from .._errors import KcacheError
-from .._journal import read_events, runs
+from .._journal import find_run, read_events
 from .._key import Key, Kind
 from .._selection import Selection
 from .._shelf import Shelf
 from ._options import AsJson, read_settings, with_filters
-from ._output import Output, counted, others
+from ._output import Output, entries, others
 
 
 @with_filters
@@ -30,7 +30,7 @@ def export(
 ) -> None:
     """Write signed entries to one file, to bake into an image or to cross an air gap."""
     settings, path = read_settings(), path.expanduser()
-    keys = None if run is None else _keys_of(_find_run(settings.dir, run))
+    keys = None if run is None else _keys_of(find_run(settings.dir, run))
     shelves = open_shelves(settings)
     counts: Counter[str] = Counter()
     with Output(as_json) as output, bundle.writing(path, settings.trusted_keys) as target:
@@ -45,16 +45,8 @@ def export(
         if not counts[COPIED]:
             raise KcacheError("no trusted entry matches, so nothing was written. See `kcache ls`.")
     size = path.stat().st_size
-    summary = f"Wrote {counted(counts[COPIED])} to {path} ({decimal(size)}){others(counts, COPIED)}"
+    summary = f"Wrote {entries(counts[COPIED])} to {path} ({decimal(size)}){others(counts, COPIED)}"
     output.finish({"outcomes": counts, "bytes": size}, summary)
-
-
-def _find_run(directory: Path, name: str) -> Path:
-    recorded = runs(directory)
-    found = recorded[-1:] if name == "last" else [r for r in recorded if r.name == name]
-    if not found:
-        raise KcacheError(f"{directory} records no run {name!r}. `kcache runs` lists them.")
-    return found[0]
 
 
 def _keys_of(run: Path) -> set[Key]:

@@ -9,8 +9,9 @@ from rich.filesize import decimal
 from .._care.gc import Collector, Limits, Tally
 from .._care.inventory import namespaces_in, open_shelves
 from .._settings import parse_age, parse_size
+from .._wording import counted
 from ._options import AsJson, DryRun, parsed, read_settings
-from ._output import Output, counted, date
+from ._output import Output, date
 
 _ROW = "{:12}  {:16}  {:>9}  {:16}  {:8}  {}"
 _HEADING = _ROW.format("KEY", "KIND", "SIZE", "LAST USED (UTC)", "WHY", "NAMESPACE")

@@ -14,7 +14,7 @@ from .._errors import KcacheError
 from .._redact import redact
 from .._settings import Settings
 from ._options import AsJson, DryRun, ToNamespace, in_namespace, read_settings, signing_key
-from ._output import Output, counted, others
+from ._output import Output, entries, others
 
 _LOCAL_SHARE = 0.8  # what the local tier keeps when it trims
 
@@ -53,7 +53,7 @@ def import_(
             counts += output.outcomes(results, "Importing", (COPIED, PRESENT))
             _warn_if_unread(namespace, settings)
     where = "the local tier" if local else redact(settings.url).removeprefix("file://")
-    summary = f"{'Would import' if dry_run else 'Imported'} {counted(counts[COPIED])} into {where}"
+    summary = f"{'Would import' if dry_run else 'Imported'} {entries(counts[COPIED])} into {where}"
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 
 

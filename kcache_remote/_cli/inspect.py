@@ -10,8 +10,9 @@ from .._care.inventory import EVERYTHING, Stored, inventory, open_shelves
 from .._errors import KcacheError
 from .._selection import Selection
 from .._shelf import Shelf
+from .._wording import printable
 from ._options import AsJson, is_key, read_settings, with_filters
-from ._output import Output, counted, date, describe, printable
+from ._output import Output, date, describe, entries
 
 _LONGEST_VALUE = 200
 
@@ -46,7 +47,7 @@ def inspect(
                 _extract(store, stored, extract)
     if not output.count:
         raise KcacheError(f"no entry matches in the namespace {store.namespace}. See `kcache ls`.")
-    output.finish({"count": output.count}, f"{counted(output.count)}.")
+    output.finish({"count": output.count}, f"{entries(output.count)}.")
 
 
 def _in_full(stored: Stored) -> dict[str, Any]:

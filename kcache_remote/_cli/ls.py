@@ -3,7 +3,7 @@ from rich.filesize import decimal
 from .._care.inventory import inventory, open_shelves
 from .._selection import Selection
 from ._options import AsJson, read_settings, with_filters
-from ._output import Output, counted
+from ._output import Output, entries
 
 
 @with_filters
@@ -14,5 +14,5 @@ def ls(selection: Selection, as_json: AsJson = False) -> None:
         for stored in output.track(inventory(store, selection), "Listing"):
             output.entry(stored)
             size += stored.size
-    summary = f"{counted(output.count)} of {decimal(size)} in the namespace {store.namespace}."
+    summary = f"{entries(output.count)} of {decimal(size)} in the namespace {store.namespace}."
     output.finish({"count": output.count, "bytes": size}, summary)

@@ -8,7 +8,7 @@ from .._care.inventory import EVERYTHING, inventory, open_shelves
 from .._errors import KcacheError
 from .._selection import Selection
 from ._options import AsJson, DryRun, read_settings, with_filters
-from ._output import Output, counted
+from ._output import Output, entries
 
 
 @with_filters
@@ -32,6 +32,6 @@ def purge(
             found.append(stored)
         if not dry_run:
             purging.purge(shelves, selection, found, time.time(), output.track)
-    summary = f"{counted(len(found))} from the namespace {shelves.store.namespace}"
+    summary = f"{entries(len(found))} from the namespace {shelves.store.namespace}"
     summary = f"{'Would purge' if dry_run else 'Purged'} {summary}, and any that hosts still hold."
     output.finish({"count": len(found), "dry_run": dry_run}, summary)

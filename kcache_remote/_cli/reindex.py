@@ -4,7 +4,7 @@ from .._care.inventory import open_shelves
 from .._care.purge import publish_list, remove
 from .._care.reindex import Reindex
 from ._options import AsJson, DryRun, read_settings
-from ._output import Output, counted, others
+from ._output import Output, entries, others
 
 
 def reindex(dry_run: DryRun = False, as_json: AsJson = False) -> None:
@@ -23,6 +23,6 @@ def reindex(dry_run: DryRun = False, as_json: AsJson = False) -> None:
             if not dry_run:
                 remove(shelves.index, stale, output.track)
             index, drop = ("Would index", "drop") if dry_run else ("Indexed", "dropped")
-            summary = f"{index} {counted(counts['indexed'])} and {drop} {len(stale):,} stale"
+            summary = f"{index} {entries(counts['indexed'])} and {drop} {len(stale):,} stale"
             summary += others(counts, "indexed")
     output.finish({"outcomes": counts, "dropped": len(stale), "dry_run": dry_run}, summary)

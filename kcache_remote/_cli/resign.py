@@ -3,7 +3,7 @@ from .._care.inventory import open_shelves
 from .._errors import KcacheError, Refusal
 from .._selection import Selection
 from ._options import AsJson, DryRun, read_settings, signing_key, with_filters
-from ._output import Output, counted, others
+from ._output import Output, entries, others
 
 
 @with_filters
@@ -19,7 +19,7 @@ def resign(selection: Selection, dry_run: DryRun = False, as_json: AsJson = Fals
     results = resigning.resign(open_shelves(settings), selection, key, dry_run=dry_run)
     with Output(as_json) as output:
         counts = output.outcomes(results, "Signing", ("signed", "unchanged", "unknown-signer"))
-    summary = f"{'Would sign' if dry_run else 'Signed'} {counted(counts['signed'])}"
+    summary = f"{'Would sign' if dry_run else 'Signed'} {entries(counts['signed'])}"
     summary += f" with {key.public.fingerprint}{others(counts, 'signed')}"
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary)
     if counts[Refusal.UNKNOWN_SIGNER]:

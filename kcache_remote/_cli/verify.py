@@ -4,7 +4,7 @@ from .._care.inventory import PURGED, TRUSTED, inventory, open_shelves
 from .._care.verify import with_blobs_checked
 from .._selection import Selection
 from ._options import AsJson, read_settings, with_filters
-from ._output import Output, counted
+from ._output import Output, entries
 
 
 @with_filters
@@ -18,5 +18,5 @@ def verify(selection: Selection, as_json: AsJson = False) -> None:
     if output.count:
         verdict = f"{output.count:,} refused. Writers mend that; `kcache purge KEY` removes one."
     totals = {"count": counts.total(), "refused": output.count, "outcomes": counts}
-    output.finish(totals, f"Checked {counted(counts.total())}: {verdict}")
+    output.finish(totals, f"Checked {entries(counts.total())}: {verdict}")
     raise typer.Exit(1 if output.count else 0)
