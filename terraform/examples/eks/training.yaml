@@ -1,0 +1,22 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: { name: kcache-reader, namespace: training }
+---
+apiVersion: batch/v1
+kind: Job
+metadata: { name: train, namespace: training }
+spec:
+  template:
+    spec:
+      serviceAccountName: kcache-reader
+      restartPolicy: Never
+      containers:
+        - name: train
+          image: YOUR_IMAGE
+          command: [torchrun, --standalone, --nproc-per-node, gpu, train.py]
+          envFrom: [{ secretRef: { name: kcache-reader } }]
+          env: [{ name: KCACHE_DIR, value: /kcache }]
+          volumeMounts: [{ name: kcache, mountPath: /kcache }]
+          resources:
+            limits: { nvidia.com/gpu: 8 }
+      volumes: [{ name: kcache, emptyDir: {} }]
