@@ -8,7 +8,7 @@ import pytest
 from kcache_remote import SettingError, _secret
 from kcache_remote._signing import read_signing_key
 
-from .harness.moto import running_moto
+from .harness.moto import Moto
 from .harness.proxy import Proxy
 from .harness.servers import wait_until
 from .harness.stores import environment_of
@@ -35,7 +35,7 @@ else:
 
 @pytest.fixture(scope="module")
 def moto(tmp_path_factory):
-    with running_moto(tmp_path_factory.mktemp("moto")) as server:
+    with Moto(tmp_path_factory.mktemp("moto")) as server:
         yield server
 
 

@@ -1,8 +1,11 @@
 """What can be told of the Terraform module without applying it."""
 
 import json
+import re
 
 import pytest
+
+from kcache_remote._care.gc import RENEW_AFTER_DAYS
 
 from .harness.terraform import MODULE, Workspace
 from .terraform_mutations import MUTATIONS, failed_assertions
@@ -45,3 +48,8 @@ def test_its_own_tests_pass(workspace):
 
 def test_its_own_tests_notice_each_safety_property_that_is_removed(workspace):
     assert failed_assertions(workspace, MUTATIONS) == {each.assertion for each in MUTATIONS}
+
+
+def test_the_shortest_expiry_leaves_gc_as_long_again_to_renew_an_object():
+    [shortest] = re.findall(r"expire_after_days >= (\d+)", (MODULE / "variables.tf").read_text())
+    assert int(shortest) >= 2 * RENEW_AFTER_DAYS

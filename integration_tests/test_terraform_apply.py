@@ -8,7 +8,7 @@ import pytest
 
 from kcache_remote._signing import SigningKey
 
-from .harness.moto import running_moto
+from .harness.moto import Moto
 from .harness.terraform import Workspace
 
 ROLES = ("reader", "writer", "maintainer")
@@ -22,7 +22,7 @@ provider "aws" {
 
 @pytest.fixture(scope="module")
 def moto(tmp_path_factory):
-    with running_moto(tmp_path_factory.mktemp("moto")) as server:
+    with Moto(tmp_path_factory.mktemp("moto")) as server:
         yield server
 
 

@@ -40,12 +40,12 @@ locals {
 
   # Every host may write reports: statistics and marks of use, which decide nothing but what gc
   # keeps. A writer's lease expires by itself, so only a maintainer needs to delete.
-  reader_commands = "+get +getrange +strlen +scan +set +expire +hincrbyfloat +hgetall +ping"
+  host_rights = "~kcache-report:* -@all +getrange +strlen +scan +cluster|slots +set +expire +hincrbyfloat +hgetall +ping"
 
   access_strings = {
-    reader     = "on %R~kcache-index:* ~kcache-report:* -@all ${local.reader_commands}"
-    writer     = "on ~kcache-index:* ~kcache-report:* -@all ${local.reader_commands} +eval"
-    maintainer = "on ~kcache-index:* ~kcache-report:* -@all ${local.reader_commands} +unlink"
+    reader     = "on %R~kcache-index:* ${local.host_rights}"
+    writer     = "on ~kcache-index:* ${local.host_rights} +eval +get"
+    maintainer = "on ~kcache-index:* ${local.host_rights} +unlink"
   }
 }
 

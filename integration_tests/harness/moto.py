@@ -1,30 +1,33 @@
 """moto, which stands in for the AWS services that have no server of their own."""
 
+import functools
 import os
 import sys
-from contextlib import contextmanager
 
 import boto3
 
-from .servers import ACCESS_KEY, SECRET_KEY, _running, aws_environment, free_port, wait_until
+from .servers import Server, aws_environment, free_port
 
 
-class Moto:
-    def __init__(self, port):
-        self.port = port
-        self.environment = aws_environment(port)
-        self.url = self.environment["AWS_ENDPOINT_URL"]
-        self._session = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1")
+def aws_client(service, environment):
+    """With the endpoint and credentials of these variables."""
+    session = boto3.Session(
+        environment["AWS_ACCESS_KEY_ID"],
+        environment["AWS_SECRET_ACCESS_KEY"],
+        environment.get("AWS_SESSION_TOKEN"),
+        environment["AWS_DEFAULT_REGION"],
+    )
+    return session.client(service, endpoint_url=environment["AWS_ENDPOINT_URL"])
 
-    def client(self, service):
-        return self._session.client(service, endpoint_url=self.url)
 
+class Moto(Server):
+    def __init__(self, folder):
+        self.port = free_port()
+        self.environment = aws_environment(self.port)
+        address = ["--host", "127.0.0.1", "--port", str(self.port)]
+        command = [sys.executable, "-m", "moto.server", *address]
+        super().__init__(folder, command, os.environ | self.environment)
+        self.client = functools.cache(lambda service: aws_client(service, self.environment))
 
-@contextmanager
-def running_moto(folder):
-    port = free_port()
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with _running(command, folder, os.environ | aws_environment(port)):
-        server = Moto(port)
-        wait_until(server.client("secretsmanager").list_secrets)
-        yield server
+    def _is_ready(self):
+        return self.client("secretsmanager").list_secrets()

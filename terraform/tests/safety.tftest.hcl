@@ -243,7 +243,7 @@ run "production" {
     error_message = "no-default-user: nobody must get in without a user."
   }
 
-  # integration_tests/test_terraform_apply.py loads that output into Redis, and tries each role.
+  # integration_tests/test_terraform_roles.py loads them into Redis, and tries each role.
   assert {
     condition     = alltrue([for role, access in output.redis_access_strings : aws_elasticache_user.role[role].access_string == access])
     error_message = "access-strings: each user must have its role's."

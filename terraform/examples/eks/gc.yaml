@@ -20,5 +20,7 @@ spec:
               image: YOUR_IMAGE # any that has kcache-remote
               command: [kcache, gc, --all-namespaces, --unused-for, 30d, --max-size, 500GB]
               envFrom: [{ secretRef: { name: kcache-maintainer } }]
+              volumeMounts: [{ name: scratch, mountPath: /tmp }] # gc holds what it is deleting
               resources:
                 requests: { cpu: "1", memory: 512Mi, ephemeral-storage: 4Gi }
+          volumes: [{ name: scratch, emptyDir: {} }]
