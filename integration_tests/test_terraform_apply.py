@@ -43,7 +43,7 @@ def applied(moto, key, tmp_path_factory):
     workspace.init()
     workspace.run("terraform", "apply", "-auto-approve")
     moto.client("secretsmanager").put_secret_value(
-        SecretId=workspace.outputs()["signing_key_arn"], SecretString=key.read_text()
+        SecretId=workspace.outputs["signing_key_arn"], SecretString=key.read_text()
     )
     return workspace
 
@@ -69,7 +69,7 @@ def account(moto):
 
 def environment(applied, role):
     """As a shell would read the output."""
-    return dict(word.split("=", 1) for word in shlex.split(applied.outputs()[f"{role}_env"]))
+    return dict(word.split("=", 1) for word in shlex.split(applied.outputs[f"{role}_env"]))
 
 
 def test_a_second_plan_finds_no_drift_and_the_state_holds_no_private_key(applied, key):
@@ -77,19 +77,19 @@ def test_a_second_plan_finds_no_drift_and_the_state_holds_no_private_key(applied
     body = key.read_text().splitlines()[1]
     with zipfile.ZipFile(applied.folder / "second.plan") as plan:
         refreshed = plan.read("tfstate").decode()
-    assert applied.outputs()["signing_key_arn"] in refreshed
+    assert applied.outputs["signing_key_arn"] in refreshed
     assert body not in refreshed
 
 
 @pytest.mark.parametrize("role", ROLES)
 def test_each_role_has_its_own_policy(applied, moto, role):
     attached = moto.client("iam").list_attached_role_policies(RoleName=role)["AttachedPolicies"]
-    assert [each["PolicyArn"] for each in attached] == [applied.outputs()["policy_arns"][role]]
+    assert [each["PolicyArn"] for each in attached] == [applied.outputs["policy_arns"][role]]
 
 
 def test_a_fresh_reader_loads_what_a_writer_compiled(applied, moto, fleet):
     # moto is reached without TLS, and would apply the denial even with it: it knows no conditions.
-    s3, bucket = moto.client("s3"), applied.outputs()["bucket"]
+    s3, bucket = moto.client("s3"), applied.outputs["bucket"]
     with pytest.raises(s3.exceptions.ClientError, match="403"):
         s3.put_object(Bucket=bucket, Key="plain", Body=b"")
     s3.delete_bucket_policy(Bucket=bucket)

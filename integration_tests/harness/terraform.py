@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from functools import cached_property
 from pathlib import Path
 
 from .servers import aws_environment, free_port, installed
@@ -52,6 +53,7 @@ class Workspace:
     def init(self, tool="terraform", within="."):
         self.run(tool, "init", f"-plugin-dir={self._prefix / 'plugins'}", within=within)
 
+    @cached_property
     def outputs(self):
         described = json.loads(self.run("terraform", "output", "-json"))
         return {name: output["value"] for name, output in described.items()}
