@@ -1,6 +1,5 @@
 """Inductor's C++ kernels and `cpp_wrapper` libraries, and the probes that it builds before them."""
 
-import hashlib
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind
+from kcache_triton.digests import digest
 from kcache_triton.launchers import loads
 
 from . import toolchain
@@ -78,9 +78,9 @@ def _write_source(call: Call) -> Any:
 def _key(call: Call, library: _Library) -> Key:
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
-    parts = {"source": _digest(call["content"]), "command": toolchain.portable(call["extra"])}
+    parts = {"source": digest(call["content"]), "command": toolchain.portable(call["extra"])}
     if library.has_kernels_apart:  # their code is in `extra`, but not their command line
-        parts["command"] = f"{_digest(parts['command'])} {pick_vec_isa()}"
+        parts["command"] = f"{digest(parts['command'])} {pick_vec_isa()}"
     return call.cache.key(CPP_KERNEL, parts | toolchain.parts())
 
 
@@ -141,7 +141,7 @@ def _probe(call: Call) -> bool:
     key = None
     with call.cache.contained("look up an instruction-set probe"):
         isa = call["self"]
-        probe = {"source": _digest(call["code"]), "isa": f"{isa} {isa._arch_flags}"}
+        probe = {"source": digest(call["code"]), "isa": f"{isa} {isa._arch_flags}"}
         key = call.cache.key(CPU_PROBE, probe | toolchain.parts())
         if call.cache.get(key):
             return True
@@ -150,7 +150,3 @@ def _probe(call: Call) -> bool:
     if works and key:
         call.cache.put(key, Entry({}, compile_seconds=time.monotonic() - started))
     return works
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()

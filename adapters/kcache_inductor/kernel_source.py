@@ -2,8 +2,9 @@
 
 import ast
 import functools
-import hashlib
 from pathlib import Path
+
+from kcache_triton.digests import digest
 
 # What these say cannot change which config is best.
 _IGNORED_META = {"kernel_name", "force_disable_caches", "store_cubin"}
@@ -13,7 +14,7 @@ _IGNORED_META |= {"autotune_local_cache", "autotune_remote_cache", "bundled_auto
 @functools.cache
 def digest_of_file(path: str, *, normalize: bool) -> str:
     source = Path(path).read_text()
-    return hashlib.sha256((normalized(source) if normalize else source).encode()).hexdigest()
+    return digest(normalized(source) if normalize else source)
 
 
 def normalized(source: str) -> str:

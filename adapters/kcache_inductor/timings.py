@@ -3,7 +3,6 @@
 The fleet's are read first, so that every host makes the same choices.
 """
 
-import hashlib
 import json
 import math
 import re
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+from kcache_triton.digests import digest
 
 from . import toolchain, traits
 from .interface import follows_local
@@ -119,7 +119,7 @@ def _key(cache: Cache, problem: list[Any], *, on_cpu: bool = False) -> Key | Non
 
     if not follows_local(config.autotune_remote_cache, config.autotune_local_cache):
         return None
-    parts = {"problem": hashlib.sha256(json.dumps(problem).encode()).hexdigest()}
+    parts = {"problem": digest(json.dumps(problem))}
     if on_cpu:
         parts |= {"cpu": traits.cpu(), **toolchain.parts()}
     elif torch.cuda.is_available():

@@ -1,13 +1,14 @@
 """What decides the machine code that the host's C++ compiler makes, without any path."""
 
 import functools
-import hashlib
 import itertools
 import platform
 import shlex
 import subprocess
 import sysconfig
 from pathlib import Path
+
+from kcache_triton.digests import digest
 
 from . import traits
 
@@ -60,7 +61,7 @@ def _native_target(compiler: str) -> str:
     clang = [word for flag, word in itertools.pairwise(words) if flag.startswith("-target-")]
     if not (target := " ".join(gcc + clang)) or "native" in target:
         raise RuntimeError(f"{compiler} does not say what {flag} means")
-    return f"{target.split()[0]} {hashlib.sha256(target.encode()).hexdigest()[:16]}"
+    return f"{target.split()[0]} {digest(target)[:16]}"
 
 
 def _ask(compiler: str, *arguments: str) -> str:

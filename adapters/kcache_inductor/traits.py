@@ -1,12 +1,13 @@
 """What a host contributes to compiled code, beyond what PyTorch's own keys hold."""
 
 import functools
-import hashlib
 import os
 import platform
 import sys
 from collections.abc import Iterable
 from typing import Any
+
+from kcache_triton.digests import digest
 
 # Triton reads these outside `get_cache_invalidating_env_vars`.
 _TRITON_VARIABLES = {
@@ -102,5 +103,5 @@ def rank() -> str:
         return "none"
     world = dist.distributed_c10d._world
     groups = sorted((world.pg_names[pg], list(ranks)) for pg, ranks in world.pg_group_ranks.items())
-    members = hashlib.sha256(repr(groups).encode()).hexdigest()[:16]
+    members = digest(repr(groups))[:16]
     return f"{dist.get_rank()} of {dist.get_world_size()} in {members}"

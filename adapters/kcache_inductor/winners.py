@@ -1,132 +1,24 @@
-"""Makes each kernel tune once for the fleet, under its normalized source.
+"""Makes each kernel tune once for the fleet: a known winner is adopted, and a new one saved.
 
-Left alone, Inductor files a winner under the kernel's numbered name and a list of configs that
-changes as it goes, saves before tuning has ended, and on some releases tunes again on a hit.
+Left alone, Inductor saves before tuning has ended, and on some releases tunes again on a hit.
 """
 
-import copy
-import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
-from kcache_remote import Cache, Call, Hook
+from kcache_remote import Cache, Call
 
-from . import traits
-from .autotune import RemoteAutotuneCache, autotune
-from .kernel_source import digest_of_file
+from .autotune import key_of_tuner
+from .identities import IDENTITY, is_refined, winners
+
+__all__ = ["winners"]
 
 _MODULE = "torch._inductor.runtime.triton_heuristics"
-_IDENTITY = "kcache_identity"
-_NEVER_REFINED = ("TEMPLATE", "USER_AUTOTUNE", "FIXED")
-
-winners = Hook(
-    "inductor.winners", "tunes each kernel once, whatever its name", requires=(autotune,)
-)
-winners.needs(f"{_MODULE}:hash_configs")
-winners.needs(f"{_MODULE}:triton_config_to_hashable")
-winners.needs("torch._inductor.runtime.autotune_cache:AutotuneCache.create", "configs_hash")
-
 
 _saved: set[tuple[str, str]] = set()
 """The identities whose winners this process has saved."""
-
-
-class Identity(NamedTuple):
-    """Rides in the kernel's metadata, as a plain tuple, through workers and cached graphs."""
-
-    kernel: str
-    configs_hash: str
-
-
-@winners.wraps(
-    f"{_MODULE}:cached_autotune",
-    "configs",
-    "triton_meta",
-    "heuristic_type",
-    "filename",
-    "inductor_meta",
-)
-def _identify(call: Call) -> Any:
-    from torch._inductor.runtime.triton_heuristics import hash_configs, unique_configs
-
-    meta, filename = call["inductor_meta"], call["filename"]
-    configs, device = unique_configs(call["configs"]), call["triton_meta"].get("device")
-    is_on = meta and filename and not meta.get("force_disable_caches")
-    if not is_on or getattr(device, "type", None) not in ("cuda", "hip"):
-        return call.proceed()
-    if not _may_tune(call, configs):
-        meta[_IDENTITY] = None
-        return call.proceed()
-    with call.cache.contained("normalize a kernel"):
-        source = digest_of_file(filename, normalize=call.cache.settings.normalize)
-        tag = f"{source} {traits.gpu_in_any_process(device.index)} {traits.cache_key_tag()}"
-        meta[_IDENTITY] = tuple(Identity(tag, hash_configs(configs)))
-    return call.proceed()
-
-
-def _may_tune(call: Call, configs: list[Any]) -> bool:
-    meta, kind = call["inductor_meta"], call["heuristic_type"].name
-    gains_configs = kind == "REDUCTION" and meta.get("dynamic_scale_rblock", True)
-    is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-    return (len(configs) > 1 or gains_configs or _is_refined(meta, kind)) and not is_interpreted
-
-
-def _is_refined(meta: dict[str, Any], kind: str) -> bool:
-    return bool(meta.get("coordinate_descent_tuning")) and kind not in _NEVER_REFINED
-
-
-@winners.wraps(f"{_MODULE}:check_autotune_cache", "configs", "filename", "inductor_meta")
-def _look_up(call: Call) -> Any:
-    from torch._inductor.runtime.autotune_cache import AutotuneCache
-    from torch._inductor.runtime.triton_heuristics import triton_config_to_hashable
-
-    meta, configs = call["inductor_meta"], call["configs"]
-    if _IDENTITY not in meta:
-        return call.proceed()
-    if meta[_IDENTITY] is None:  # nothing to tune, so nothing to ask the fleet
-        return configs, None, {"autotune_cache_state": "only 1 config"}
-    identity = Identity(*meta[_IDENTITY])
-    tuning = AutotuneCache.create(meta, call["filename"], identity.configs_hash)
-    if tuning is None or not isinstance((tuning.remote_cache or [None])[0], RemoteAutotuneCache):
-        return call.proceed()
-    tuning.remote_cache = tuning.remote_cache[0], identity.kernel
-    best = tuning._read()
-    if (
-        best
-        and best.get("configs_hash") == identity.configs_hash
-        and (config := _config_of(best, configs))
-    ):
-        state = {"autotune_cache_state": "hit", "best_config": triton_config_to_hashable(config)}
-        return [config], tuning, state | {"kcache_best": best}
-    return configs, tuning, {"autotune_cache_state": "miss", "num_configs": len(configs)}
-
-
-def _config_of(best: dict[str, Any], configs: list[Any]) -> Any:
-    """One of `configs`, or else one that tuning derived from them. None if that is not clear."""
-
-    def fits(config: Any) -> bool:
-        shape = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}
-        # Inductor drops XBLOCK from a kernel that has no such parameter, after this lookup.
-        stored = {"XBLOCK": shape.get("XBLOCK")} | best
-        return all(
-            stored.get(name) == value for name, value in json.loads(json.dumps(shape)).items()
-        )
-
-    fitting = sorted(filter(fits, configs), key=lambda config: -len(config.kwargs))
-    if len(fitting) > 1 and len(fitting[0].kwargs) == len(fitting[1].kwargs):
-        return None
-    config = copy.deepcopy((fitting or configs)[0])
-    if not fitting:
-        config.kwargs = {name: best.get(name, value) for name, value in config.kwargs.items()}
-        config.num_warps, config.num_stages = best["num_warps"], best["num_stages"]
-        if any(isinstance(value, list) for value in config.kwargs.values()):
-            return None
-    if "extra_options" in best:
-        config.extra_options = best["extra_options"]
-    return config
 
 
 @winners.wraps(
@@ -137,7 +29,7 @@ def _adopt_in_cached_graph(call: Call) -> Any:
     from torch._inductor.codecache import get_path
 
     tuner = call["self"]
-    if _IDENTITY not in tuner.inductor_meta:
+    if IDENTITY not in tuner.inductor_meta:
         return call.proceed()
     tuner.filename = get_path(tuner.kernel_hash, "py")[2]
     _keep_known_winner(tuner, call["reload_kernel_from_src"])
@@ -158,15 +50,40 @@ def _keep_known_winner(tuner: Any, reload_kernel: Any) -> bool:
     if (result := built.get(heuristics.triton_config_to_hashable(config))) is None:
         if tuner.fn.fn is None:
             tuner.fn = reload_kernel().fn
-        result = tuner._precompile_config(config)
+        try:
+            result = tuner._precompile_config(config)
+        except Exception as error:
+            _doubt_winner(tuner, error)
+            return False
     result.config.found_by_coordesc = getattr(config, "found_by_coordesc", False)
     tuner.compile_results = [result]
     return True
 
 
+@winners.wraps(f"{_MODULE}:CachingAutotuner._precompile_worker", "self")
+def _build_candidates(call: Call) -> Any:
+    """If a stored winner does not build, all candidates compete after all."""
+    tuner = call["self"]
+    try:
+        return call.proceed()
+    except Exception as error:
+        if "kcache_best" not in (tuner.autotune_cache_info or {}):
+            raise
+        _doubt_winner(tuner, error)
+    tuner.configs = tuner.save_cache_hook.__self__.kcache_candidates
+    for config in tuner.configs if "XBLOCK" not in tuner.fn.arg_names else ():
+        config.kwargs.pop("XBLOCK", None)
+    return call.proceed()
+
+
+def _doubt_winner(tuner: Any, error: Exception) -> None:
+    """It is set aside once another has won, in whichever process that happens."""
+    tuner.autotune_cache_info = {"autotune_cache_state": "miss", "kcache_doubt": repr(error)[:200]}
+
+
 def _adopt_from_twin(cache: Cache, tuner: Any) -> bool:
     """A graph's kernels are all loaded before any is tuned, and some differ only in name."""
-    if tuner.inductor_meta.get(_IDENTITY) not in _saved:
+    if tuner.inductor_meta.get(IDENTITY) not in _saved:
         return False
     if not _keep_known_winner(tuner, getattr(tuner, "_reload_kernel", None)):
         return False
@@ -185,7 +102,7 @@ def _settle_without_timing(call: Call) -> Any:
         return None
     result = call.proceed()
     if len(tuner.launchers) == 1 and not _will_be_refined(tuner):
-        _save(tuner, tuner.launchers[0])
+        _save(call.cache, tuner, tuner.launchers[0])
     return result
 
 
@@ -197,7 +114,7 @@ def _time_configs(call: Call) -> Any:
     with _unsaved(tuner), call.cache.quiet():
         result = call.proceed()
     if not _will_be_refined(tuner):
-        _save(tuner, tuner.launchers[0])
+        _save(call.cache, tuner, tuner.launchers[0])
     return result
 
 
@@ -208,7 +125,7 @@ def _refine(call: Call) -> Any:
         return tuner.launchers[0]
     with _unsaved(tuner), call.cache.quiet():
         launcher = call.proceed()
-    _save(tuner, launcher, time.time_ns() - started, found_by_coordesc=True)
+    _save(call.cache, tuner, launcher, time.time_ns() - started, found_by_coordesc=True)
     return launcher
 
 
@@ -217,7 +134,7 @@ def _will_be_refined(tuner: Any) -> bool:
         return True
     is_pinned = tuner.deterministic_mode and tuner.heuristic_type.name != "POINTWISE"
     is_pinned = is_pinned or not getattr(tuner, "_should_coordesc_tune", True)
-    return _is_refined(tuner.inductor_meta, tuner.heuristic_type.name) and not is_pinned
+    return is_refined(tuner.inductor_meta, tuner.heuristic_type.name) and not is_pinned
 
 
 @contextmanager
@@ -230,10 +147,18 @@ def _unsaved(tuner: Any) -> Iterator[None]:
 
 
 def _save(
-    tuner: Any, launcher: Any, nanoseconds: int = 0, *, found_by_coordesc: bool = False
+    cache: Cache,
+    tuner: Any,
+    launcher: Any,
+    nanoseconds: int = 0,
+    *,
+    found_by_coordesc: bool = False,
 ) -> None:
     if tuner.save_cache_hook:
-        if identity := tuner.inductor_meta.get(_IDENTITY):
+        doubt = (tuner.autotune_cache_info or {}).get("kcache_doubt")
+        if doubt and (key := key_of_tuner(tuner)):
+            cache.set_aside(key, doubt)
+        if identity := tuner.inductor_meta.get(IDENTITY):
             _saved.add(identity)
         tuner.save_cache_hook(
             launcher.config,

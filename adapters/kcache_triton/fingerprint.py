@@ -2,12 +2,13 @@
 
 import ast
 import functools
-import hashlib
 import sys
 from types import ModuleType
 from typing import Any
 
 from kcache_remote import Fingerprint
+
+from .digests import digest
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline", "debug")
 _TUNER_OPTIONS = ["configs", "keys", "reset_to_zero", "restore_value", "early_config_prune"]
@@ -80,10 +81,6 @@ def _names_in(source: str) -> tuple[list[tuple[str, ...]], set[str]]:
 def is_generated(kernel: Any) -> bool:
     """Inductor loads the kernels that it writes as modules of its own."""
     return bool(kernel.__module__.startswith("torch._inductor.runtime.compile_tasks"))
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def gpu_model(properties: Any) -> str:

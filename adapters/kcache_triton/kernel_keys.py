@@ -6,6 +6,8 @@ from typing import Any
 
 from kcache_remote import Cache, Call, Hook, Key, Kind, UncertainError
 
+from .digests import digest
+
 KERNEL = Kind("triton-kernel")
 # Later cubins hold a second image of the kernel, which `cubin.rename` does not rewrite.
 _FIRST_ARCH_NOT_RENAMED = 100
@@ -57,7 +59,7 @@ def _surroundings(source: Any) -> str:
 def _request(call: Call, triton_key: str) -> Request:
     from triton import knobs
 
-    from .fingerprint import TritonFingerprint, digest
+    from .fingerprint import TritonFingerprint
 
     source, backend, options = call["src"], call["backend"], call["backend_options"]
     parts = {"files": "binary" if knobs.compilation.store_binary_only else "all"}
@@ -80,8 +82,6 @@ def _request(call: Call, triton_key: str) -> Request:
 
 def build_parts(backend: Any, variables: dict[str, str]) -> dict[str, str]:
     from triton.runtime.cache import triton_key
-
-    from .fingerprint import digest
 
     return {
         "target": str(backend.target),

@@ -1,7 +1,6 @@
 """Triton's helper and launcher modules, so that a GPU host needs no C compiler for them."""
 
 import ctypes
-import hashlib
 import platform
 import sysconfig
 import time
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind
 
+from .digests import digest
 from .kernels import switched_off
 
 LAUNCHER = Kind("triton-launcher")
@@ -64,9 +64,9 @@ def _key(call: Call) -> Key | None:
         return None
     parts = {
         "name": call["name"],
-        "source": hashlib.sha256(Path(call["src"]).read_bytes()).hexdigest(),
+        "source": digest(Path(call["src"]).read_bytes()),
         "libraries": " ".join(call["libraries"]),
-        "triton": hashlib.sha256(triton_key().encode()).hexdigest(),
+        "triton": digest(triton_key()),
         "libc": " ".join(platform.libc_ver()),
         "python": sysconfig.get_config_var("SOABI"),
     }

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from kcache_inductor.autotune import AUTOTUNE
 from kcache_inductor.graph_keys import FX_GRAPH
 from kcache_triton.kernel_keys import KERNEL
 
@@ -50,6 +51,17 @@ def test_a_bad_cubin_inside_a_graph_s_entry_is_taken_out(fleet, empty_store):
     fleet.writer(store).run(*program)
     spoil(fleet, store, FX_GRAPH, not_a_binary)
     assert_is_replaced(fleet, store, program)
+
+
+@pytest.mark.parametrize("variables", [{}, NO_GRAPHS], ids=["graph hit", "graph miss"])
+def test_a_best_config_that_does_not_build_is_tuned_again(fleet, empty_store, variables):
+    store, program = empty_store(), ("workloads.py", "mlp_training")
+    fleet.writer(store).run(*program, **variables)
+    spoil(fleet, store, AUTOTUNE, lambda data: re.sub(rb'(?<="num_warps": )\d+', b"3", data))
+    repair = fleet.writer(store).run(*program, **variables)
+    assert set(repair.stats.refusals) == {"unusable"}
+    after = fleet.reader(store).run(*program, **variables)
+    assert (after.builds, after.report["timings"], after.warnings) == ({}, 0, [])
 
 
 def test_passing_faults_are_retried(fleet, empty_store):

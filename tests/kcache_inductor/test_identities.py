@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kcache_inductor.winners import _config_of
+from kcache_inductor.identities import _config_of
 
 
 def config(maxnreg=None, **kwargs):
