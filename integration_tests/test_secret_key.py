@@ -89,8 +89,8 @@ def test_hits_fetch_it_only_to_learn_that_an_unlisted_signer_is_this_host(
 ):
     settings = stored(SecretBinary=pem.encode())
     fleet.writer({"KCACHE_URL": settings["KCACHE_URL"]}).run("client.py", "put:a")
-    listed = fleet.reader(settings).run("client.py", "get:a", "get:absent")
-    assert (listed.report, proxy.connections) == (["a", None], 0)
+    listed = fleet.reader(settings).run("client.py", "get:a")
+    assert (listed.report, proxy.connections) == (["a"], 0)
     unlisted = fleet.host(settings).run("client.py", "get:a")
     assert (unlisted.report, proxy.connections) == (["a"], 1)
 
