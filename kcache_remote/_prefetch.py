@@ -4,6 +4,7 @@ What is read waits in memory, as the bytes that the tier gave. A lookup takes th
 judges them as it would any other, so a wrong link can cost a download and nothing more.
 """
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,6 +25,7 @@ from ._tier import Tier
 _MEMORY_BYTES = 64 << 20
 _DEEPEST = 4  # a training graph, its halves, their tuning results, and the winners
 _MAX_HINT_BYTES = 16 << 10
+_OVERTAKE_AFTER_SECONDS = 1.0
 
 Answer = Future[bytes | None]
 
@@ -94,17 +96,21 @@ class Prefetcher:
             store=self._reading_ahead(shelves.store),
         )
         """The same tiers, for lookups."""
-        self._followed: PerProcess[set[Key]] = PerProcess(set)
+        self._followed: PerProcess[dict[Key, threading.Event]] = PerProcess(dict)
+        """For each key, whether the thread that took it up is done."""
 
     def follow(self, links: str) -> None:
         """Fetch these entries and those that they link to: one batch a tier for each step."""
-        keys = _links.decode(links)
-        blobs: dict[str, BlobRef] = {}
-        for _ in range(_DEEPEST):
-            records = self._fetch_records(self._unfetched(keys))
-            blobs |= {blob_name(r.namespace, ref): ref for r in records for ref in r.blobs}
-            keys = [key for r in records for key in _links.decode(r.notes.get(_links.NOTE, ""))]
-        self._fetch_blobs(blobs)
+        if not (keys := _links.decode(links)):
+            return
+        for other in set(filter(None, map(self._followed().get, keys))):
+            other.wait(_OVERTAKE_AFTER_SECONDS)  # or else this thread would fetch them one by one
+            other.set()
+        done = threading.Event()
+        try:
+            self._fetch(keys, done)
+        finally:
+            done.set()
 
     @contextmanager
     def anticipating(self, name: str, needed: list[Key], *, writes: bool) -> Iterator[None]:
@@ -140,10 +146,19 @@ class Prefetcher:
         self._tiers.append((shelf, tier := _TierReadAhead(**vars(shelf.tier))))
         return replace(shelf, tier=tier)
 
-    def _unfetched(self, keys: Iterable[Key]) -> list[Key]:
+    def _fetch(self, keys: list[Key], done: threading.Event) -> None:
+        blobs: dict[str, BlobRef] = {}
+        for _ in range(_DEEPEST):
+            records = self._fetch_records(self._take_up(keys, done))
+            blobs |= {blob_name(r.namespace, ref): ref for r in records for ref in r.blobs}
+            keys = [key for r in records for key in _links.decode(r.notes.get(_links.NOTE, ""))]
+        self._fetch_blobs(blobs)
+
+    def _take_up(self, keys: Iterable[Key], done: threading.Event) -> list[Key]:
+        """Those that no thread has followed, and that the local tier lacks."""
         followed = self._followed()
         new = [key for key in dict.fromkeys(keys) if key not in followed]
-        followed.update(new)
+        followed.update(dict.fromkeys(new, done))
         return [key for key in new if not any(map(self._is_local, self._names(key)))]
 
     def _names(self, key: Key) -> list[str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, KcacheError, Key, Kind
@@ -32,6 +33,8 @@ class _Load:
     """The key and variant of the entry that the cache gave."""
     on_disk: tuple[Key, Any, bytes] | None = None
     """The key, the graph and the pickle that Inductor's own disk cache gave."""
+    module: str = ""
+    """Inductor's name for the generated code of a fetched FX graph."""
     failure: Exception | str = ""
     is_withheld: bool = False
 
@@ -128,6 +131,7 @@ def _find(call: Call) -> Any:
         load.failure = "it does not unpickle" if remote.fetched else ""
         return graph, pickled, info
     if remote.fetched:
+        load.module = graph.cache_key if key.kind is FX_GRAPH else ""
         bundles.note_fetched(key, graph)
     elif _is_portable(call.cache, graph):
         load.on_disk = key, graph, pickled
@@ -162,11 +166,20 @@ def _load(call: Call, kind: Kind) -> Any:
             hit.turned_down = "being-verified" if load.is_withheld else "unusable"
     if load.fetched and load.failure:
         call.cache.set_aside(load.fetched[0], load.failure, variant=load.fetched[1])
+        _remove_module(load.module)
         return _load(call, kind)
     if has_missed and not load.is_nested:
         workers.start()
     call.cache.raise_if_strict()
     return result
+
+
+def _remove_module(name: str) -> None:
+    """A fresh compile would find the entry's code under this name, and not write its own."""
+    from torch._inductor.codecache import get_path
+
+    if name:
+        Path(get_path(name, "py")[2]).unlink(missing_ok=True)
 
 
 def _attempt(call: Call, load: _Load) -> Any:
