@@ -17,6 +17,7 @@ STEP_BYTES = 64 << 10
 """A transfer that moves this much each second is never cut off."""
 SHORT_SEND_QUEUE = (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * STEP_BYTES)
 """A socket option. Without it a slow upload seems done megabytes early, and its answer late."""
+_TICK_SECONDS = 0.05
 
 _listeners: ContextVar[tuple[Callable[[int], None], ...]] = ContextVar("listeners", default=())
 
@@ -69,11 +70,18 @@ class Watch:
 
     def wait(self, work: Callable[[], T]) -> T:
         outcome = start(lambda: self.run(work))
-        while not wait([outcome], 0.05).done:
-            if time.monotonic() > self._deadline + self._advance:
+        now = self._started
+        while True:
+            is_done, before, now = wait([outcome], _TICK_SECONDS).done, now, time.monotonic()
+            # Time in which this process was stopped or starved is not the store's doing.
+            if (overslept := now - before - 2 * _TICK_SECONDS) > 0:
+                self._started += overslept
+                self._deadline += overslept
+            if is_done:
+                return outcome.result()
+            if now > self._deadline + self._advance:
                 problem = "the transfer stalled after" if self._answered else "no answer in"
-                raise StoreError(Fault.SLOW, f"{problem} {time.monotonic() - self._started:.1f} s")
-        return outcome.result()
+                raise StoreError(Fault.SLOW, f"{problem} {now - self._started:.1f} s")
 
     def _note(self, size: int) -> None:
         self._advance = 0

@@ -19,7 +19,9 @@ EXIT_SECONDS = 20.0
 # A large transfer that keeps moving may hold up the exit for longer, and a late store for less.
 _MOVING_EXIT_SECONDS, _STALLED_AFTER_SECONDS = 300.0, 3.0
 _LATE_EXIT_SECONDS = 2.0
-_THREADS = 4
+_THREADS, _THREADS_IN_WORKERS = 16, 4
+# Timings come in bursts, and an upload that began between two would hold up the second.
+_LULL_SECONDS = 0.3
 _RESEND_SECONDS = 10.0
 _SETTLE_SECONDS = 1.0
 # For entries that wait in memory because the local tier could not keep them.
@@ -36,7 +38,9 @@ class Uploader:
         self._store = store
         self._outbox = outbox
         self._journal = journal
-        self._changed = threading.Condition()
+        self._changed = threading.Condition(lock := threading.RLock())
+        self._has_work = threading.Condition(lock)
+        self._is_worker = multiprocessing.parent_process() is not None
         self._queue: deque[tuple[Upload, set[str]]] = deque()
         self._unfinished: set[str] = set()
         self._unsent: dict[str, Upload] = {}
@@ -44,8 +48,9 @@ class Uploader:
         self._lost: set[str] = set()
         self._has_new_losses = False
         self._pauses = self._drains = 0
-        self._last_moved = 0.0
-        for work in [self._upload_forever] * _THREADS + [self._resend_forever]:
+        self._last_moved = self._resume_at = 0.0
+        threads = _THREADS_IN_WORKERS if self._is_worker else _THREADS
+        for work in [self._upload_forever] * threads + [self._resend_forever]:
             threading.Thread(target=work, name="kcache-upload", daemon=True).start()
         # Unlike atexit, this also runs in multiprocessing's children, and after Inductor has
         # stopped its workers, whose unsent entries are in the outbox.
@@ -58,7 +63,7 @@ class Uploader:
                 self._forget(upload.signed.id)
                 self._queue.append((upload, set(self._unfinished) if last else set()))
                 self._unfinished.add(upload.signed.id)
-                self._changed.notify_all()
+                self._has_work.notify()
 
     def gather(self) -> set[str]:
         """Queue all that waits, whoever left it. Returns the ids of the records under way."""
@@ -91,7 +96,7 @@ class Uploader:
         self.gather()
         with self._changed:
             self._drains += 1
-            self._changed.notify_all()
+            self._has_work.notify()
             try:
                 while self._unfinished and not is_time_up():
                     self._changed.wait(0.05)
@@ -111,7 +116,9 @@ class Uploader:
         finally:
             with self._changed:
                 self._pauses -= 1
-                self._changed.notify_all()
+                self._resume_at = time.monotonic() + _LULL_SECONDS
+                if self._queue:
+                    self._has_work.notify()
 
     def _is_idle(self) -> bool:
         return len(self._unfinished) == len(self._queue)
@@ -121,18 +128,23 @@ class Uploader:
             for upload in list(self._unsent.values()):
                 self.submit(upload)
 
-    def _may_start_next(self) -> bool:
-        is_paused = self._pauses and not self._drains
-        return (
-            bool(self._queue) and not is_paused and self._queue[0][1].isdisjoint(self._unfinished)
-        )
+    def _next(self) -> Upload:
+        """Each thread that takes an upload wakes one more."""
+        with self._changed:
+            while True:
+                lull = 0 if self._drains else self._resume_at - time.monotonic()
+                is_paused = self._pauses and not self._drains
+                if not self._queue or is_paused or self._queue[0][1] & self._unfinished:
+                    self._has_work.wait()
+                elif lull > 0:
+                    self._has_work.wait(lull)
+                else:
+                    self._has_work.notify()
+                    return self._queue.popleft()[0]
 
     def _upload_forever(self) -> None:
         while True:
-            with self._changed:
-                self._changed.wait_for(self._may_start_next)
-                upload, _ = self._queue.popleft()
-                self._changed.notify_all()
+            upload = self._next()
             is_settled = self._upload(upload)
             with self._changed:
                 if not is_settled:
@@ -183,7 +195,7 @@ class Uploader:
 
     def _resend_forever(self) -> None:
         """What earlier programs left is sent once this one has started up, and not by workers."""
-        is_first = multiprocessing.parent_process() is None
+        is_first = not self._is_worker
         while True:
             time.sleep(_RESEND_SECONDS)
             if is_first or self._unsent:

@@ -11,6 +11,8 @@ from .folder import FolderStore, store_errors, walk
 # Trimming below the limit spreads the cost of one scan over many writes.
 _TRIM_TO = 0.8
 _LOCK_SECONDS = 2.0
+# Room is booked ahead, so that most writes need no lock.
+_BOOKED_SHARE, _MOST_BOOKED_BYTES = 0.01, 1 << 20
 
 
 class LocalStore(FolderStore):
@@ -21,7 +23,8 @@ class LocalStore(FolderStore):
         self.max_bytes = max_bytes
         self._usage = directory / "tier.usage"
         self._lock_seconds = _LOCK_SECONDS
-        self._uncounted = 0
+        self._booked: dict[int, int] = {}
+        """By process, the bytes that are counted and not yet written."""
 
     def connect(self, *, writable: bool) -> None:
         super().connect(writable=True)  # read-only hosts keep what they fetch, too
@@ -42,23 +45,27 @@ class LocalStore(FolderStore):
 
     def _account(self, added: int) -> None:
         """A process that was stopped while it held the lock is waited for once."""
-        added, self._uncounted = added + self._uncounted, 0
+        pid = os.getpid()
+        self._booked[pid] = left = self._booked.get(pid, 0) - added
+        if left >= 0:
+            return
+        ahead = min(int(self.max_bytes * _BOOKED_SHARE), _MOST_BOOKED_BYTES)
         try:
             with FileLock(f"{self._usage}.lock").acquire(self._lock_seconds, poll_interval=0.005):
                 self._lock_seconds = _LOCK_SECONDS
-                self._add_to_usage(added)
+                self._add_to_usage(ahead - left, ahead)
+                self._booked[pid] += ahead - left
         except TimeoutError:
             self._lock_seconds = 0
-            self._uncounted += added
 
-    def _add_to_usage(self, added: int) -> None:
+    def _add_to_usage(self, added: int, unwritten: int) -> None:
         """Keep a running total. It errs high, and each trim sets it right."""
         try:
             usage = int(self._usage.read_text()) + added
         except (FileNotFoundError, ValueError):
-            usage = self._trim(self.max_bytes)
+            usage = self._trim(self.max_bytes) + unwritten
         if usage > self.max_bytes:
-            usage = self._trim(int(self.max_bytes * _TRIM_TO))
+            usage = self._trim(int(self.max_bytes * _TRIM_TO)) + unwritten
         self._usage.write_text(str(usage))
 
     def _trim(self, target: int) -> int:

@@ -82,4 +82,4 @@ class RedisStore(Store):
         with importing():
             from .redis_link import Link
 
-            return Link(self._address)
+            return Link(self._address, self.patience)

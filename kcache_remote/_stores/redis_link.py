@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import redis
 from redis import exceptions
@@ -18,7 +19,6 @@ from .._deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress
 from .._errors import Fault, StoreError
 from .redis_url import RedisUrl
 
-_SOCKET_SECONDS = 1.0
 _SENTINEL_SECONDS = 0.5  # leaves time to ask the next
 _FAULTS = (
     (exceptions.AuthenticationError, Fault.BAD_CREDENTIALS),  # a ConnectionError, so first
@@ -37,11 +37,12 @@ _FAULTS = (
 class Link:
     """Takes a server for a single one until it redirects, so that asking costs no round trip."""
 
-    def __init__(self, url: RedisUrl) -> None:
+    def __init__(self, url: RedisUrl, seconds: float) -> None:
         self._joining = threading.Lock()
+        self._node = urlsplit(url.plain).netloc.rpartition("@")[2]
         self._may_be_cluster = not url.sentinels
         with _store_errors():
-            self._options = _options(url)
+            self._options = _options(url, seconds)
             self._client: Any = (
                 _master(url, self._options)
                 if url.sentinels
@@ -83,7 +84,7 @@ class Link:
                 options = {name: value for name, value in self._options.items() if name != "db"}
                 # Given a URL, it passes the class of connection on to each node's pool.
                 self._client = redis.RedisCluster(
-                    url="redis://", require_full_coverage=False, **options
+                    url=f"redis://{self._node}", require_full_coverage=False, **options
                 )
                 self._may_be_cluster = False
 
@@ -100,7 +101,7 @@ def _replies(client: Any, commands: Sequence[Sequence[Any]]) -> list[Any]:
     return list(pipeline.execute(raise_on_error=False))
 
 
-def _options(url: RedisUrl) -> dict[str, Any]:
+def _options(url: RedisUrl, seconds: float) -> dict[str, Any]:
     given: dict[str, Any] = parse_url(url.plain)  # type: ignore[no-untyped-call]
     has_tls = given.pop("connection_class", None) is not None
     kinds = (
@@ -109,8 +110,8 @@ def _options(url: RedisUrl) -> dict[str, Any]:
         else (redis.Connection, redis.SSLConnection)
     )
     return {
-        "socket_connect_timeout": _SOCKET_SECONDS,
-        "socket_timeout": _SOCKET_SECONDS,
+        "socket_connect_timeout": seconds,
+        "socket_timeout": seconds,
         "retry": Retry(NoBackoff(), 0),  # its retries would multiply ours
         "max_connections": 1 << 16,
         # No HELLO and no CLIENT SETINFO: the handshake is AUTH at most.
@@ -147,6 +148,11 @@ def _master(url: RedisUrl, options: dict[str, Any]) -> Any:
 class _Paced:
     def _connect(self) -> "_PacedSocket":
         return _PacedSocket(super()._connect())  # type: ignore[misc]
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        """In one piece: beside a busy thread, each system call waits its turn for the GIL."""
+        whole = command if isinstance(command, str | bytes) else [b"".join(command)]
+        super().send_packed_command(whole, check_health)  # type: ignore[misc]
 
 
 class _PacedSocket:
