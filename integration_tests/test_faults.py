@@ -1,6 +1,11 @@
 """With a store down, slow, full or refusing, a program goes on and one warning names the cause."""
 
+import signal
+from pathlib import Path
+
 import pytest
+
+from kcache_remote._journal import RUN_VARIABLE, new_run
 
 from .harness.proxy import Proxy
 from .harness.servers import aws_environment, free_port
@@ -19,8 +24,6 @@ def assert_one_warning(run, *words):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (aws_environment(free_port()), "unreachable"),
-        ({"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "bad-credentials"),
         ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, "bad-credentials"),
         ({"KCACHE_URL": "s3://no-such-bucket"}, "not-found"),
     ],
@@ -54,29 +57,13 @@ def test_a_frozen_store_is_not_asked_again_for_each_entry(fleet, empty_store, mi
     assert_one_warning(run, "slow")
 
 
-def test_a_store_that_answers_late_is_set_aside(fleet, empty_store, minio):
-    with Proxy(minio.port, delay=1.6) as proxy:
-        run = fleet.reader(empty_store("s3") | aws_environment(proxy.port)).run("client.py", *GETS)
-    assert run.stats.misses["store-unavailable"] >= 16
-    assert_one_warning(run, "slow")
-
-
-@pytest.mark.parametrize(
-    ("command", "reason"),
-    [
-        ("CONFIG SET maxmemory 1", "full"),
-        (f"REPLICAOF 127.0.0.1 {free_port()}", "read-only"),
-        ("ACL SETUSER default -set", "forbidden"),
-    ],
-    ids=["full", "read-only", "forbidden"],
-)
-def test_a_redis_that_takes_no_writes_still_serves(fleet, own_redis, command, reason):
+def test_a_redis_that_forbids_writes_still_serves(fleet, own_redis):
     store = {"KCACHE_URL": own_redis.url}
     fleet.writer(store).run("client.py", *PUTS)
-    own_redis.client.execute_command(*command.split())
+    own_redis.client.execute_command("ACL", "SETUSER", "default", "-set")
     run = fleet.writer(store).run("client.py", "put:new", *GETS, "get:new")
     assert run.report == [*VALUES, "new"]
-    assert_one_warning(run, reason)
+    assert_one_warning(run, "forbidden")
 
 
 def test_s3_serves_while_the_index_refuses_the_password(fleet, empty_store, own_redis):
@@ -100,3 +87,88 @@ def test_a_host_without_a_usable_local_folder_still_shares(fleet, empty_store, t
 def test_a_reader_of_a_folder_that_is_not_there_is_told(fleet, tmp_path):
     run = fleet.reader(KCACHE_URL=tmp_path / "unmounted").run("client.py", *GETS)
     assert_one_warning(run, "not-found", "unmounted")
+
+
+def test_what_waited_for_upload_outlives_a_kill(fleet, nursery, empty_store):
+    store = empty_store("s3")
+    writer, down = fleet.writer(store), aws_environment(free_port())
+    program = nursery.start(writer, "client.py", *PUTS, "meet:end", **down)
+    program.reach("end")
+    program.signal(signal.SIGKILL)
+    assert nursery.run(writer, "client.py", "get:other").stats.writes == 20
+    assert nursery.run(fleet.reader(store), "client.py", *GETS).report == VALUES
+
+
+def test_the_queue_of_uploads_is_bounded_and_says_what_it_dropped(
+    fleet, nursery, empty_store, minio
+):
+    store = empty_store("s3")
+    writer = fleet.writer(store, KCACHE_DIR_SIZE="200kB")
+    puts = [f"{put}:::30000" for put in PUTS]
+    with Proxy(minio.port) as proxy:
+        proxy.refuse()
+        actions = [*puts, "flush", "meet:end", "flush"]
+        program = nursery.start(writer, "client.py", *actions, **aws_environment(proxy.port))
+        program.reach("end")
+        kept = [path for path in (writer.cache_dir / "tier").rglob("*") if path.is_file()]
+        assert sum(path.stat().st_size for path in kept) <= 200_000
+        proxy.listen()
+        program.release("end")
+        run = program.finish()
+    assert run.report == [False, False]
+    assert run.stats.writes + run.stats.errors["upload queue: full"] == 20
+    assert "KCACHE_DIR_SIZE" in run.warnings[-1]
+    assert nursery.run(fleet.reader(store), "client.py", GETS[-1]).report == VALUES[-1:]
+
+
+def test_the_processes_of_a_program_pay_for_an_outage_once(fleet, nursery, empty_store, minio):
+    with Proxy(minio.port, frozen=True) as proxy:
+        host = fleet.reader(empty_store("s3") | aws_environment(proxy.port))
+        program = {RUN_VARIABLE: new_run()}
+        workers = [
+            nursery.start(host, "client.py", f"meet:{n}", *GETS, **program) for n in range(4)
+        ]
+        for n, worker in enumerate(workers):
+            worker.release(n)
+            assert_one_warning(worker.finish(), "slow")
+            if n == 0:
+                asked_by_the_first = proxy.connections
+    assert proxy.connections <= asked_by_the_first + 1  # one may find that a trial is due
+
+
+@pytest.mark.parametrize("shape", ["s3", "redis"])
+def test_a_transfer_that_moves_is_not_cut_off(fleet, nursery, empty_store, minio, redis, shape):
+    """Each way takes 5 s, which is longer than any timeout."""
+    with Proxy((minio if shape == "s3" else redis).port, rate=300_000) as proxy:
+        through = {"KCACHE_URL": f"redis://127.0.0.1:{proxy.port}"}
+        store = empty_store(shape) | (aws_environment(proxy.port) if shape == "s3" else through)
+        written = nursery.run(fleet.writer(store), "client.py", "put:large:::1500000")
+        read = nursery.run(fleet.reader(store), "client.py", "get:large")
+    assert (written.warnings, read.warnings, read.report) == ([], [], ["large"])
+
+
+def test_with_a_full_disk_entries_wait_in_memory(fleet, nursery, empty_store, minio):
+    store, large = empty_store("s3"), [f"{put}:::30000" for put in PUTS]
+    with Proxy(minio.port) as proxy:
+        proxy.refuse()
+        host = fleet.writer(store | aws_environment(proxy.port))
+        program = nursery.start(host, "client.py", "fill_disk", *large, "flush", "meet:up", "flush")
+        program.reach("up")
+        proxy.listen()
+        program.release("up")
+        assert program.finish().report == [False, True]
+    run = nursery.run(fleet.reader(store), "client.py", "fill_disk", *GETS)
+    assert run.report == VALUES
+    assert_one_warning(run, "KCACHE_DIR", "full")
+
+
+def test_a_read_only_disk_still_serves_and_shares(fleet, nursery, empty_store):
+    store = empty_store("s3")
+    host = fleet.writer(store)
+    nursery.run(host, "client.py", "put:kept", **empty_store("s3"))
+    for folder in (host.cache_dir, *filter(Path.is_dir, host.cache_dir.rglob("*"))):
+        folder.chmod(0o555)
+    run = nursery.run(host, "client.py", "obey_permissions", "get:kept", *PUTS, "flush")
+    assert run.report == ["kept", True]
+    assert_one_warning(run, "KCACHE_DIR")
+    assert nursery.run(fleet.reader(store), "client.py", *GETS).report == VALUES

@@ -6,6 +6,7 @@ get:NAME[:VARIANT]. The last line lists the answers of those that give one.
 
 import ctypes
 import json
+import logging
 import os
 import random
 import resource
@@ -43,17 +44,16 @@ def retry(cache, name):
     return text
 
 
-def make(cache, name, outcome="put", variant=""):
+def make(cache, name, outcome="put", variant="", kernel_size=0):
     """Load the entry, or "compile" it and its kernel. A compile lasts until it is released."""
     with cache.single_flight(KIND):
-        Path("asked.reached").touch()
         if get(cache, name, variant):
             return "loaded" if get(cache, f"{name}'s kernel") else "loaded without its kernel"
         meet(cache, "compile")
         if outcome == "fail":
             raise RuntimeError("the compile failed")
         if outcome == "put":
-            put(cache, f"{name}'s kernel", size=200_000)
+            put(cache, f"{name}'s kernel", size=kernel_size)
             put(cache, name, variant=variant)
         return "compiled"
 
@@ -67,6 +67,18 @@ def meet(cache, place):
     Path(f"{place}.reached").touch()
     while not Path(f"{place}.released").exists():
         time.sleep(0.05)
+
+
+def show_waits():
+    """Have this process reach the place "wait" when it waits for a lease."""
+
+    def note(record):
+        if "waiting for" in record.getMessage():
+            Path("wait.reached").touch()
+        return record.levelno >= logging.WARNING
+
+    logging.getLogger("kcache").setLevel(logging.INFO)
+    logging.getLogger("kcache").addFilter(note)
 
 
 def fill_disk(cache):
@@ -84,6 +96,7 @@ QUESTIONS = (get, retry, make, flush)
 VERBS = {verb.__name__: verb for verb in (*QUESTIONS, put, meet, fill_disk, obey_permissions)}
 
 if __name__ == "__main__":
+    show_waits()
     cache, answers = Cache.from_environment(), []
     for argument in sys.argv[1:]:
         verb, *words = argument.split(":")

@@ -10,12 +10,13 @@ import signal
 import sys
 import tempfile
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 
 def become(environment, arguments, output):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.setsid()
+    os.setpgid(0, 0)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(environment["HOME"])
@@ -35,10 +36,16 @@ def become(environment, arguments, output):
     os._exit(status)
 
 
+def reap(*arguments):
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 gc.disable()
 for module in sys.argv[1:]:
     importlib.import_module(module)
-signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+signal.signal(signal.SIGCHLD, reap)
 for line in sys.stdin:
     if (pid := os.fork()) == 0:
         become(**json.loads(line))
