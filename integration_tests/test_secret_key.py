@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from kcache_remote import SettingError, _secret
+from kcache_remote._checks import State, check_settings
 from kcache_remote._signing import read_signing_key
 
 from .harness.moto import Moto
@@ -133,6 +134,13 @@ def test_a_host_that_cannot_check_its_own_entries_says_why(fleet, stored):
     run = host.run("client.py", "get:a")
     assert run.report == [None]
     assert "cannot fetch the secret" in run.warnings[0]
+
+
+def test_doctor_fetches_it(stored, pem):
+    for value, state in (({"SecretString": pem}, State.OK), ({}, State.FAIL)):
+        with environment_of(settings := stored(**value)):
+            states = {finding.subject: finding.state for finding in check_settings(settings)}
+        assert states["KCACHE_SIGNING_KEY"] is state
 
 
 def test_a_fetch_that_failed_is_tried_again(fleet, moto, stored, pem, monkeypatch):

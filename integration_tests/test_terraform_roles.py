@@ -1,6 +1,7 @@
 """The product under each role, with the module's own policies in MinIO and its ACLs in Redis."""
 
 import json
+import os
 import uuid
 from dataclasses import dataclass
 
@@ -8,9 +9,13 @@ import pytest
 import redis
 from botocore.exceptions import ClientError
 
+from kcache_remote._checks import State, check_stores
+from kcache_remote._settings import Settings
+
 from .harness.hosts import Fleet
 from .harness.moto import aws_client
 from .harness.servers import Minio, Redis, wait_until
+from .harness.stores import environment_of
 from .harness.terraform import Workspace
 
 ROLES = ("reader", "writer", "maintainer")
@@ -181,3 +186,12 @@ def test_a_maintainer_can_reindex_purge_and_gc(site):
     assert maintain("gc", "--max-size", "0.001kB")["removed_keys"] == 1
     assert site.objects("records/") == site.keys("kcache-index:*:{}/records/*") == []
     assert len(site.objects("blobs/")) < 2
+
+
+def test_doctor_finds_nothing_wrong_with_any_roles_stores(site):
+    for role in ROLES:
+        with environment_of(site.host(role).environment):
+            findings = list(check_stores(Settings.read(os.environ)))
+        assert {finding.state for finding in findings} == {State.OK}, findings
+    # It finds out whether a writer can delete by trying.
+    assert site.refused() <= {("writer", "unlink")}
