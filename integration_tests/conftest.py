@@ -4,11 +4,12 @@ import pytest
 
 from .harness.forks import running_nursery
 from .harness.hosts import Fleet
-from .harness.servers import running_minio, running_redis
+from .harness.servers import aws_environment, free_port, running_minio, running_redis
 from .harness.stores import new_store
 
 pytest.register_assert_rewrite("integration_tests.edit_table")
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A client that a background thread makes after its test has ended must stay on loopback too.
+os.environ.update(aws_environment(free_port()))
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,8 @@ def test_a_read_only_fresh_host_compiles_nothing(fleet, filled, redis):
     assert_nothing_was_compiled(run)
     assert run.report["aot"]["hit"] == 3
     batches = [trip for trip in proxy.round_trips if b"/records/cpp-kernel/" in trip.request]
-    assert 0 < len(batches) <= 3 < run.summary.kinds["cpp-kernel"].hits.total()
+    graphs, kernels = (run.summary.kinds[kind].hits.total() for kind in ("fx-graph", "cpp-kernel"))
+    assert 0 < len(batches) <= graphs < kernels / 2
     assert run.stats.hits["redis"] > 0
     assert run.stats.saved_seconds > 0
     assert RawStore(store).names() == before
