@@ -6,6 +6,7 @@ that asks has too.
 """
 
 import base64
+import functools
 import hashlib
 import json
 import zlib
@@ -50,15 +51,28 @@ def to_note(details: Details) -> str:
     return note if len(note) <= _MAX_NOTE_BYTES else ""
 
 
-def from_note(note: str, here: Details) -> Details:
-    """The sections that can be compared with `here`. A long one needs the same subjects."""
-    sections, details = unpack(note), {}
-    for name, section in sections.items() if isinstance(sections, dict) else ():
-        if isinstance(section, dict):
-            details[name] = section
-        elif isinstance(section, list) and section[:1] == [_digest(here.get(name, ()))]:
-            details[name] = dict(zip(here.get(name, ()), section[1:], strict=False))
-    return details
+class NoteReader:
+    """Gives a note's long sections the subjects of `here`, if they had the same."""
+
+    def __init__(self, here: Details) -> None:
+        self._here = here
+        self._digests = {name: _digest(section) for name, section in here.items()}
+
+    def read(self, note: str) -> Details:
+        """The sections that can be compared."""
+        details = {}
+        for name, section in sections_of(note).items():
+            if isinstance(section, dict):
+                details[name] = section
+            elif isinstance(section, list) and section[:1] == [self._digests.get(name, "")]:
+                details[name] = dict(zip(self._here[name], section[1:], strict=False))
+        return details
+
+
+@functools.lru_cache(maxsize=1)  # each record is shown to all the misses in turn
+def sections_of(note: str) -> dict[str, Any]:
+    sections = unpack(note)
+    return sections if isinstance(sections, dict) else {}
 
 
 def _digest(subjects: Iterable[str]) -> str:

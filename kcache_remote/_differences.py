@@ -94,12 +94,10 @@ def _compare_section(
     name: str, here: Mapping[str, str], there: Mapping[str, str]
 ) -> list[Difference]:
     absent = _WHEN_ABSENT.get(name)
-    pairs = {each: (here.get(each, absent), there.get(each, absent)) for each in {**here, **there}}
-    return [
-        Difference(name, subject, ours, theirs)
-        for subject, (ours, theirs) in pairs.items()
-        if ours is not None and theirs is not None and ours != theirs
-    ]
+    pairs = [(s, ours, there.get(s, absent)) for s, ours in here.items() if ours != there.get(s)]
+    if absent is not None:
+        pairs += [(subject, absent, there[subject]) for subject in there if subject not in here]
+    return [Difference(name, s, ours, theirs) for s, ours, theirs in pairs if theirs is not None]
 
 
 def distance(differences: list[Difference]) -> int:

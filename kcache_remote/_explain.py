@@ -1,7 +1,7 @@
 """Why each of a run's lookups did not hit."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,13 +48,17 @@ def explain(events: Iterable[Event], scan: Scan, key: str = "") -> list[Explanat
     """In the order in which they happened. With `key`, only those whose key begins so."""
     run = _Run(list(events))
     chosen = [each for each in run.explanations if each.key.startswith(key)]
-    leaders = [leader for each in chosen for leader in run.leaders_of(each)]
-    unclear = {each.key: each for each in (*chosen, *leaders) if not each.causes}
+    # A lowered graph differs in all that followed from the cause, and a store holds many kernels.
+    # So what followed from a miss is not searched for, unless it is a kernel that was asked about.
+    asked = [each for each in chosen if key and each.kind != _LOWERED]
+    unclear = {(e.key, e.reason): e for e in (*map(run.root_of, chosen), *asked) if not e.causes}
     for kind in dict.fromkeys(each.kind for each in unclear.values()):
         run.search([each for each in unclear.values() if each.kind == kind], scan)
-    for each in run.explanations:
-        if not each.causes and (leader := next(run.leaders_of(each), None)):
-            each.follows, each.causes = leader.follows or leader.key, leader.causes
+    for each in chosen:
+        if not each.causes:
+            root = run.root_of(each)
+            each.causes, each.stored_since = root.causes, root.stored_since
+            each.follows = root.follows or root.key
     return chosen
 
 
@@ -121,12 +125,12 @@ class _Run:
                 return [_refused(each)]
         return [_PLAIN_REASONS.get(event.reason, event.reason)]
 
-    def leaders_of(self, each: Explanation) -> Iterator[Explanation]:
-        """The misses that this one may follow from, innermost first."""
+    def root_of(self, each: Explanation) -> Explanation:
+        """The miss that this one followed from, or else itself."""
         leader = self._traced_by.get(each.key) or self._graph_behind(each)
-        if leader and leader.outcome is Outcome.MISS and each.outcome is Outcome.MISS:
-            yield leader
-            yield from self.leaders_of(leader)
+        if each.causes or leader is None or leader.outcome is not Outcome.MISS:
+            return each
+        return self.root_of(leader) if each.reason in ("absent", leader.reason) else each
 
     def _graph_behind(self, each: Explanation) -> Explanation | None:
         """By time, since a compile worker does not know which function it builds for."""
@@ -168,15 +172,12 @@ class _Run:
 
     def _conclude(self, each: Explanation, search: Search) -> None:
         each.stored_since = any(record.created > each.time for record in search.same_key)
-        leader = next(self.leaders_of(each), None)
         if each.reason == "other-variants":
-            each.causes = [] if leader and leader.reason == each.reason else [search.guards()]
-        elif leader and leader.reason == "absent" and (search.details or not search.nearest):
-            pass  # a lowered graph differs in all that followed from the cause, a kernel is new
+            each.causes = [search.guards()]
         elif search.nearest and not search.came_too_late:
             each.nearest = search.describe_nearest()
             each.causes = list(map(str, search.differences))
-        else:
+        elif self.root_of(each) is each:
             each.causes = [search.why_nothing_is_near()]
 
 

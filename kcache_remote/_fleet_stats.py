@@ -6,7 +6,6 @@
 Each is a hash from a `Series`, as a JSON list, to its amount.
 """
 
-import hashlib
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from typing import Any, Self
 
 from ._settings import Settings
 from ._stats import Counts, Series, Timeline, merged
+from ._stats_sender import fleet_of
 from ._stores.redis import Command, RedisStore
 
 HOUR = 3600
@@ -31,17 +31,12 @@ class FleetStats:
 
     redis: RedisStore
     name: str
-    """The same for the hosts that share a store and a namespace."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self | None:
         """None without a Redis."""
-        is_redis = settings.url.startswith("redis")
-        if not (url := settings.url if is_redis else settings.redis_url):
-            return None
-        # Readers and writers log in to a Redis store under different names.
-        fleet = f"{'' if is_redis else settings.url} {settings.namespace}"
-        return cls(RedisStore(url), hashlib.sha256(fleet.encode()).hexdigest()[:16])
+        place = fleet_of(settings)
+        return place and cls(RedisStore(place.redis_url), place.name)
 
     def add(self, hours: Timeline) -> None:
         """In one round trip."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._details import DETAILS_NOTE, FUNCTION_NOTE, from_note
+from ._details import DETAILS_NOTE, FUNCTION_NOTE, NoteReader, sections_of
 from ._differences import Difference, compare, distance, is_same_work, of_parts
 from ._key import Details, Key
 from ._record import Record
@@ -31,6 +31,7 @@ class Search:
 
     def __post_init__(self) -> None:
         self._parts = of_parts(self.key.parts)
+        self._notes = NoteReader(self.details)
 
     def consider(self, record: Record) -> None:
         if record.key.digest == self.key.digest:
@@ -46,9 +47,8 @@ class Search:
     def _compare(self, record: Record, is_namesake: bool) -> list[Difference]:
         """Nothing for an entry that holds other work altogether."""
         if self.details and (note := record.notes.get(DETAILS_NOTE)):
-            there = from_note(note, self.details)
-            is_related = is_namesake or there.get("operations") == self.details.get("operations")
-            return compare(self.details, there) if is_related else []
+            is_alike = sections_of(note).get("operations") == self.details.get("operations")
+            return compare(self.details, self._notes.read(note)) if is_namesake or is_alike else []
         self._without_details += bool(self.details)
         if is_same_work(self.key.parts, record.key.parts):
             return compare(self._parts, of_parts(record.key.parts))
@@ -80,10 +80,10 @@ class Search:
             return f"the store had no {kind} entry that this host trusts"
         if not self.details:
             return f"it is new: no {kind} entry in the store was made from the same code"
-        older = f" ({self._without_details} entries have no details to compare)"
-        return "it is new: no entry was made from this function or the same operations" + (
-            older if self._without_details else ""
-        )
+        cause = "it is new: no entry was made from this function or the same operations"
+        if self._without_details:
+            return f"{cause}, unless it is among the {self._without_details} with no details"
+        return cause
 
     def guards(self) -> str:
         sizes = ", ".join(f"{name} = {n}" for name, n in self.details.get("sizes", {}).items())

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from ._details import DETAILS_NOTE, FUNCTION_NOTE, pack, to_note
 from ._errors import EntryError, Fault, KcacheError, StoreError
-from ._fleet_stats import FleetStats
 from ._journal import Event, Journal, Outcome, log
 from ._key import Details, Key
 from ._redact import redact
 from ._run_store import remember
 from ._settings import Settings
-from ._stats_sender import StatsSender
+from ._stats_sender import StatsSender, fleet_of
 from ._stores import Store
 
 
@@ -40,7 +39,7 @@ class Reporter:
         self._missed: dict[str, str] = {}
         """The function behind each key that was missed and is not compiled yet."""
         self._has_missed = False
-        if fleet := FleetStats.of(settings):
+        if fleet := fleet_of(settings):
             journal.after_each_event = StatsSender(fleet, journal.folder).notice
 
     @contextmanager

@@ -5,20 +5,22 @@ whichever process gets there first sends them. So what a killed worker or an out
 later, and an exit has no reason to wait long.
 """
 
+import hashlib
 import json
 import multiprocessing.util
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from ._errors import Fault, StoreError
-from ._fleet_stats import HOUR, FleetStats
 from ._journal import Event, Outcome, log, read_new_events
-from ._per_process import PerProcess
-from ._stats import Tally
+from ._per_process import PerProcess, importing
+from ._settings import Settings
+from ._stores.redis import RedisStore
 
 # Longer than most warm starts, whose CPU the sending should not share.
 _PAUSE_SECONDS = 30.0
@@ -27,16 +29,32 @@ _LOCK_SECONDS = 0.2
 _NOT_ALLOWED = (Fault.FORBIDDEN, Fault.READ_ONLY)
 
 
+class Fleet(NamedTuple):
+    name: str
+    """The same for the hosts that share a store and a namespace."""
+    redis_url: str
+
+
+def fleet_of(settings: Settings) -> Fleet | None:
+    """None without a Redis."""
+    is_redis = settings.url.startswith("redis")
+    if not (url := settings.url if is_redis else settings.redis_url):
+        return None
+    # Readers and writers log in to a Redis store under different names.
+    shared = f"{'' if is_redis else settings.url} {settings.namespace}"
+    return Fleet(hashlib.sha256(shared.encode()).hexdigest()[:16], url)
+
+
 class StatsSender:
-    def __init__(self, fleet: FleetStats, run: Path) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, run: Path) -> None:
+        self._name, self._redis = fleet.name, RedisStore(fleet.redis_url)
         self._runs = run.parent
         self._mark = run.parents[1] / "unreported" / fleet.name / run.name
         self._waiting = PerProcess(self._start)
         self._is_allowed = self._is_reachable = True
 
     def notice(self, event: Event) -> None:
-        if event.outcome is Outcome.ERROR and event.tier == self._fleet.redis.label:
+        if event.outcome is Outcome.ERROR and event.tier == self._redis.label:
             self._is_reachable &= event.reason in _NOT_ALLOWED
         if self._is_allowed:
             with suppress(OSError, RuntimeError):  # no thread can start while the interpreter exits
@@ -49,18 +67,23 @@ class StatsSender:
         """All that this host has not reported yet. Raises `StoreError`."""
         if not (marks := sorted(self._mark.parent.glob("*"))):
             return
+        with importing():  # not before, since a start has no use for them
+            from ._fleet_stats import HOUR, FleetStats
+            from ._stats import Tally
         # Events are taken only once Redis answers, since a failed send cannot safely be repeated.
-        self._fleet.redis.send(("PING",))
+        self._redis.send(("PING",))
         hours = Tally(HOUR)
         for mark in marks:
             with suppress(OSError, ValueError):
-                self._take(mark, hours)
-        self._fleet.add(hours)
+                events, is_new = self._take(mark)
+                hours.add_events(events, begin_a_run=is_new)
+        FleetStats(self._redis, self._name).add(hours)
 
-    def _take(self, mark: Path, hours: Tally) -> None:
+    def _take(self, mark: Path) -> tuple[list[Event], bool]:
+        """A run's new events, and whether they are its first."""
         if not (run := self._runs / mark.name).is_dir():
             mark.unlink()
-            return
+            return [], False
         cursor = run / "reported.json"
         with FileLock(run / "reported.lock", timeout=_LOCK_SECONDS):
             mark.unlink()
@@ -69,7 +92,7 @@ class StatsSender:
             events = list(read_new_events(run, offsets))
             (draft := run / "reported.new").write_text(json.dumps(offsets))
             draft.replace(cursor)
-        hours.add_events(events, begin_a_run=is_new)
+        return events, is_new
 
     def _start(self) -> threading.Event:
         waiting, exiting = threading.Event(), threading.Event()

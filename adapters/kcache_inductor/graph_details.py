@@ -7,6 +7,7 @@ values, is given as "#" and a digest. docs/explain.md says how the sections rank
 import hashlib
 import pickle
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -67,6 +68,7 @@ def describe(parts: Mapping[str, str], hashed: Any) -> dict[str, dict[str, str]]
     is_aot = hasattr(hashed, "aot_config")
     pickler = (AOTAutogradCachePickler if is_aot else FxGraphCachePickler)(hashed.gm)
     sections: dict[str, dict[str, str]] = {}
+    # A process keeps these for each graph that it compiled, and most texts repeat.
     with stable_pickles():
         for section, subject, value in (
             *_of_parts(parts),
@@ -74,7 +76,7 @@ def describe(parts: Mapping[str, str], hashed: Any) -> dict[str, dict[str, str]]
             *_of_inputs(hashed),
             *_of_graph(hashed.gm),
         ):
-            sections.setdefault(section, {})[subject] = value
+            sections.setdefault(section, {})[sys.intern(subject)] = sys.intern(value)
     return sections
 
 

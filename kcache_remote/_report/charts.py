@@ -121,4 +121,5 @@ class _Plot:
 def _round_up(value: float) -> float:
     """To a number whose half is round too."""
     power = 10.0 ** math.floor(math.log10(max(value, 2)))
-    return next(factor * power for factor in (2, 4, 6, 8, 10) if factor * power >= value)
+    factors = (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if power > 1 else (2, 4, 6, 8, 10)
+    return next(factor * power for factor in factors if factor * power >= value)

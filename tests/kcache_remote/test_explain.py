@@ -101,7 +101,7 @@ def test_an_entry_without_details_is_compared_by_its_parts(host, store, causes):
 
 
 def test_a_worker_s_kernel_is_put_down_to_the_graph_being_compiled(host, store, explain):
-    store(graph(gpu="H200"))
+    store(graph(gpu="H200"), kernel(target="sm_80"))
     reader = host("reader", KCACHE_MODE="read-only")
     with reader.compiling("f (a.py:1)"):
         reader.get(graph())
@@ -113,6 +113,7 @@ def test_a_worker_s_kernel_is_put_down_to_the_graph_being_compiled(host, store, 
     assert [each["function"] for each in during] == ["f (a.py:1)"] * 3
     assert during[2]["causes"] == ["the GPU is H100 here and H200 there"]
     assert (during[2]["follows"], after["follows"], after["function"]) == (graph().digest, None, "")
+    assert "the GPU target is sm_90 here and sm_80 there" in explain(kernel().digest)
 
 
 def test_an_entry_whose_graph_is_gone_says_so(host, store, causes):
