@@ -12,6 +12,7 @@ from urllib.request import urlopen
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from kcache_remote import Cache, Kind, _stats_sender
 from kcache_remote._fleet_stats import HOUR, FleetStats
 from kcache_remote._settings import Settings
 from kcache_remote._stats import RUNS, Series, Summary
@@ -92,6 +93,17 @@ def test_what_a_kill_or_an_outage_left_is_sent_once_by_a_later_run(fleet, empty_
         summary = fleet_summary(host)
         assert (summary.runs, summary.total.misses.total()) == (runs, runs)
         assert summary.total.errors == down.stats.errors != {}
+
+
+def test_a_program_that_keeps_running_reports_as_it_goes(fleet, empty_store, monkeypatch):
+    monkeypatch.setattr(_stats_sender, "_PAUSE_SECONDS", 0.01)
+    host = fleet.reader(empty_store("redis"))
+    variables = {name: str(value) for name, value in host.environment.items()}
+    cache = Cache.from_environment(variables | {"KCACHE_DIR": str(host.cache_dir)})
+    for count in (1, 2):
+        cache.bypass(Kind("test"), "why")
+        wait_until(lambda: fleet_summary(host).total.bypasses == {"why": count})  # noqa: B023
+    assert fleet_summary(host).runs == 1
 
 
 def test_a_host_that_may_not_report_goes_on_without_a_word(fleet, empty_store, own_redis):

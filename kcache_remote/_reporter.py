@@ -36,8 +36,9 @@ class Reporter:
         self._settings = settings
         self.journal = journal
         self._first_fault: str | None = None
-        self._missed: dict[str, str] = {}
-        """The function behind each key that was missed and is not compiled yet."""
+        self._functions: dict[str, str] = {}
+        """By missed key. A training graph is stored only after its compile has returned."""
+        self._uncompiled: set[str] = set()
         self._has_missed = False
         if fleet := fleet_of(settings):
             journal.after_each_event = StatsSender(fleet, journal.folder).notice
@@ -62,7 +63,8 @@ class Reporter:
         self._miss(key.kind.name, key.digest, reason, pack(evidence))
 
     def _miss(self, kind: str, key: str, reason: str, evidence: str = "") -> None:
-        self._missed[key] = function = _function.get()
+        self._functions[key] = function = _function.get()
+        self._uncompiled.add(key)
         self.journal.record(
             Event(Outcome.MISS, kind, key, reason=reason, function=function, evidence=evidence)
         )
@@ -72,7 +74,9 @@ class Reporter:
 
     def compiled(self, key: Key, seconds: float) -> None:
         """Count what a miss cost, whether or not this host shares the result."""
-        if (function := self._missed.pop(key.digest, None)) is not None and seconds:
+        if key.digest in self._uncompiled and seconds:
+            self._uncompiled.discard(key.digest)
+            function = self._functions[key.digest]
             event = Event(Outcome.COMPILE, key.kind.name, key.digest, function=function)
             self.journal.record(replace(event, compile_seconds=seconds))
 
@@ -80,7 +84,7 @@ class Reporter:
         """What a record carries so that other hosts can explain their misses by it."""
         details = self._details(key)
         notes = {
-            FUNCTION_NOTE: _function.get().partition(" (")[0],
+            FUNCTION_NOTE: self._functions.get(key.digest, _function.get()).partition(" (")[0],
             DETAILS_NOTE: to_note(details) if details else "",
         }
         return {name: text for name, text in notes.items() if text}

@@ -90,6 +90,14 @@ def test_what_a_run_stored_explains_only_its_later_misses(host, explain, causes)
     assert explain().count("The store has it now.") == 2
 
 
+def test_an_entry_stored_after_its_compile_returned_keeps_its_function(host):
+    writer = host("writer")
+    with writer.compiling("f (a.py:1)"):
+        writer.get(graph())
+    writer.put(graph(), ENTRY)
+    assert writer.get(graph()).notes["function"] == "f"
+
+
 def test_an_entry_without_details_is_compared_by_its_parts(host, store, causes):
     store(replace(graph(gpu="H200"), details=None))
     reader = host("reader")
