@@ -1,13 +1,50 @@
 import json
 import stat
 import sys
+from unittest import mock
 
 import pytest
 
+from kcache_remote._cli import COMMANDS
+
 from .harness.hosts import PROGRAMS
 from .harness.servers import aws_environment, free_port
+from .harness.site import Site
 
 CLIENT = (sys.executable, PROGRAMS / "client.py")
+
+
+def test_help_and_completion_import_no_command(fleet):
+    host = fleet.host()
+    helped = host.kcache("--help", PYTHONPROFILEIMPORTTIME=1)
+    assert all(f"\n  {name} " in helped.stdout for name in COMMANDS)
+    imported = {line.rpartition("|")[2].strip() for line in helped.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"rich", "cryptography", "kcache_remote._settings", "kcache_inductor"}
+    for line, offers in (("kcache re", "report reindex resign"), ("kcache gc --m", "--max-size")):
+        words = {"COMP_WORDS": line, "COMP_CWORD": line.count(" ")}
+        assert (
+            host.kcache(_KCACHE_COMPLETE="complete_bash", **words).stdout.split() == offers.split()
+        )
+
+
+def test_every_command_loads_and_a_bug_is_one_message_too(tmp_path):
+    site = Site({"KCACHE_URL": str(tmp_path)}, tmp_path)
+    for name in COMMANDS:
+        assert site.kcache(name, "--help").stdout.startswith(f"Usage: kcache {name} ")
+    with mock.patch("kcache_remote._cli.ls.inventory", side_effect=KeyError("bug")):
+        message = site.kcache("ls", status=1).stderr
+    assert message == "kcache: unexpected KeyError: 'bug'. Set PYTHONDEVMODE=1 to see where.\n"
+
+
+def test_another_package_can_add_a_command(fleet, tmp_path):
+    (tmp_path / "plugin.py").write_text("def greet(name: str): print('hello', name)")
+    (metadata := tmp_path / "plugin-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: plugin\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[kcache.commands]\ngreet = plugin:greet\n")
+    host = fleet.host(PYTHONPATH=tmp_path)
+    assert "Added by plugin" in host.kcache("--help").stdout
+    assert host.kcache("greet", "you").stdout == "hello you\n"
 
 
 def test_keygen_writes_a_private_pair_and_overwrites_nothing(fleet):

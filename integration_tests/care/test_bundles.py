@@ -5,8 +5,11 @@ import zipfile
 
 import pytest
 
+from kcache_remote import Entry, _links
+
 from ..harness.hosts import PROGRAMS
 from ..harness.site import Site
+from ..programs.client import key_of
 
 
 def files_in(folder):
@@ -21,19 +24,22 @@ def bundle(site, tmp_path):
 
 
 def test_a_run_s_bundle_warms_a_host_that_has_no_store(site, fleet, tmp_path):
-    site.writer().put("used", "unrelated")
+    writer = site.writer().put("linked", "unrelated")
+    links = {_links.NOTE: _links.encode([key_of("linked")])}
+    writer.cache.put(key_of("used"), Entry({"text": b"used"}, notes=links))
+    assert writer.cache.flush()
     branch = {"KCACHE_NAMESPACE": "branch", "KCACHE_READ_NAMESPACES": "default"}
     run = site.writer("ci", **branch)
     assert run.serves("used", "made", "absent") == ["used"]
     run.put("made")
     exported = site.kcache("export", tmp_path / "run", "--run", "last", host="ci", **branch)
-    assert exported.stdout.startswith("Wrote 2 entries")
+    assert exported.stdout.startswith("Wrote 3 entries")
 
     island = fleet.host(branch, KCACHE_TRUSTED_KEYS=site.public("fleet"))
     assert island.kcache("import", tmp_path / "run").stderr == ""
-    gets = ("get:used", "get:made", "get:unrelated")
+    gets = ("get:used", "get:made", "get:linked", "get:unrelated")
     program = island.kcache("run", sys.executable, PROGRAMS / "client.py", *gets)
-    assert program.report == ["used", "made", None]
+    assert program.report == ["used", "made", "linked", None]
 
 
 def test_import_fills_a_store_and_its_index_or_the_local_tier(site, bundle, empty_store):

@@ -72,6 +72,14 @@ def test_a_purge_outlasts_redis_and_a_record_that_is_put_back(site, own_redis):
     assert site.reader().get("a") == "fresh"
 
 
+def test_reindex_carries_it_to_an_index_that_it_missed(site):
+    site.writer().put("a")
+    site.reader("host").get("a")
+    assert "run `kcache reindex`" in site.kcache("purge", A, KCACHE_REDIS_URL=None).stderr
+    site.kcache("reindex")
+    assert [site.reader("host").get("a"), site.reader().get("a")] == [None, None]
+
+
 @pytest.mark.parametrize("site", ["redis"], indirect=True)
 def test_a_running_program_learns_of_it(site):
     site.writer().put("a")

@@ -1,11 +1,13 @@
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.filesize import decimal
 
+from .. import _links
 from .._care import bundle
 from .._care.inventory import Stored, inventory, open_shelves, purges_of, read_key, side_by_side
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
@@ -54,12 +56,18 @@ def _keys_of(run: Path) -> set[Key]:
 
 
 def _of_keys(store: Shelf, local: Shelf, keys: set[Key]) -> Iterator[tuple[Shelf, Stored]]:
-    """From the store, or the local tier for what has not reached it."""
+    """With all that they link to. What has not reached the store comes from the local tier."""
     purges = purges_of(store)
 
     def find(key: Key) -> list[tuple[Shelf, Stored]]:
         found = [(store, stored) for stored in read_key(store, purges, key)]
         return found or [(local, stored) for stored in read_key(local, purges, key)]
 
-    for found in side_by_side(find, keys):
-        yield from found
+    seen: set[Key] = set()
+    while keys:
+        seen |= keys
+        linked: set[Key] = set()
+        for shelf, stored in chain.from_iterable(side_by_side(find, keys)):
+            linked.update(_links.decode(stored.record.notes.get(_links.NOTE, "")))
+            yield shelf, stored
+        keys = linked - seen

@@ -1,3 +1,4 @@
+import sys
 import time
 from typing import Annotated
 
@@ -35,3 +36,9 @@ def purge(
     summary = f"{entries(len(found))} from the namespace {shelves.store.namespace}"
     summary = f"{'Would purge' if dry_run else 'Purged'} {summary}, and any that hosts still hold."
     output.finish({"count": len(found), "dry_run": dry_run}, summary)
+    if shelves.index is None and shelves.store.label != "redis":
+        print(
+            "kcache: KCACHE_REDIS_URL is not set. If hosts use an index, it still serves these "
+            "until you set that and run `kcache reindex`.",
+            file=sys.stderr,
+        )
