@@ -16,7 +16,8 @@ from pathlib import Path
 
 from kcache_remote import Key, Kind
 from kcache_remote._blobs import BlobRef, pack
-from kcache_remote._care.inventory import open_shelves, side_by_side
+from kcache_remote._care.inventory import open_shelves
+from kcache_remote._parallel import side_by_side
 from kcache_remote._record import Record, sign
 from kcache_remote._settings import Settings
 from kcache_remote._shelf import blob_name, record_name

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from ._errors import Fault, StoreError
+from ._errors import EntryError, Fault, Refusal, StoreError
 from ._key import Key
 from ._per_process import PerProcess
 from ._record import SignedRecord
@@ -68,12 +68,13 @@ def _purge(item: Any) -> Purge:
 
 
 def read_list(shelf: Shelf) -> list[Purge] | None:
-    """None if this tier has no list, or a damaged one."""
+    """None if this tier has no list. A damaged one is reported, and raises `EntryError`."""
     if (data := shelf.tier.get(shelf.name(LIST), MAX_LIST_BYTES)) is None:
         return None
     if (purges := decode(data)) is None:
         damage = StoreError(Fault.FAILED, "its list of purges is damaged: run `kcache reindex`")
         shelf.tier.report(shelf.tier.store, damage)
+        raise EntryError(Refusal.MALFORMED, damage.detail)
     return purges
 
 
@@ -128,18 +129,19 @@ class Purges:
         """By the store's own list, read through the caller's tiers. Raises `StoreError`."""
         with self._mirroring():
             if time.monotonic() >= self._mirror_due:
-                self._adopt(store.namespace, mirror(store, index))
+                with suppress(EntryError):
+                    self._adopt(store.namespace, mirror(store, index))
                 self._mirror_due = time.monotonic() + FRESH_SECONDS
         return any(purge.covers(signed) for purge in self._list(store.namespace))
 
     def _fetch(self, shelf: Shelf, namespaces: Sequence[str], due_at: dict[str, float]) -> None:
         def fetch(namespace: str) -> None:
             with suppress(StoreError):
-                purges = read_list(shelf.within(namespace))
-                if purges is not None or shelf is self._store:
-                    self._adopt(namespace, purges or [])
-                else:
-                    due_at[namespace] = time.monotonic() + FRESH_SECONDS
+                with suppress(EntryError):
+                    purges = read_list(shelf.within(namespace))
+                    if purges is not None or shelf is self._store:
+                        self._adopt(namespace, purges or [])
+                due_at[namespace] = time.monotonic() + FRESH_SECONDS
 
         due = [each for each in namespaces if time.monotonic() >= due_at.get(each, 0)]
         if len(due) > 1:
@@ -159,8 +161,8 @@ class Purges:
     def _list(self, namespace: str) -> list[Purge]:
         """Until a shared tier has answered, it is the list that this host saw last."""
         if namespace not in self._known:
-            kept = None
+            kept, local = None, self._local.within(namespace)
             with suppress(StoreError):
-                kept = read_list(self._local.within(namespace))
+                kept = decode(local.tier.get(local.name(LIST), MAX_LIST_BYTES) or b"")
             self._known.setdefault(namespace, kept or [])
         return self._known[namespace]

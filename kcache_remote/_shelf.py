@@ -1,4 +1,4 @@
-"""One namespace's records and blobs in one tier. Whatever it returns has been verified.
+"""One namespace's records and blobs in one tier. All but `raw` returns what is verified.
 
     NAMESPACE/records/KIND/AB/DIGEST.SLOT
     NAMESPACE/blobs/AB/SHA256
@@ -9,7 +9,6 @@ no listing; writers claim one with a conditional write, so they need no lock.
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import quote
@@ -17,13 +16,13 @@ from urllib.parse import quote
 from ._blobs import MAX_BLOB_BYTES, BlobRef
 from ._errors import EntryError, Refusal
 from ._key import Key, Kind
+from ._parallel import side_by_side
 from ._record import MAX_RECORD_BYTES, SignedRecord, verify
 from ._signing import PublicKey
 from ._stores import Listed
 from ._tier import Tier
 
 SLOTS = 8
-_SCAN_THREADS = 16
 
 
 def record_name(namespace: str, key: Key, slot: int) -> str:
@@ -67,8 +66,7 @@ class Shelf:
 
         self.tier.store.connect(writable=False)
         listing = self.tier.store.list(self.name(f"records/{kind.name}/"))
-        with ThreadPoolExecutor(_SCAN_THREADS) as pool:
-            yield from (held for held in pool.map(read, listing) if isinstance(held, SignedRecord))
+        yield from (held for held in side_by_side(read, listing) if isinstance(held, SignedRecord))
 
     def takes(self, ref: BlobRef) -> bool:
         return ref.size <= self.largest_blob
@@ -148,7 +146,7 @@ class Shelf:
                 self.tier.delete(record_name(self.namespace, key, slot))
 
     def raw(self, key: Key, slot: int) -> bytes | None:
-        """A slot's bytes, which alone of all here are not verified."""
+        """A slot's bytes, unchecked."""
         return self.tier.get(record_name(self.namespace, key, slot), MAX_RECORD_BYTES + 1)
 
     def _read(self, key: Key, slot: int) -> SignedRecord | EntryError | None:

@@ -132,8 +132,9 @@ def test_a_damaged_list_is_a_warning_and_reindex_mends_it(site, caplog):
     site.writer("host").put("a", "b", "c")
     site.kcache("purge", A)
     site.kcache("purge", key_of("b").digest)
-    site.raw["default/purges/all"] = b"{"
     assert site.reader("host").get("c") == "c"
+    site.raw["default/purges/all"] = b"{"
+    assert site.writer("host").put("d").serves("a", "c") == ["c"]
     assert "run `kcache reindex`" in caplog.text
     site.kcache("reindex")
     assert site.reader("host").serves("a", "b", "c") == ["c"]

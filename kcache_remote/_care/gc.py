@@ -17,12 +17,13 @@ from pathlib import Path
 
 from .. import _purges, _use
 from .._blobs import MAX_BLOB_BYTES
+from .._parallel import side_by_side
 from .._shelf import Shelf
 from .._shelves import Shelves
 from .._stores import Listed
 from .._stores.folder import FolderStore
 from .census import Census, Ranked, sha_of
-from .inventory import Track, inventory, listing, read_records, side_by_side
+from .inventory import Track, inventory, listing, read_records
 from .purge import publish_list
 
 RENEW_AFTER_DAYS = 30

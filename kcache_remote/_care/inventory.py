@@ -1,15 +1,14 @@
 """Every record on a shelf, trusted or not, as a stream."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 from urllib.parse import unquote
 
 from .._errors import EntryError, KcacheError, StoreError
 from .._key import Key, Kind
+from .._parallel import side_by_side
 from .._purges import LIST, Purge, read_list
 from .._record import MAX_RECORD_BYTES, Record, SignedRecord, claimed_signer
 from .._redact import redact
@@ -20,14 +19,11 @@ from .._shelves import Shelves
 from .._signing import PublicKey
 from .._stores import Listed, Store
 
-T = TypeVar("T")
-R = TypeVar("R")
 Track = Callable[[Iterable[Any], str], Iterable[Any]]
 """Passes items on, and shows their progress under a title."""
 
 EVERYTHING = Selection()
 TRUSTED, PURGED = "trusted", "purged"
-_THREADS = 16
 _RECORD_NAME = re.compile(r"[^/]+/records/([a-z][a-z0-9-]*)/(..)/(\2[0-9a-f]{62})\.([0-7])")
 _CREATED = re.compile(rb'"created": ?(\d{1,10}(?:\.\d+)?)[,}]')
 
@@ -138,18 +134,3 @@ def _read(shelf: Shelf, purges: list[Purge], listed: Listed, key: Key, slot: int
     dates = [date for date in (claim and float(claim[1]), listed.modified) if date]
     outline = Record(shelf.namespace, key, "", (), (), 0.0, created=min(dates, default=0.0))
     return Stored(listed, slot, data, verdict, outline, False)
-
-
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on threads. Unlike `Executor.map`, it takes items only as fast as it finishes them."""
-    pool = ThreadPoolExecutor(_THREADS)
-    waiting: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) >= 4 * _THREADS:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from .._errors import KcacheError
 from .._key import Key, Kind
+from .._parallel import side_by_side
 from .._purges import FOLDER, LIST, MAX_LIST_BYTES, Purge, decode, encode, mirror
 from .._record import id_of
 from .._selection import Selection
 from .._shelf import Shelf
 from .._shelves import Shelves
-from .inventory import Stored, Track, inventory, listing, side_by_side
+from .inventory import Stored, Track, inventory, listing
 
 
 def purge(

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from .._errors import EntryError
 from .._key import Policy
+from .._parallel import side_by_side
 from .._shelf import SLOTS, Shelf
-from .inventory import Stored, inventory, side_by_side
+from .inventory import Stored, inventory
 
 
 class Reindex:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from .._parallel import side_by_side
 from .._record import SignedRecord, seal
 from .._selection import Selection
 from .._shelf import SLOTS, Shelf, record_name
 from .._shelves import Shelves
 from .._signing import SigningKey
-from .inventory import Stored, inventory, side_by_side
+from .inventory import Stored, inventory
 
 
 def resign(

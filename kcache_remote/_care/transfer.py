@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 from .._errors import EntryError
 from .._key import Policy
+from .._parallel import side_by_side
 from .._purges import mirror
 from .._record import SignedRecord, sign
 from .._shelf import Shelf
 from .._signing import SigningKey
 from .._use import MARKS_IN_A_REPORT, mark_of, write_report
-from .inventory import PURGED, Stored, side_by_side
+from .inventory import PURGED, Stored
 
 COPIED, PRESENT = "copied", "already-there"
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .._errors import EntryError
+from .._parallel import side_by_side
 from .._shelf import Shelf
-from .inventory import Stored, side_by_side
+from .inventory import Stored
 
 
 def with_blobs_checked(shelf: Shelf, records: Iterable[Stored]) -> Iterator[Stored]:

@@ -9,11 +9,12 @@ from rich.filesize import decimal
 
 from .. import _links
 from .._care import bundle
-from .._care.inventory import Stored, inventory, open_shelves, purges_of, read_key, side_by_side
+from .._care.inventory import Stored, inventory, open_shelves, purges_of, read_key
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
 from .._errors import KcacheError
 from .._journal import find_run, read_events
 from .._key import Key, Kind
+from .._parallel import side_by_side
 from .._selection import Selection
 from .._shelf import Shelf
 from ._options import AsJson, read_settings, with_filters
