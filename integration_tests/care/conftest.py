@@ -1,4 +1,5 @@
 import functools
+from multiprocessing.util import _finalizer_registry
 
 import botocore.session
 import pytest
@@ -20,4 +21,7 @@ def _read_installed_files_once():
 @pytest.fixture
 def site(request, empty_store, tmp_path):
     """On MinIO with a Redis index, unless the test is parametrized with another shape."""
-    return Site(empty_store(getattr(request, "param", "s3+redis")), tmp_path)
+    earlier = set(_finalizer_registry)
+    yield Site(empty_store(getattr(request, "param", "s3+redis")), tmp_path)
+    for key in sorted(set(_finalizer_registry) - earlier, reverse=True):
+        _finalizer_registry[key]()  # its hosts exit now, so none reports during a later test
