@@ -42,6 +42,7 @@ CAUSES = {
     "tensor's values": "a constant or the order of operations in the graph is different",
     "guards": "the guards of its entry did not hold for the sizes t0 = 32, t1 = 8: … <= 16…",
     "signer": "its entry's signer is not trusted: it is signed by ssh-ed25519 …",
+    "graph gone": "the store had its AOTAutograd entry, but not the FX graph that this refers to",
     "new function": "it is new: no entry was made from this function or the same operations",
     "bypass": "it could not be cached: Unsupported post grad custom pass",
     "switched off": "it could not be cached: the program set force_disable_caches",
@@ -50,10 +51,13 @@ CAUSES = {
 
 @pytest.fixture(scope="module")
 def store(fleet, empty_store):
-    settings = empty_store()
+    settings = empty_store("s3")
     writer = fleet.writer(settings)
     SigningKey().save(writer.home / "other")
     writer.run("one_change.py", writer.home / "other")
+    raw = RawStore(settings)
+    (name,) = (name for name in raw.names("records/fx-graph/") if b"half_stored" in raw[name])
+    del raw[name]
     return settings
 
 

@@ -2,6 +2,7 @@
 
 Subjects read as the start of a sentence. A value that could be a secret, or could hold a tensor's
 values, is given as "#" and a digest. docs/explain.md says how the sections rank.
+Records hold these subjects, so one that is reworded is no longer compared with older entries.
 """
 
 import hashlib

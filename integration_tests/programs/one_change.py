@@ -55,6 +55,10 @@ def signed_by_another(x):
     return x @ x.t() @ x
 
 
+def half_stored(x):
+    return x.t() @ x @ x.t()
+
+
 def never_seen(x):
     return torch.bmm(x[None], x.t()[None])
 
@@ -118,6 +122,7 @@ def stored():
         "guarded": case(function=guarded, dynamic=True),
         "reduced": case(rank(0), reduced),
         "weighted": case(function=weighted),
+        "half stored": case(function=half_stored),
         "model": case(function=Model(5)),
         "tagged": case(torch.compiler.config.patch(cache_key_tag=SECRET), Model(5), ramp(2, 8)),
         "bypass": case(inductor.patch(post_grad_custom_post_pass=lambda graph: None)),
@@ -156,6 +161,7 @@ def changed():
         "tensor's values": case(mock.patch.object(code, "weight", 2.0), weighted),
         "guards": case(function=guarded, x=ramp(32, 8), dynamic=True),
         "signer": case(function=signed_by_another),
+        "graph gone": case(function=half_stored),
         "new function": case(function=never_seen),
         "bypass": case(inductor.patch(unkeyable)),
         "same bypass": case(inductor.patch(unkeyable)),
