@@ -6,7 +6,8 @@ HIDDEN = "***"
 
 # A password may hold any character, so everything up to the last "@" goes.
 _URL_PASSWORD = re.compile(r"(?:(?<=//)|^(?!.*//))([^:/@\s]*:)?.*@")
-_PASSWORD_WITHOUT_HOST = re.compile(r"(://[^:/@\[]*:)(?!\d+(?:[/?]|,[^@]*:\d|$))[^@]*$")
+_PASSWORD_WITHOUT_HOST = re.compile(r"((?<!sentinel)://[^:/@\[]*:)(?!\d+(?:[/?]|$))[^@]*$")
+_SENTINEL_PASSWORD_WITHOUT_HOST = re.compile(r"(sentinel://[^:/@\[]*:)(?!\d+[,/])[^@]*$")
 _URL_IN_TEXT = re.compile(r"\w+://[^\s\"']*@[^\s\"']*")
 _QUERY_SECRET = re.compile(r"(?i)((?:password|secret|token)\w*=)[^&\s]*")
 _PRIVATE_KEY = re.compile(r"-*BEGIN[A-Z ]*PRIVATE KEY.*", re.DOTALL)
@@ -24,6 +25,7 @@ def redact(value: str) -> str:
     if ":" in value and not value.startswith(("/", "file://")):
         value = _URL_PASSWORD.sub(rf"\1{HIDDEN}@", value)
         value = _PASSWORD_WITHOUT_HOST.sub(rf"\1{HIDDEN}", value)
+        value = _SENTINEL_PASSWORD_WITHOUT_HOST.sub(rf"\1{HIDDEN}", value)
     return _QUERY_SECRET.sub(rf"\1{HIDDEN}", value)
 
 

@@ -61,6 +61,11 @@ class Tier:
         """For how long late answers have been awaited, on any thread, since the last prompt one."""
         return self._condition.late_seconds
 
+    @property
+    def is_slow(self) -> bool:
+        faults = (self.reads.fault, self.writes.fault)
+        return any(fault and fault.reason is Fault.SLOW for fault in faults)
+
     def share_outages(self, folder: Path) -> None:
         """Keep the breaker of reads in step with those of the processes that name this folder."""
         self.reads.note = folder / f"{self.store.label}.outage"
@@ -119,8 +124,7 @@ class Tier:
 
     def has_recovered(self) -> bool:
         """Ask now, whatever the breakers say, and close them if the store answers."""
-        was_slow = self.reads.fault is not None and self.reads.fault.reason is Fault.SLOW
-        seconds = _LATE_AFTER_SECONDS if was_slow else _PROBE_SECONDS
+        seconds = _LATE_AFTER_SECONDS if self.is_slow else _PROBE_SECONDS
         try:
             within(seconds, start(self._probe))
         except Exception:  # the outage has had its report

@@ -88,8 +88,10 @@ class Uploader:
         return not (self._unfinished or self._unsent or has_losses)
 
     def _drain(self, is_time_up: Callable[[], bool]) -> None:
+        was_slow = self._store.is_slow
         self._send_all(is_time_up)
-        if self._unsent and not is_time_up() and self._store.has_recovered():
+        has_waited = is_time_up() or (self._store.is_slow and not was_slow)
+        if self._unsent and not has_waited and self._store.has_recovered():
             self._send_all(is_time_up)
 
     def _send_all(self, is_time_up: Callable[[], bool]) -> None:

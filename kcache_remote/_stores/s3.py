@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from botocore.exceptions import ClientError
     from mypy_boto3_s3 import S3Client
 
-_SOCKET_SECONDS = 3
+_SOCKET_SECONDS = 2.5
 _CONNECTIONS = PARALLEL_READS + 16  # uploads and single reads go on beside a batch
 _FAULTS = {
     "AccessDenied": Fault.FORBIDDEN,
