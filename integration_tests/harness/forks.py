@@ -5,7 +5,6 @@ Each is still a process of its own, with its own home folder, caches and connect
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -66,7 +65,6 @@ class Nursery:
     def __init__(self, parent):
         self._parent = parent
         self._asking = threading.Lock()
-        self.processes = []
 
     def start(self, host, program, *arguments, **variables):
         name = new_run()
@@ -80,8 +78,7 @@ class Nursery:
         }
         with self._asking:
             print(json.dumps(request), file=self._parent.stdin, flush=True)
-            self.processes.append(Process(host, name, int(self._parent.stdout.readline())))
-            return self.processes[-1]
+            return Process(host, name, int(self._parent.stdout.readline()))
 
     def run(self, host, program, *arguments, **variables):
         return self.start(host, program, *arguments, **variables).finish()
@@ -92,19 +89,7 @@ def running_nursery(fleet, modules=LIGHT):
     command = [sys.executable, PROGRAMS / "nursery.py", *modules]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=_texts(fleet.host().environment), **pipes) as parent:
-        nursery = Nursery(parent)
-        try:
-            yield nursery
-        finally:
-            for process in nursery.processes:
-                if _parent_of(process.pid) == parent.pid:  # or else the number is another's by now
-                    process.signal(signal.SIGKILL)
-
-
-def _parent_of(pid):
-    with suppress(OSError):
-        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-    return None
+        yield Nursery(parent)
 
 
 def _texts(environment):

@@ -164,7 +164,7 @@ class Minio(Server):
         return boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client(
             service,
             endpoint_url=self.environment["AWS_ENDPOINT_URL"],
-            config=Config(retries={"total_max_attempts": 1}),
+            config=Config(retries={"total_max_attempts": 1}, read_timeout=600),
         )
 
     def _is_ready(self):

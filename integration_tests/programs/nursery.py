@@ -38,10 +38,11 @@ def become(environment, arguments, output):
 
 def reap(*arguments):
     with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            children.discard(pid)
 
 
+children = set()
 gc.disable()
 for module in sys.argv[1:]:
     importlib.import_module(module)
@@ -49,4 +50,8 @@ signal.signal(signal.SIGCHLD, reap)
 for line in sys.stdin:
     if (pid := os.fork()) == 0:
         become(**json.loads(line))
+    children.add(pid)
     print(pid, flush=True)
+for pid in list(children):  # its input also ends when the tests are killed
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)

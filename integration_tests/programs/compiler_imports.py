@@ -1,0 +1,19 @@
+"""What a nursery of compiling hosts imports. It compiles nothing, and probes nothing."""
+
+import importlib
+
+import observed  # noqa: F401
+import torch
+from torch._inductor import codecache
+from torch._inductor.fx_passes import joint_graph, post_grad, pre_grad
+
+for module in (
+    *("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client"),
+    *("torch._inductor.compile_fx", "torch._inductor.codegen.cpp_wrapper_cpu"),
+    *("torch._inductor.codegen.cpp", "torch.distributed.tensor", "kcache_inductor"),
+):
+    importlib.import_module(module)
+codecache.torch_key()
+pre_grad.lazy_init()
+joint_graph.lazy_init(torch.device("cpu"))
+post_grad.lazy_init()

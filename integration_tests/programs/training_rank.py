@@ -1,0 +1,47 @@
+"""One of two gloo ranks that train together, and check it against eager.
+
+RANK MEETING_FILE [own-graphs] [compiler-collectives] [synced-partitions]
+"""
+
+import os
+import sys
+from contextlib import nullcontext
+from datetime import timedelta
+
+import observed
+import torch
+import torch.distributed as dist
+from torch._dynamo.device_interface import CpuInterface
+from torch.distributed import _functional_collectives as collectives
+
+rank, meeting, switches = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+dist.init_process_group(
+    "cpu:gloo", f"file://{meeting}", rank=rank, world_size=2, timeout=timedelta(minutes=2)
+)
+torch._dynamo.config.enable_compiler_collectives = "compiler-collectives" in switches
+if "compiler-collectives" in switches:  # Dynamo selects an accelerator for them, even with gloo
+    torch.accelerator.device_count, CpuInterface.device = lambda: 1, nullcontext
+torch._functorch.config._sync_decision_cross_ranks = "synced-partitions" in switches
+
+
+def forward(weight, x):
+    if "own-graphs" in switches:  # a graph with a collective is keyed by rank
+        x = collectives.all_reduce(x, "sum", dist.group.WORLD)
+    return x @ weight
+
+
+def train(step):
+    weight, x = torch.eye(4, requires_grad=True), torch.full((2, 4), rank + 1.0)
+    for _ in range(3):
+        loss = step(weight, x).square().mean()
+        dist.barrier()  # between the two compiles, where a lease would be held across it
+        (gradient,) = torch.autograd.grad(loss, weight)
+        dist.all_reduce(gradient)
+        weight.data -= 0.01 * gradient
+    return weight
+
+
+torch.testing.assert_close(train(torch.compile(forward)), train(forward))
+dist.destroy_process_group()
+observed.report()
