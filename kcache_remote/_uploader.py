@@ -47,6 +47,8 @@ class Uploader:
         self._held_bytes = 0
         self._lost: set[str] = set()
         self._has_new_losses = False
+        self._ends_soon = True
+        """Off from a wait in vain until an upload is quick again, so an outage costs one wait."""
         self._pauses = self._drains = 0
         self._last_moved = self._resume_at = 0.0
         threads = _THREADS_IN_WORKERS if self._is_worker else _THREADS
@@ -112,8 +114,9 @@ class Uploader:
             self._pauses += 1
         try:
             with self._changed:
-                if self._pauses == 1:
-                    self._changed.wait_for(self._is_idle, _SETTLE_SECONDS)
+                has_fault = self._store.reads.fault or self._store.writes.fault
+                if self._pauses == 1 and self._ends_soon and not has_fault:
+                    self._ends_soon = self._changed.wait_for(self._is_idle, _SETTLE_SECONDS)
             yield
         finally:
             with self._changed:
@@ -146,9 +149,12 @@ class Uploader:
 
     def _upload_forever(self) -> None:
         while True:
-            upload = self._next()
+            upload, started = self._next(), time.monotonic()
             is_settled = self._upload(upload)
             with self._changed:
+                is_last = len(self._unfinished) == len(self._queue) + 1
+                if is_settled and is_last and time.monotonic() - started < _SETTLE_SECONDS:
+                    self._ends_soon = True
                 if not is_settled:
                     self._keep(upload)
                 self._unfinished.discard(upload.signed.id)
