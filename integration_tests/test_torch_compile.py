@@ -40,7 +40,7 @@ def test_a_read_only_fresh_host_compiles_nothing(fleet, filled, redis):
     before = RawStore(store).names()
     with Proxy(redis.port) as proxy:
         run = fleet.reader(store, KCACHE_REDIS_URL=f"redis://127.0.0.1:{proxy.port}").run(
-            *WORKLOADS
+            *WORKLOADS, "same_torch_key"
         )
     assert_nothing_was_compiled(run)
     assert run.report["aot"]["hit"] == 3
@@ -151,3 +151,14 @@ def test_best_configs_are_shared_singly_and_in_bundles(fleet, empty_store):
     assert fleet.reader(store).run("best_configs.py").report == {"known": 64, "bundled": 1}
     writer.run("best_configs.py", KCACHE_REDIS_URL=None, KCACHE_DIR="tier", **other_store)
     assert len(RawStore(other_store).names("records/autotune/")) == 1
+
+
+def test_a_run_s_bundle_warms_a_host_that_has_no_store(fleet, filled, tmp_path):
+    _, writer = filled
+    (cold, *_) = sorted((writer.cache_dir / "runs").iterdir())
+    writer.kcache("export", tmp_path / "bundle", "--run", cold.name)
+    island = fleet.reader()
+    island.kcache("import", tmp_path / "bundle")
+    run = island.run(*WORKLOADS, KCACHE_URL=island.cache_dir / "store")
+    assert_nothing_was_compiled(run)
+    assert set(run.stats.hits) == {"folder"}

@@ -21,8 +21,10 @@ _holders: dict[str, tuple[Key, str]] = {}
 @bundles.wraps("torch._inductor.triton_bundler:TritonBundler.collect")
 def _collect(call: Call) -> Any:
     """Inductor bundles every file of every kernel it built. Each of those has its own entry."""
+    from torch._inductor.utils import should_use_remote_fx_graph_cache
+
     bundle, metadata = call.proceed()
-    if not call.cache.settings.writes:  # what this host built is nowhere else
+    if not (call.cache.settings.writes and should_use_remote_fx_graph_cache()):
         return bundle, metadata
     launched = {each for static in bundle.static_autotuners for each in _hashes(static)}
     kept = []

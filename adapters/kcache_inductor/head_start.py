@@ -15,7 +15,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import IO, Any
+from typing import Any
 
 from kcache_remote import Call, Hook
 
@@ -36,18 +36,40 @@ torch_digest = Hook("inductor.torch-digest", "reads torch's sources ahead of the
 torch_digest.needs(f"{_CODECACHE}:_TORCH_PATH")
 key_listing = Hook("inductor.key-listing", "skips listing a key's parts for a log that is off")
 
+
+class _Reading:
+    """What torch's own function would hash, gathered in a file by a child process."""
+
+    def __init__(self, script: str, root: str) -> None:
+        self._sources = tempfile.TemporaryFile()  # noqa: SIM115 - closed once it is hashed
+        command = [sys.executable, "-I", "-S", "-c", script, root]
+        child = subprocess.Popen(command, stdin=DEVNULL, stdout=self._sources, stderr=PIPE)
+        self._is_whole = False
+        # Reaped as soon as it ends, so that the program's own `os.wait` does not come upon it.
+        self._reaper = threading.Thread(None, self._reap, "kcache-read", [child], daemon=True)
+        self._reaper.start()
+
+    def _reap(self, child: subprocess.Popen[bytes]) -> None:
+        self._is_whole = child.communicate()[1] == b"whole"
+
+    def feed(self, hasher: Any) -> bool:
+        self._reaper.join(_READ_SECONDS)
+        with self._sources as sources:
+            if is_whole := self._is_whole:
+                sources.seek(0)
+                hashlib.file_digest(sources, lambda: hasher)
+        return is_whole
+
+
 # By process id: a forked child has neither its parent's threads nor its parent's children.
 _hashers: dict[int, threading.Thread] = {}
-_readers: dict[int, tuple[subprocess.Popen[bytes], IO[bytes]] | None] = {}
-
-
-def _is_inductor(call: Call) -> bool:
-    return getattr(call["compiler_fn"], "compiler_name", None) == "inductor"
+_readings: dict[int, _Reading | None] = {}
 
 
 @triton_digest.wraps("torch._dynamo.eval_frame:get_compiler_fn", "compiler_fn")
 def _start_hashing(call: Call) -> Any:
-    if _is_inductor(call) and os.getpid() not in _hashers:
+    backend = getattr(call["compiler_fn"], "compiler_name", None)
+    if backend == "inductor" and os.getpid() not in _hashers:
         with suppress(ImportError, RuntimeError):  # no Triton, or no more threads
             from triton.runtime.cache import triton_key
 
@@ -70,44 +92,25 @@ def _finish_hashing(call: Call) -> Any:
     return call.proceed()
 
 
-@torch_digest.wraps("torch._dynamo.eval_frame:get_compiler_fn", "compiler_fn")
+@torch_digest.wraps("torch._dynamo.convert_frame:_compile")
 def _start_reading(call: Call) -> Any:
-    compiler = call.proceed()
-    if _is_inductor(call) and os.getpid() not in _readers:
-        from torch._inductor import codecache
-
-        _readers[os.getpid()] = None
-        if "python" in Path(sys.executable or "").name:  # and not a program that embeds it
-            with suppress(OSError):
-                script = _READ_SOURCES.format(function=inspect.getsource(codecache.build_code_hash))
-                command = [sys.executable, "-I", "-S", "-c", script, codecache._TORCH_PATH]
-                sources = tempfile.TemporaryFile()  # noqa: SIM115 - closed once it is hashed
-                reader = subprocess.Popen(command, stdin=DEVNULL, stdout=sources, stderr=PIPE)
-                _readers[os.getpid()] = reader, sources
-    return compiler
+    codecache = sys.modules.get(_CODECACHE)  # `torch.compile` imports it for Inductor
+    is_interpreter = "python" in Path(sys.executable or "").name  # not a program that embeds one
+    if codecache and is_interpreter and os.getpid() not in _readings:
+        _readings[os.getpid()] = None
+        with suppress(OSError, RuntimeError):
+            script = _READ_SOURCES.format(function=inspect.getsource(codecache.build_code_hash))
+            _readings[os.getpid()] = _Reading(script, codecache._TORCH_PATH)
+    return call.proceed()
 
 
 @torch_digest.wraps(f"{_CODECACHE}:build_code_hash", "roots", "prefix", "hasher")
 def _finish_reading(call: Call) -> Any:
-    is_torch = (call["roots"], call["prefix"]) == ([sys.modules[_CODECACHE]._TORCH_PATH], "")
-    if is_torch:
-        started, _readers[os.getpid()] = _readers.get(os.getpid()), None
-        if started and _feed(call["hasher"], *started):
+    if (call["roots"], call["prefix"]) == ([sys.modules[_CODECACHE]._TORCH_PATH], ""):
+        reading, _readings[os.getpid()] = _readings.get(os.getpid()), None
+        if reading and reading.feed(call["hasher"]):
             return None
     return call.proceed()
-
-
-def _feed(hasher: Any, reader: subprocess.Popen[bytes], sources: IO[bytes]) -> bool:
-    with reader, sources:
-        try:
-            if reader.communicate(timeout=_READ_SECONDS)[1] != b"whole":
-                return False
-        except subprocess.TimeoutExpired:
-            reader.kill()
-            return False
-        sources.seek(0)
-        hashlib.file_digest(sources, lambda: hasher)  # type: ignore[call-overload]
-        return True
 
 
 @key_listing.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCachePickler.debug_lines")

@@ -50,10 +50,12 @@ def _choices(call: Call) -> Any:
     with call.cache.contained("derive the key of a GEMM's timings"):
         names = [_name_of(call.cache, choice) for choice in choices]
         # Ranks time a collective together, so one of them must not skip it.
-        if names and not any(map(_COLLECTIVE.search, names)):
+        is_collective = any(map(_COLLECTIVE.search, names))
+        devices = {device for device in ("cpu", "cuda") if f"'{device}'" in call["inputs"]}
+        if names and devices and not is_collective:
             problem = [call["op"], call["inputs"], call["hint_override"], names]
             precision = torch.backends.cuda.matmul.fp32_precision
-            key = _key(call.cache, [*problem, precision], on_cpu="'cuda'" not in call["inputs"])
+            key = _key(call.cache, [*problem, precision], on_cpu="cuda" not in devices)
     if known := _get(call.cache, key):
         return dict(zip(choices, known, strict=True))
     started = time.monotonic()

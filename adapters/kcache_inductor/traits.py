@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from kcache_triton.digests import digest
@@ -91,8 +92,19 @@ def triton_build() -> str:
 
     variables = {name: os.environ[name] for name in _TRITON_VARIABLES if name in os.environ}
     variables |= get_cache_invalidating_env_vars()
-    variables.pop("TRITON_LIBDEVICE_PATH", None)  # PyTorch sets it midway, and checks the file
+    variables.pop("TRITON_LIBDEVICE_PATH", None)
+    if libdevice := _other_libdevice():
+        variables["libdevice"] = digest(Path(libdevice).read_bytes())
     return f"{triton_hash_with_backend()[:16]} {sorted(variables.items())}"
+
+
+def _other_libdevice() -> str | None:
+    """The math library that kernels link instead of Triton's own, once Inductor has chosen it."""
+    from torch._inductor.runtime import compile_tasks
+    from triton import knobs
+
+    getattr(compile_tasks, "_set_triton_libdevice_path", lambda: None)()
+    return knobs.nvidia.libdevice_path  # type: ignore[no-any-return]
 
 
 def rank() -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from kcache_remote import Cache, Call
 
-from .autotune import key_of_tuner
+from .autotune import key_of_tuner, unbundled
 from .identities import IDENTITY, is_refined, winners
 
 __all__ = ["winners"]
@@ -100,7 +100,9 @@ def _settle_without_timing(call: Call) -> Any:
     tuner = call["self"]
     if _settle_on_hit(call.cache, tuner):
         return None
+    bundled = len(tuner.launchers)
     result = call.proceed()
+    unbundled.update(launcher.cache_hash for launcher in tuner.launchers[bundled:])
     if len(tuner.launchers) == 1 and not _will_be_refined(tuner):
         _save(call.cache, tuner, tuner.launchers[0])
     return result

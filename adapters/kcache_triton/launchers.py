@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 
@@ -26,9 +27,9 @@ def _build(call: Call) -> str:
     with cache.contained("load a Triton launcher"), cache.loading(LAUNCHER) as load:
         key = _key(call)
         if key and (entry := cache.get(key)):
-            path = Path(call["srcdir"], _FILE)
-            path.write_bytes(entry.files[_FILE])
-            if loads(cache, key, path):
+            if _passes_trial(cache, key, entry.files[_FILE]):
+                path = Path(call["srcdir"], _FILE)
+                path.write_bytes(entry.files[_FILE])
                 return str(path)
             load.turned_down = "unusable"
     started = time.monotonic()
@@ -38,6 +39,16 @@ def _build(call: Call) -> str:
             seconds = time.monotonic() - started
             cache.put(key, Entry({_FILE: Path(built).read_bytes()}, compile_seconds=seconds))
     return built
+
+
+def _passes_trial(cache: Cache, key: Key, module: bytes) -> bool:
+    """In Triton's cache, where it will be loaded from: TMPDIR may forbid running code."""
+    from triton import knobs
+
+    Path(knobs.cache.dir).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=knobs.cache.dir, ignore_cleanup_errors=True) as folder:
+        Path(folder, _FILE).write_bytes(module)
+        return loads(cache, key, Path(folder, _FILE))
 
 
 def loads(cache: Cache, key: Key, library: Path) -> bool:

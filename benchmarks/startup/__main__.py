@@ -38,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def hold(contest: Contest, options: argparse.Namespace) -> dict[str, Any]:
-    contest.fill_stock()  # untimed, and so it also warms the page cache
+    contest.fill_stock_redis()  # untimed, and so it also warms the page cache
     for _ in range(options.cold_runs):
         contest.compile_cold()
         contest.fill_ours()

@@ -60,9 +60,15 @@ class Contest:
             yield cls(workload, cores, fleet, minio, redis, to_s3, to_redis)
 
     def compile_cold(self) -> None:
-        """Leaves a warm host, and its folders to copy."""
-        self._measure(COLD, warm := self.fleet.host())
+        """Leaves a warm host, its folders to copy, and its Mega-Cache file in S3."""
+        self._measure(COLD, warm := self.fleet.host(), MEGA_CACHE_FILE="mega")
         self._hosts |= {WARM: lambda: warm, FOLDER: lambda: self._copy_of(warm)}
+        if artifacts := (warm.home / "mega").read_bytes():  # none without `torch.compile`
+            place = {"Bucket": self.minio.new_bucket(), "Key": "mega"}
+            self.minio.client.put_object(Body=artifacts, **place)
+            with environment_of(aws_environment(self.to_s3.port)):
+                url = boto3.Session().client("s3").generate_presigned_url("get_object", place)
+            self._hosts[MEGA] = lambda: self.fleet.host(MEGA_CACHE_URL=url)
 
     def fill_ours(self) -> None:
         store = aws_environment(self.to_s3.port) | {
@@ -77,20 +83,13 @@ class Contest:
         blobs = [blob for each in records for blob in json.loads(each.partition(b"\n")[2])["blobs"]]
         self.graph_bytes[OURS] = sum(map(len, records)) + sum(blob["size"] for blob in blobs)
 
-    def fill_stock(self) -> None:
-        """One compile fills PyTorch's Redis cache and makes the Mega-Cache file, kept in S3."""
+    def fill_stock_redis(self) -> None:
         stock = STOCK_REDIS | {"TORCHINDUCTOR_REDIS_URL": f"redis://127.0.0.1:{self.to_redis.port}"}
-        writer, place = self.fleet.host(stock), {"Bucket": self.minio.new_bucket(), "Key": "mega"}
-        self._start(writer, MEGA_CACHE_FILE="mega")
+        self._start(self.fleet.host(stock))
         graphs = self.redis.client.scan_iter("pt2:*")
         sizes = [self.redis.client.strlen(key) for key in graphs if b"autotune" not in key]
         self.graph_bytes[REDIS] = sum(sizes)
         self._hosts[REDIS] = lambda: self.fleet.host(stock)
-        if artifacts := (writer.home / "mega").read_bytes():  # none without `torch.compile`
-            self.minio.client.put_object(Body=artifacts, **place)
-            with environment_of(aws_environment(self.to_s3.port)):
-                url = boto3.Session().client("s3").generate_presigned_url("get_object", place)
-            self._hosts[MEGA] = lambda: self.fleet.host(MEGA_CACHE_URL=url)
 
     def start(self, contender: str) -> None:
         if contender in self._hosts:
@@ -110,19 +109,20 @@ class Contest:
         program = (sys.executable, PROGRAMS / "timed_start.py", self.workload)
         return host.command(*pinned, *program, OMP_NUM_THREADS=len(self.cores), **variables)
 
-    def _measure(self, contender: str, host: Host) -> None:
+    def _measure(self, contender: str, host: Host, **variables: str) -> None:
         proxies = (self.to_s3, self.to_redis)
         for proxy in proxies:
             proxy.clear()
         spawned = time.time()
-        run = self._start(host)
+        run = self._start(host, **variables)
         exited, report = time.time(), run.report
         if run.warnings:
             raise RuntimeError(f"{self.workload}, {contender}: {run.warnings}")
         sample = {
             "first_call": report["finished"] - report["started"],
             "from_start": report["finished"] - spawned,
-            "to_exit": exited - spawned,
+            "to_exit": exited - spawned - report["saving_seconds"],
+            "graph_misses": report["graph_misses"],
             "builds": run.builds.total(),
             "timings": report["timings"],
             "round_trips": sequential(self.to_s3.round_trips + self.to_redis.round_trips),

@@ -15,7 +15,14 @@ TITLES = {
     "triton_matmul": "GPU: hand-written Triton matmul",
 }
 _ORDER = (COLD, FILLING, REDIS, MEGA, FOLDER, WARM, OURS)
-_COLUMNS = ("first call, s", "from start, s", "builds", "timings", "round trips", "MB", "peak MB")
+_COUNTS = ("graph_misses", "builds", "timings", "round_trips")
+_COLUMNS = (
+    "first call, s",
+    "from start, s",
+    *(c.replace("_", " ") for c in _COUNTS),
+    "MB",
+    "peak MB",
+)
 _RATIOS = {
     "first call / warm host's": ("first_call", OURS, WARM),
     "from start / warm host's": ("from_start", OURS, WARM),
@@ -58,7 +65,7 @@ def _cells(samples: list[Sample]) -> list[str]:
         spread = f" ({min(values):.1f} to {max(values):.1f})" if len(values) > 1 else ""
         return f"{median(values):.2f}{spread}"
 
-    counts = (f"{_median(samples, each):,.0f}" for each in ("builds", "timings", "round_trips"))
+    counts = (f"{_median(samples, each):,.0f}" for each in _COUNTS)
     moved, peak = (_median(samples, each) / 1e6 for each in ("bytes", "peak_bytes"))
     times = map(with_range, ("first_call", "from_start"))
     return [str(len(samples)), *times, *counts, f"{moved:.2f}", f"{peak:,.0f}"]

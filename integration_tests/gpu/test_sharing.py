@@ -1,5 +1,8 @@
 """On a real GPU, against MinIO and Redis. Every program checks itself against eager."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
 from ..harness.stores import RawStore
 
 
@@ -34,6 +37,15 @@ def test_inductor_s_kernels_are_reused_when_the_graph_is_not(fleet, empty_store)
     assert cold.builds["ptxas"] > 0
     assert cold.report["timings"] > 0
     assert (warm.builds["ptxas"], warm.report["timings"]) == (0, 0)
+
+
+def test_a_graph_is_not_served_to_a_host_with_another_libdevice(fleet, empty_store, tmp_path):
+    store, program = empty_store(), ("workloads.py", "softmax")
+    fleet.writer(store).run(*program)
+    libdevice = next(Path(find_spec("triton").origin).parent.rglob("libdevice.10.bc"))
+    other = tmp_path / libdevice.name
+    other.write_bytes(libdevice.read_bytes() + bytes(4))
+    assert fleet.reader(store, TRITON_LIBDEVICE_PATH=other).run(*program).report["lowerings"] == 1
 
 
 def test_workers_share_nothing_when_the_program_disables_caches(fleet, empty_store):

@@ -1,4 +1,4 @@
-"""One start of one workload. Nothing of the compiler is imported before the clock starts."""
+"""One start of one workload. It imports none of the compiler itself; a model's library may."""
 
 import copy
 import json
@@ -96,6 +96,21 @@ def wait_for_gpu() -> None:
         torch.cuda.synchronize()
 
 
+def graph_misses() -> int:
+    if "torch._dynamo" not in sys.modules:
+        return 0
+    counts = torch._dynamo.utils.counters["aot_autograd"]
+    return counts["autograd_cache_miss"] + counts["autograd_cache_bypass"]
+
+
+def save_mega_cache() -> float:
+    started = time.time()
+    if path := os.environ.get("MEGA_CACHE_FILE"):
+        artifacts = torch.compiler.save_cache_artifacts()
+        Path(path).write_bytes(artifacts[0] if artifacts else b"")
+    return time.time() - started
+
+
 def main() -> None:
     torch.manual_seed(0)
     compiled, eager = globals()[sys.argv[1]]()
@@ -112,11 +127,9 @@ def main() -> None:
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     expected = eager().float()
     assert (actual.float() - expected).norm() < 0.02 * expected.norm()
-    if path := os.environ.get("MEGA_CACHE_FILE"):
-        artifacts = torch.compiler.save_cache_artifacts()
-        Path(path).write_bytes(artifacts[0] if artifacts else b"")
     facts = {"started": started, "finished": finished, "timings": len(timings)}
-    print(json.dumps(facts | {"peak_bytes": peak_bytes}))
+    facts |= {"peak_bytes": peak_bytes, "graph_misses": graph_misses()}
+    print(json.dumps(facts | {"saving_seconds": save_mega_cache()}))
 
 
 if __name__ == "__main__":

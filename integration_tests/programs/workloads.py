@@ -83,6 +83,15 @@ def cpp_wrapper():
     check(lambda x: x.cos() + 1, torch.randn(64, device=DEVICE), options={"cpp_wrapper": True})
 
 
+def same_torch_key():
+    """After a compile: the digest that was prepared ahead is the one that PyTorch makes."""
+    from torch._inductor.codecache import torch_key
+
+    prepared = torch_key()
+    torch_key.clear()
+    assert torch_key() == prepared
+
+
 def uncacheable():
     @torch.compiler.allow_in_graph
     def product(x):
