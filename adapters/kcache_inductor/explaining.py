@@ -106,7 +106,8 @@ def _function() -> str:
     code = next((each for each in traced if not _is_wrapper(each)), traced[0] if traced else None)
     if code is None:
         return ""
-    return f"{code.co_qualname} ({Path(code.co_filename).name}:{code.co_firstlineno})"
+    name = code.co_qualname.removesuffix(".__iter__")  # all that is traced of a `Sequential`
+    return f"{name} ({Path(code.co_filename).name}:{code.co_firstlineno})"
 
 
 def _is_wrapper(code: CodeType) -> bool:
