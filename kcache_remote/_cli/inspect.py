@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .. import _links
 from .._blobs import unpack
 from .._care.inventory import EVERYTHING, Stored, inventory, open_shelves
 from .._errors import KcacheError
@@ -63,6 +64,7 @@ def _in_full(stored: Stored) -> dict[str, Any]:
 
 def _text(fields: dict[str, Any]) -> str:
     notes = {n: text for n, text in fields["notes"].items() if len(text) <= _LONGEST_VALUE}
+    notes.pop(_links.NOTE, None)
     sections = {
         "status": [" ".join(filter(None, (fields["status"], fields["problem"])))],
         "written": [f"{date(fields['created'])} UTC by {notes.pop('host', '') or 'unknown'}"],
