@@ -18,6 +18,7 @@ from ..harness.hosts import KCACHE
 from ..harness.servers import aws_environment, free_port
 from ..harness.site import Process, Site
 from ..harness.stores import SHAPES
+from ..harness.topologies import running_cluster
 from ..programs.client import key_of
 from ..test_bad_entries import REASONS, Victim
 
@@ -113,6 +114,20 @@ def test_reindex_fills_mends_and_clears_the_index(site, own_redis):
     assert reader.serves("lost", "spoilt", "gone") == ["lost", "spoilt"]
     assert reader.get("lost", "second") == "second"
     assert (reader.stats.hits, reader.stats.refusals) == ({"redis": 3}, {})
+
+
+def test_an_index_on_a_cluster_is_rebuilt_purged_and_asked_for_use(site, tmp_path):
+    site.writer(KCACHE_REDIS_URL=None).put(*"abcdefgh")
+    with running_cluster(tmp_path) as cluster:
+        site.settings["KCACHE_REDIS_URL"] = cluster.url
+        site.kcache("reindex")
+        site.kcache("purge", *(key_of(name).digest for name in "abcd"))
+        reader = site.reader()
+        assert (reader.serves(*"abcdefgh"), reader.stats.hits) == (list("efgh"), {"redis": 4})
+        reader.report_use()
+        totals = site.kcache("gc", "--unused-for", "0s", "--json").json
+        assert (totals["use_reports"], totals["removed_keys"]) == (1, 4)
+        assert site.reader().serves(*"efgh") == []
 
 
 @pytest.mark.parametrize("shape", SHAPES)
