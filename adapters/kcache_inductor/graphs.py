@@ -39,7 +39,7 @@ class _Load:
     is_withheld: bool = False
 
 
-_being_saved: ContextVar[Any] = ContextVar("being_saved")
+_being_saved: ContextVar[tuple[Cache, Any]] = ContextVar("being_saved")
 _being_loaded: ContextVar[_Load | None] = ContextVar("being_loaded", default=None)
 
 
@@ -58,10 +58,11 @@ class RemoteGraphCache:
         return {"data": base64.b64encode(entry.files[_FILE]), "time_taken_ms": milliseconds}
 
     def put(self, key: str, value: dict[str, Any]) -> None:
-        graph = _being_saved.get(None)
-        if graph is not None and (shared := shared_key(key)) and _is_portable(self.cache, graph):
+        # PyTorch keeps this object, which may so outlive the cache that it was made for.
+        cache, graph = _being_saved.get((self.cache, None))
+        if graph is not None and (shared := shared_key(key)) and _is_portable(cache, graph):
             pickled = base64.b64decode(value["data"])
-            self.cache.put(shared, _entry(shared, graph, pickled, links.last_compiled.get()))
+            cache.put(shared, _entry(shared, graph, pickled, links.last_compiled.get()))
 
 
 provide(graphs, "RemoteFxGraphCache", lambda cache, _: RemoteGraphCache(cache))
@@ -208,7 +209,8 @@ def _save_aot(call: Call) -> Any:
 
 def _save(call: Call, graph: Any) -> Any:
     """Let `put` see the graph's guards, which the remote interface does not pass on."""
-    token = _being_saved.set(None if verify.is_confirmed(call.cache, call["key"], graph) else graph)
+    is_stored = verify.is_confirmed(call.cache, call["key"], graph)
+    token = _being_saved.set((call.cache, None if is_stored else graph))
     try:
         with stable_pickles():
             result = call.proceed()
