@@ -172,8 +172,8 @@ def _network_rows(store):
     yield Row(store, "refused", refused, "unreachable")
     yield Row(store, "frozen", frozen, "slow")
     yield Row(store, "slow", slow, "slow")
+    yield Row(store, "trickling", trickling, "slow")
     if store != "both":
-        yield Row(store, "trickling", trickling, "slow")
         yield Row(store, "reset mid-transfer", reset, "unreachable")
         yield Row(store, "restarted", restarted, "unreachable", midway=True)
 

@@ -19,6 +19,8 @@ EXIT_SECONDS = 20.0
 # A large transfer that keeps moving may hold up the exit for longer, and a late store for less.
 _MOVING_EXIT_SECONDS, _STALLED_AFTER_SECONDS = 300.0, 3.0
 _LATE_EXIT_SECONDS = 2.0
+# A store that has cost the program a deadline already must take an upload this soon.
+_SECOND_CHANCE_SECONDS = 0.7
 _THREADS, _THREADS_IN_WORKERS = 16, 4
 # Timings come in bursts, and an upload that began between two would hold up the second.
 _LULL_SECONDS = 0.3
@@ -50,7 +52,7 @@ class Uploader:
         self._ends_soon = True
         """Off from a wait in vain until an upload is quick again, so an outage costs one wait."""
         self._pauses = self._drains = 0
-        self._last_moved = self._resume_at = 0.0
+        self._last_moved = self._last_settled = self._resume_at = 0.0
         threads = _THREADS_IN_WORKERS if self._is_worker else _THREADS
         for work in [self._upload_forever] * threads + [self._resend_forever]:
             threading.Thread(target=work, name="kcache-upload", daemon=True).start()
@@ -155,7 +157,9 @@ class Uploader:
                 is_last = len(self._unfinished) == len(self._queue) + 1
                 if is_settled and is_last and time.monotonic() - started < _SETTLE_SECONDS:
                     self._ends_soon = True
-                if not is_settled:
+                if is_settled:
+                    self._last_settled = time.monotonic()
+                else:
                     self._keep(upload)
                 self._unfinished.discard(upload.signed.id)
                 self._changed.notify_all()
@@ -213,11 +217,14 @@ class Uploader:
     def _drain_at_exit(self) -> None:
         """A store's fault has had its one warning already."""
         started, late_before = time.monotonic(), self._store.late_seconds
+        was_slow = self._store.is_slow
 
         def is_time_up() -> bool:
             now = time.monotonic()
             if now - self._last_moved < _STALLED_AFTER_SECONDS:
                 return now - started > _MOVING_EXIT_SECONDS
+            if was_slow and self._last_settled < started:
+                return now - started > _SECOND_CHANCE_SECONDS
             is_late = self._store.late_seconds - late_before > _LATE_EXIT_SECONDS
             return is_late or now - started > EXIT_SECONDS
 
