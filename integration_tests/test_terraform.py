@@ -42,11 +42,8 @@ def test_opentofu_finds_it_valid(tmp_path):
     assert findings(workspace, "tofu") == []
 
 
-def test_its_own_tests_pass(workspace):
-    assert "6 passed, 0 failed" in workspace.run("terraform", "test")
-
-
 def test_its_own_tests_notice_each_safety_property_that_is_removed(workspace):
+    """test_terraform_roles.py runs them with nothing removed."""
     assert failed_assertions(workspace, MUTATIONS) == {each.assertion for each in MUTATIONS}
 
 

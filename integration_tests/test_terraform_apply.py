@@ -51,14 +51,10 @@ def applied(moto, key, tmp_path_factory):
 def account(moto):
     """Makes what a user would have already, and returns the inputs that name it."""
     iam, ec2 = moto.client("iam"), moto.client("ec2")
-    roles = {
-        f"{role}_role_arns": [
-            iam.create_role(RoleName=role, Path="/fleet/", AssumeRolePolicyDocument="{}")["Role"][
-                "Arn"
-            ]
-        ]
-        for role in ROLES
-    }
+    roles = {}
+    for role in ROLES:
+        made = iam.create_role(RoleName=role, Path="/fleet/", AssumeRolePolicyDocument="{}")
+        roles[f"{role}_role_arns"] = [made["Role"]["Arn"]]
     table = ec2.describe_route_tables()["RouteTables"][0]
     return roles | {
         "kms_key_arn": moto.client("kms").create_key()["KeyMetadata"]["Arn"],
@@ -83,8 +79,11 @@ def test_a_second_plan_finds_no_drift_and_the_state_holds_no_private_key(applied
 
 @pytest.mark.parametrize("role", ROLES)
 def test_each_role_has_its_own_policy(applied, moto, role):
-    attached = moto.client("iam").list_attached_role_policies(RoleName=role)["AttachedPolicies"]
-    assert [each["PolicyArn"] for each in attached] == [applied.outputs["policy_arns"][role]]
+    iam = moto.client("iam")
+    [name] = iam.list_role_policies(RoleName=role)["PolicyNames"]
+    managed = iam.get_policy_version(PolicyArn=applied.outputs["policy_arns"][role], VersionId="v1")
+    given = iam.get_role_policy(RoleName=role, PolicyName=name)
+    assert given["PolicyDocument"] == managed["PolicyVersion"]["Document"]
 
 
 def test_a_fresh_reader_loads_what_a_writer_compiled(applied, moto, fleet):
@@ -110,14 +109,16 @@ def test_a_fresh_reader_loads_what_a_writer_compiled(applied, moto, fleet):
 
 def test_destroy_leaves_nothing(applied, moto):
     def remains():
+        iam = moto.client("iam")
         endpoints = moto.client("ec2").describe_vpc_endpoints()["VpcEndpoints"]
         return [
             len(moto.client("s3").list_buckets()["Buckets"]),
             len(moto.client("secretsmanager").list_secrets()["SecretList"]),
-            len(moto.client("iam").list_policies(Scope="Local")["Policies"]),
+            len(iam.list_policies(Scope="Local")["Policies"]),
+            sum(len(iam.list_role_policies(RoleName=role)["PolicyNames"]) for role in ROLES),
             sum(endpoint["State"] != "deleted" for endpoint in endpoints),
         ]
 
-    assert remains() == [1, 1, 3, 1]
+    assert remains() == [1, 1, 3, 3, 1]
     applied.run("terraform", "destroy", "-auto-approve")
-    assert remains() == [0, 0, 0, 0]
+    assert remains() == [0, 0, 0, 0, 0]

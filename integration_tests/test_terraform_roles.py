@@ -23,13 +23,23 @@ BUCKET = "store"  # as the mocked provider names it
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    """The attributes of what the module makes with every option on, by address."""
+def tested(tmp_path_factory):
+    """The messages of the module's own tests."""
     workspace = Workspace(tmp_path_factory.mktemp("mocked"))
     workspace.init()
     lines = workspace.run("terraform", "test", "-verbose", "-json").splitlines()
-    messages = (json.loads(line) for line in lines if '"@testrun":"production"' in line)
-    [state] = [message["test_state"] for message in messages if "test_state" in message]
+    return [json.loads(line) for line in lines if '"production"' in line or "test_summary" in line]
+
+
+def test_the_modules_own_tests_pass(tested):
+    summary = tested[-1]["test_summary"]
+    assert (summary["status"], summary["passed"]) == ("pass", 7)
+
+
+@pytest.fixture(scope="module")
+def made(tested):
+    """The attributes of what the module makes with every option on, by address."""
+    [state] = [message["test_state"] for message in tested if "test_state" in message]
     return {each["address"]: each["values"] for each in state["root_module"]["resources"]}
 
 

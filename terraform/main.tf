@@ -44,14 +44,24 @@ resource "aws_s3_bucket_policy" "store" {
 
   policy = jsonencode({
     Version = "2012-10-17"
-    Statement = [{
-      Sid       = "TlsOnly"
-      Effect    = "Deny"
-      Principal = "*"
-      Action    = "s3:*"
-      Resource  = [aws_s3_bucket.store.arn, "${aws_s3_bucket.store.arn}/*"]
-      Condition = { Bool = { "aws:SecureTransport" = "false" } }
-    }]
+    Statement = concat(
+      [{
+        Sid       = "TlsOnly"
+        Effect    = "Deny"
+        Principal = "*"
+        Action    = "s3:*"
+        Resource  = [aws_s3_bucket.store.arn, "${aws_s3_bucket.store.arn}/*"]
+        Condition = { Bool = { "aws:SecureTransport" = "false" } }
+      }],
+      [for denial in local.denied : {
+        Sid       = denial.sid
+        Effect    = "Deny"
+        Principal = "*"
+        Action    = denial.actions
+        Resource  = "${aws_s3_bucket.store.arn}/*"
+        Condition = { ArnEquals = { "aws:PrincipalArn" = denial.arns } }
+      } if length(denial.arns) > 0],
+    )
   })
 }
 

@@ -49,6 +49,9 @@ output "environments" {
 output "signing_key_arn" {
   description = "The empty secret. Put the private key there with `aws secretsmanager put-secret-value`."
   value       = aws_secretsmanager_secret.signing_key.arn
+
+  # If an apply fails halfway, the key must not go into a secret that has no policy yet.
+  depends_on = [aws_secretsmanager_secret_policy.signing_key]
 }
 
 output "bucket" {
@@ -57,7 +60,7 @@ output "bucket" {
 }
 
 output "policy_arns" {
-  description = "Each role's IAM policy, for principals that the module does not attach it to."
+  description = "Each role's IAM policy, to attach to principals that the module was not given."
   value       = { for role, policy in aws_iam_policy.role : role => policy.arn }
 }
 

@@ -27,6 +27,11 @@ resource "aws_elasticache_replication_group" "index" {
   parameter_group_name = aws_elasticache_parameter_group.index[0].name
   tags                 = var.tags
 
+  # Or a change would wait up to a week for the maintenance window, and show in every plan till then.
+  apply_immediately = true
+  # Terraform would take a newer engine for drift, and can go back only by replacing the index.
+  auto_minor_version_upgrade = false
+
   num_cache_clusters         = 1 + var.redis.replicas
   automatic_failover_enabled = true
   multi_az_enabled           = true

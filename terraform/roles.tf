@@ -9,6 +9,11 @@ locals {
     maintainer = var.maintainer_role_arns
   }
 
+  # By position, since a role that the same apply makes has no ARN yet.
+  grants = merge([for role, arns in local.role_arns : {
+    for position, arn in arns : "${role}-${position}" => { role = role, arn = arn }
+  }]...)
+
   object_actions = {
     reader     = ["s3:GetObject"]
     writer     = ["s3:GetObject", "s3:PutObject"]
@@ -38,6 +43,20 @@ locals {
     }] : statement if var.kms_key_arn != null],
   ) }
 
+  # For the bucket's policy, since a fleet's roles often have broad rights in S3 already.
+  denied = [
+    {
+      sid     = "ReadersCannotWrite"
+      actions = ["s3:PutObject*", "s3:DeleteObject*"]
+      arns    = setsubtract(var.reader_role_arns, concat(var.writer_role_arns, var.maintainer_role_arns))
+    },
+    {
+      sid     = "WritersCannotDelete"
+      actions = ["s3:DeleteObject*"]
+      arns    = setsubtract(var.writer_role_arns, var.maintainer_role_arns)
+    },
+  ]
+
   # Every host may write reports: statistics and marks of use, which decide nothing but what gc
   # keeps. A writer's lease expires by itself, so only a maintainer needs to delete.
   host_rights = "~kcache-report:* -@all +getrange +strlen +scan +cluster|slots +set +expire +hincrbyfloat +hgetall +ping"
@@ -62,12 +81,26 @@ resource "aws_iam_policy" "role" {
   })
 }
 
-resource "aws_iam_role_policy_attachment" "role" {
-  # By position, since a role that the same apply makes has no ARN yet.
-  for_each = merge([for role, arns in local.role_arns : {
-    for position, arn in arns : "${role}-${position}" => { role = role, arn = arn }
-  }]...)
+# IAM finds a role by its name alone, but the secret and the bucket know it by its whole ARN.
+data "aws_iam_role" "given" {
+  for_each = local.grants
 
-  role       = regex(local.role_arn, each.value.arn)[0]
-  policy_arn = aws_iam_policy.role[each.value.role].arn
+  name = regex(local.role_arn, each.value.arn)[0]
+
+  lifecycle {
+    postcondition {
+      condition     = dirname(self.arn) == dirname(each.value.arn)
+      error_message = "${each.value.arn} differs from this account's ${self.arn}. Check the ARN's account and path."
+    }
+  }
+}
+
+# Inline, so that each grant has a name of its own. When a role moves up its list, attaching the
+# policy at the new position would race with detaching it at the old one, and could leave it none.
+resource "aws_iam_role_policy" "given" {
+  for_each = local.grants
+
+  name_prefix = "${var.name}-${each.value.role}-"
+  role        = data.aws_iam_role.given[each.key].name
+  policy      = aws_iam_policy.role[each.value.role].policy
 }

@@ -18,16 +18,16 @@ mock_provider "aws" {
     defaults = { primary_endpoint_address = "index.example" }
   }
 
-  mock_resource "aws_iam_policy" {
-    defaults = { arn = "arn:aws:iam::111122223333:policy/any" }
+  mock_data "aws_iam_role" {
+    defaults = { arn = "arn:aws:iam::111122223333:role/fleet/any" }
   }
 }
 
 variables {
   trusted_keys         = ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g ci, \"main\"\n"]
   reader_role_arns     = ["arn:aws:iam::111122223333:role/fleet/training"]
-  writer_role_arns     = ["arn:aws:iam::111122223333:role/ci"]
-  maintainer_role_arns = ["arn:aws:iam::111122223333:role/gc"]
+  writer_role_arns     = ["arn:aws:iam::111122223333:role/fleet/ci"]
+  maintainer_role_arns = ["arn:aws:iam::111122223333:role/fleet/gc"]
 }
 
 run "smallest" {
@@ -52,15 +52,27 @@ run "smallest" {
   }
 
   assert {
-    condition = jsondecode(aws_s3_bucket_policy.store.policy).Statement == [{
+    condition = jsondecode(aws_s3_bucket_policy.store.policy).Statement[0] == {
       Sid       = "TlsOnly"
       Effect    = "Deny"
       Principal = "*"
       Action    = "s3:*"
       Resource  = ["arn:aws:s3:::store", "arn:aws:s3:::store/*"]
       Condition = { Bool = { "aws:SecureTransport" = "false" } }
-    }]
-    error_message = "tls-only: the bucket's policy must deny all without TLS, and allow nothing."
+    }
+    error_message = "tls-only: the bucket's policy must deny all without TLS."
+  }
+
+  assert {
+    condition = [
+      for each in jsondecode(aws_s3_bucket_policy.store.policy).Statement :
+      join(" ", flatten([each.Effect, each.Condition.ArnEquals["aws:PrincipalArn"], each.Action, each.Resource]))
+      if each.Sid != "TlsOnly"
+      ] == [
+      "Deny arn:aws:iam::111122223333:role/fleet/training s3:PutObject* s3:DeleteObject* arn:aws:s3:::store/*",
+      "Deny arn:aws:iam::111122223333:role/fleet/ci s3:DeleteObject* arn:aws:s3:::store/*",
+    ]
+    error_message = "broad-rights: whatever else its role may do, a reader must not write, nor a writer delete."
   }
 
   assert {
@@ -107,8 +119,12 @@ run "smallest" {
   }
 
   assert {
-    condition     = toset([for each in aws_iam_role_policy_attachment.role : each.role]) == toset(["training", "ci", "gc"])
-    error_message = "attachments: each role must get a policy."
+    condition = { for each in aws_iam_role_policy.given : each.role => each.policy } == {
+      training = aws_iam_policy.role["reader"].policy
+      ci       = aws_iam_policy.role["writer"].policy
+      gc       = aws_iam_policy.role["maintainer"].policy
+    }
+    error_message = "grants: each role must get its own policy."
   }
 
   assert {
@@ -118,7 +134,7 @@ run "smallest" {
       Principal = "*"
       Action    = "secretsmanager:GetSecretValue"
       Resource  = "*"
-      Condition = { ArnNotEquals = { "aws:PrincipalArn" = ["arn:aws:iam::111122223333:role/ci"] } }
+      Condition = { ArnNotEquals = { "aws:PrincipalArn" = ["arn:aws:iam::111122223333:role/fleet/ci"] } }
     }]
     error_message = "key-for-writers: the secret must deny all but the writers."
   }
@@ -268,12 +284,19 @@ run "production" {
   }
 }
 
-run "redis_engine" {
+run "other_choices" {
   command = plan
 
   variables {
-    vpc_id = "vpc-01"
-    redis  = { subnet_ids = ["subnet-01", "subnet-02"], client_cidr_blocks = ["10.0.0.0/8"], engine = "redis" }
+    vpc_id               = "vpc-01"
+    redis                = { subnet_ids = ["subnet-01", "subnet-02"], client_cidr_blocks = ["10.0.0.0/8"], engine = "redis" }
+    reader_role_arns     = []
+    maintainer_role_arns = ["arn:aws:iam::111122223333:role/fleet/gc", "arn:aws:iam::111122223333:role/fleet/ci"]
+  }
+
+  assert {
+    condition     = jsondecode(aws_s3_bucket_policy.store.policy).Statement[*].Sid == ["TlsOnly"]
+    error_message = "two-lists: a writer that is a maintainer too must be able to delete."
   }
 
   assert {
@@ -319,6 +342,16 @@ run "missing_inputs" {
   }
 
   expect_failures = [var.trusted_keys, var.writer_role_arns, var.redis]
+}
+
+run "role_of_another_account" {
+  command = plan
+
+  variables {
+    writer_role_arns = ["arn:aws:iam::444455556666:role/fleet/ci"]
+  }
+
+  expect_failures = [data.aws_iam_role.given]
 }
 
 run "no_vpc" {

@@ -11,6 +11,7 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
+      activeDeadlineSeconds: 72000 # or one stuck run would hold back all later ones
       template:
         spec:
           serviceAccountName: kcache-maintainer
@@ -20,6 +21,7 @@ spec:
               image: YOUR_IMAGE # any that has kcache-remote
               command: [kcache, gc, --all-namespaces, --unused-for, 30d, --max-size, 500GB]
               envFrom: [{ secretRef: { name: kcache-maintainer } }]
+              env: [{ name: KCACHE_DIR, value: /tmp/kcache }]
               volumeMounts: [{ name: scratch, mountPath: /tmp }] # gc holds what it is deleting
               resources:
                 requests: { cpu: "1", memory: 512Mi, ephemeral-storage: 4Gi }

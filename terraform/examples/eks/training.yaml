@@ -16,7 +16,11 @@ spec:
           command: [torchrun, --standalone, --nproc-per-node, gpu, train.py]
           envFrom: [{ secretRef: { name: kcache-reader } }]
           env: [{ name: KCACHE_DIR, value: /kcache }]
-          volumeMounts: [{ name: kcache, mountPath: /kcache }]
+          volumeMounts:
+            - { name: kcache, mountPath: /kcache }
+            - { name: shm, mountPath: /dev/shm } # NCCL needs more than a container's 64 MB
           resources:
             limits: { nvidia.com/gpu: 8 }
-      volumes: [{ name: kcache, emptyDir: {} }]
+      volumes:
+        - { name: kcache, emptyDir: {} }
+        - { name: shm, emptyDir: { medium: Memory } }
