@@ -1,19 +1,19 @@
 """`kcache dev-store`, used as its output says."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 import redis
 
 from .harness.hosts import KCACHE, PROGRAMS
-from .harness.servers import program
+from .harness.servers import free_port, program
 
 
 @pytest.fixture
@@ -49,8 +49,7 @@ def client(host, script, *arguments):
 
 
 def ports(script):
-    urls = [line.partition("=")[2] for line in script.splitlines() if "127.0.0.1" in line]
-    return [urlsplit(url).port for url in urls]
+    return [int(port) for port in re.findall(r"127\.0\.0\.1:(\d+)", script)]
 
 
 def is_listening(port):
@@ -60,7 +59,13 @@ def is_listening(port):
 
 def test_its_environment_serves_fresh_hosts_and_outlasts_a_restart(fleet, host):
     with dev_store(host) as (process, script):
-        assert client(fleet.host(), script, "put:a").stats.writes == 1
+        # As a shell at work may be: logged in to AWS, and behind a proxy.
+        earlier = {
+            "AWS_SECURITY_TOKEN": "stale",
+            "AWS_CREDENTIAL_EXPIRATION": "2020-01-01T00:00:00Z",
+            "http_proxy": f"http://127.0.0.1:{free_port()}",
+        }
+        assert client(fleet.host(earlier), script, "put:a").stats.writes == 1
         assert client(fleet.host(), script, "get:a").stats.hits == {"redis": 1}
         with pytest.raises(redis.AuthenticationError):
             redis.Redis("127.0.0.1", ports(script)[1]).ping()
@@ -97,3 +102,12 @@ def test_a_missing_server_and_a_taken_port_are_clear_errors(host):
         port = taken.getsockname()[1]
         run = host.kcache("dev-store", "--s3-port", port, check=False)
     assert run.stderr.startswith(f"kcache: cannot use port {port} (Address already in use)")
+
+
+def test_a_folder_with_other_files_is_left_alone(host, tmp_path):
+    (tmp_path / "redis.conf").write_text("mine")
+    run = host.kcache("dev-store", "--dir", tmp_path, check=False)
+    assert run.stderr.startswith(f"kcache: {tmp_path} holds other files.")
+    run = host.kcache("dev-store", "--dir", tmp_path / "redis.conf", check=False)
+    assert "redis.conf is a file." in run.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

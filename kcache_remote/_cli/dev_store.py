@@ -42,7 +42,7 @@ def dev_store(
     """
     minio, redis = _find("minio"), _find("redis-server", "valkey-server")
     folder = Path(absolute_path(str(dir))) if dir else DIR.read(os.environ) / "dev-store"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _claim(folder)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _alone_in(folder), ExitStack() as running:
@@ -193,6 +193,16 @@ def _find(*names: str) -> str:
     )
 
 
+def _claim(folder: Path) -> None:
+    """Names such as `env`, `data` and `redis.conf` may be the user's own in any other folder."""
+    if folder.is_file():
+        raise KcacheError(f"{folder} is a file. Give --dir a new or empty folder.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    names = {path.name for path in folder.iterdir()} - {"lock", "lost+found"}
+    if names and "access.json" not in names:
+        raise KcacheError(f"{folder} holds other files. Give --dir a new or empty folder.")
+
+
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
     try:
@@ -231,7 +241,10 @@ def _script(access: _Access, key: Path) -> str:
         "KCACHE_TRUSTED_KEYS": str(public_path_of(key)),
     }
     exports = "".join(f"export {name}={quote(value)}\n" for name, value in variables.items())
-    return f"unset AWS_SESSION_TOKEN\n{exports}"
+    return (
+        "unset AWS_SESSION_TOKEN AWS_SECURITY_TOKEN AWS_CREDENTIAL_EXPIRATION\n"
+        f'export no_proxy="{_HOST},${{no_proxy:-${{NO_PROXY:-}}}}"\n{exports}'
+    )
 
 
 def _write_privately(path: Path, text: str) -> None:
