@@ -38,19 +38,35 @@ def finish(program):
 
 
 def test_256_clients_take_one_lease(fleet, nursery, own_redis):
-    store = {"KCACHE_URL": own_redis.url}
-    programs = [
-        nursery.start(fleet.writer(store), "client.py", "get:warm", "meet:start", "make:graph")
-        for _ in range(256)
-    ]
-    for program in programs:
-        program.reach("start")
-    for program in programs:
-        program.release("start")
-    wait_until(lambda: all(p.has_reached("wait") or p.has_reached("compile") for p in programs))
-    (holder,) = (program for program in programs if program.has_reached("compile"))
-    holder.release("compile")
-    runs = [program.finish() for program in programs]
+    """They all race for it. Before and after, they take turns, or they would starve Redis."""
+    store, actions = (
+        {"KCACHE_URL": own_redis.url, "KCACHE_WAIT": "15m"},
+        ("get:warm", "meet:start", "make:graph"),
+    )
+    groups, runs = [], []
+    for _ in range(32):
+        groups.append([nursery.start(fleet.writer(store), "client.py", *actions) for _ in range(8)])
+        for program in groups[-1]:
+            program.reach("start")
+            program.signal(signal.SIGSTOP)
+            program.release("start")
+    racing = [program for group in groups for program in group]
+    for program in racing:
+        program.signal(signal.SIGCONT)
+
+    def all_have_asked():
+        for program in [each for each in racing if each.has_reached("wait")]:
+            program.signal(signal.SIGSTOP)
+            racing.remove(program)
+        return all(program.has_reached("compile") for program in racing)
+
+    wait_until(all_have_asked, 120)
+    (holder,) = racing
+    finish(holder)
+    for group in groups:
+        for program in group:
+            program.signal(signal.SIGCONT)
+        runs += [program.finish() for program in group]
     assert sorted(run.report[-1] for run in runs) == ["compiled"] + ["loaded"] * 255
 
 

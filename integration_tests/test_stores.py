@@ -44,9 +44,12 @@ def test_a_500_mb_entry_round_trips_in_under_three_times_its_size(fleet, empty_s
     assert max(written["peak"], read["peak"]) < 3 * 500_000_000
 
 
-def test_forked_children_read_the_right_entries_and_their_uploads_are_drained(fleet, empty_store):
-    store = empty_store("s3")
-    fleet.writer(store).run("client.py", *(f"put:{n}" for n in range(40)))
-    fleet.writer(store).run("forked_clients.py")
-    run = fleet.reader(store).run("client.py", *(f"get:child-{n}" for n in range(4)))
+@pytest.mark.parametrize("shape", ["s3", "redis"])
+def test_children_read_the_right_entries_and_their_uploads_are_drained(
+    fleet, nursery, empty_store, shape
+):
+    store = empty_store(shape)
+    nursery.run(fleet.writer(store), "client.py", *(f"put:{n}" for n in range(40)))
+    assert not fleet.writer(store).run("forked_clients.py").warnings
+    run = nursery.run(fleet.reader(store), "client.py", *(f"get:child-{n}" for n in range(4)))
     assert run.report == [f"child-{n}" for n in range(4)]
