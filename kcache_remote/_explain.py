@@ -11,6 +11,7 @@ from ._journal import Event, Outcome
 from ._key import Details, Key, Kind, Policy
 from ._nearest import Search
 from ._record import Record
+from ._stats import SHARED_TIERS
 
 Scan = Callable[[Kind], Iterable[Record]]
 """A kind's trusted records, in the store that the run asked."""
@@ -64,7 +65,8 @@ def explain(events: Iterable[Event], scan: Scan, key: str = "") -> list[Explanat
 
 class _Run:
     def __init__(self, events: list[Event]) -> None:
-        self._events = events
+        self._outage = _outage([each for each in events if each.outcome is Outcome.ERROR])
+        self._refusals = {(e.key, e.reason): e for e in events if e.outcome is Outcome.REFUSAL}
         self._evidence: dict[str, dict[str, Any]] = {}
         self._traced_by: dict[str, Explanation] = {}
         self._compiled_until: dict[str, float] = {}
@@ -117,12 +119,9 @@ class _Run:
         if event.reason in ("absent", "other-variants"):
             return []
         if event.reason == "store-unavailable":
-            errors = (each for each in self._events if each.outcome is Outcome.ERROR)
-            faults = ", ".join(dict.fromkeys(f"{each.tier}: {each.reason}" for each in errors))
-            return [f"the store could not be asked ({faults})"]
-        for each in self._events:
-            if (each.outcome, each.key, each.reason) == (Outcome.REFUSAL, event.key, event.reason):
-                return [_refused(each)]
+            return [self._outage]
+        if refusal := self._refusals.get((event.key, event.reason)):
+            return [_refused(refusal)]
         return [_PLAIN_REASONS.get(event.reason, event.reason)]
 
     def root_of(self, each: Explanation) -> Explanation:
@@ -186,8 +185,16 @@ def _is_only_named(miss: Event) -> bool:
     return bool(miss.evidence) and not (unpack(miss.evidence) or {}).get("parts")
 
 
+def _outage(errors: list[Event]) -> str:
+    """Without the run's other errors, unless the store is one that another package added."""
+    errors = [each for each in errors if each.tier in SHARED_TIERS] or errors
+    faults = ", ".join(dict.fromkeys(f"{each.tier}: {each.reason}" for each in errors))
+    return "the store could not be asked" + (f" ({faults})" if faults else "")
+
+
 def _refused(refusal: Event) -> str:
-    mend = EntryError(Refusal(refusal.reason), refusal.evidence).mend
+    detail = refusal.evidence or refusal.reason
+    mend = EntryError(Refusal(refusal.reason), detail).mend
     if refusal.reason == Refusal.UNKNOWN_SIGNER:
-        return f"its entry's signer is not trusted: {refusal.evidence}. {mend}"
-    return f"its entry in {refusal.tier} was refused: {refusal.evidence or refusal.reason}. {mend}"
+        return f"its entry's signer is not trusted: {detail}. {mend}"
+    return f"its entry in {refusal.tier} was refused: {detail}. {mend}"

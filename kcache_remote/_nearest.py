@@ -48,8 +48,13 @@ class Search:
         """Nothing for an entry that holds other work altogether."""
         if self.details and (note := record.notes.get(DETAILS_NOTE)):
             is_alike = sections_of(note).get("operations") == self.details.get("operations")
-            return compare(self.details, self._notes.read(note)) if is_namesake or is_alike else []
-        self._without_details += bool(self.details)
+            if not (is_namesake or is_alike):
+                return []
+            if differences := compare(self.details, self._notes.read(note)):
+                return differences
+        else:
+            self._without_details += bool(self.details)
+        # The parts also show what only one side has, such as a custom lowering.
         if is_same_work(self.key.parts, record.key.parts):
             return compare(self._parts, of_parts(record.key.parts))
         return []
@@ -78,6 +83,8 @@ class Search:
             return "the store did not have it, and the run recorded nothing to compare"
         if not self._seen:
             return f"the store had no {kind} entry that this host trusts"
+        if "exact" in self.key.parts:
+            return "its code, options, GPU target or Triton build is new: its key is one digest"
         if not self.details:
             return f"it is new: no {kind} entry in the store was made from the same code"
         cause = "it is new: no entry was made from this function or the same operations"

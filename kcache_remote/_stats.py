@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from ._journal import Event, Outcome, read_events
 
-TIERS = ("compiler", "local", "redis", "s3", "folder")
+SHARED_TIERS = ("redis", "s3", "folder")
+TIERS = ("compiler", "local", *SHARED_TIERS)
 """Nearest first. Other packages may add stores."""
 _COSTLIEST_SHOWN = 10
 

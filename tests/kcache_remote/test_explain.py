@@ -108,6 +108,20 @@ def test_an_entry_without_details_is_compared_by_its_parts(host, store, causes):
     assert "no details" in unknown
 
 
+def test_a_part_that_only_one_side_has_is_named(host, store, causes):
+    store(stored := graph())
+    parts = {**stored.parts, "code of aten.add": "0" * 64}
+    host("reader").get(replace(Key.of(TRACED, parts), details=stored.details))
+    assert causes() == [["the key's part `code of aten.add` is different"]]
+
+
+def test_a_key_that_is_one_digest_does_not_blame_the_code(host, store, causes):
+    store(Key.of(KERNEL, {"exact": "for one GPU"}))
+    host("reader").get(Key.of(KERNEL, {"exact": "for another"}))
+    ((cause,),) = causes()
+    assert cause.startswith("its code, options, GPU target or Triton build is new")
+
+
 def test_a_worker_s_kernel_is_put_down_to_the_graph_being_compiled(host, store, explain):
     store(graph(gpu="H200"), kernel(target="sm_80"))
     reader = host("reader", KCACHE_MODE="read-only")
@@ -141,10 +155,12 @@ def test_a_store_that_fails_then_or_now_is_named(host, store, causes, tmp_path):
     reader.get(kernel())
     shutil.rmtree(tmp_path / "store")
     (tmp_path / "store").write_text("not a folder")
+    reader.retried("run ptxas", OSError("killed"))
     reader.get(kernel("div"))
     (now,), (then,) = causes()
     assert now.startswith("unknown, since the store cannot be searched now")
     assert then.startswith("the store could not be asked (folder: ")
+    assert "ptxas" not in then
 
 
 def test_many_causes_are_cut_short_unless_their_key_is_asked_for(host, store, explain):
