@@ -11,8 +11,10 @@ from urllib.request import urlopen
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from typer.testing import CliRunner
 
 from kcache_remote import Cache, Kind, _stats_sender
+from kcache_remote._cli import app
 from kcache_remote._fleet_stats import HOUR, FleetStats
 from kcache_remote._settings import Settings
 from kcache_remote._stats import RUNS, Series, Summary
@@ -39,8 +41,19 @@ def use(host, code, **options):
     return host.python(CLIENT.format(programs=programs, name=NAME) + f"    {code}", **options)
 
 
+def variables_of(host):
+    return {name: str(value) for name, value in host.environment.items()}
+
+
+def kcache(host, *arguments):
+    """In this process, which spares the imports."""
+    result = CliRunner().invoke(app, arguments, env=variables_of(host))
+    assert result.exit_code == 0, result.exception
+    return result.stdout
+
+
 def stats_of(host):
-    return FleetStats.of(Settings.read({k: str(v) for k, v in host.environment.items()}))
+    return FleetStats.of(Settings.read(variables_of(host)))
 
 
 def fleet_summary(host):
@@ -63,7 +76,7 @@ def test_the_fleet_adds_up_writers_and_readers(fleet, empty_store, redis, shape)
     use(reader, "get(cache, 'a'); get(cache, 'b'); put(cache, 'b'); cache.bypass(KIND, 'why')")
     use(fleet.reader(store, KCACHE_NAMESPACE="other"), "get(cache, 'a')")
 
-    stats = json.loads(reader.kcache("stats", "--fleet", "--json").stdout)
+    stats = json.loads(kcache(reader, "stats", "--fleet", "--json"))
     assert (stats["runs"], stats["writes"], stats["saved_seconds"]) == (2, 1, 2.0)
     assert (stats["hits"], stats["misses"]) == ({"redis": 1}, {"absent": 2})
     assert (stats["hit_rate"], stats["kinds"]["test"]["hit_rate_by_tier"]) == (
@@ -73,7 +86,7 @@ def test_the_fleet_adds_up_writers_and_readers(fleet, empty_store, redis, shape)
     assert stats["costliest_misses"] == [
         {"function": NAME, "kind": "test", "misses": 2, "compile_seconds": 4.0}
     ]
-    found = samples(reader.kcache("metrics", "--fleet").stdout)
+    found = samples(kcache(reader, "metrics", "--fleet"))
     assert found["kcache_hits_total", "test", "redis"] == 1
     assert found["kcache_miss_compile_seconds_total", NAME] == 4
     keys = redis.client.keys(f"kcache-report:stats-1:{stats_of(reader).name}:*")
@@ -98,8 +111,7 @@ def test_what_a_kill_or_an_outage_left_is_sent_once_by_a_later_run(fleet, empty_
 def test_a_program_that_keeps_running_reports_as_it_goes(fleet, empty_store, monkeypatch):
     monkeypatch.setattr(_stats_sender, "_PAUSE_SECONDS", 0.01)
     host = fleet.reader(empty_store("redis"))
-    variables = {name: str(value) for name, value in host.environment.items()}
-    cache = Cache.from_environment(variables | {"KCACHE_DIR": str(host.cache_dir)})
+    cache = Cache.from_environment(variables_of(host) | {"KCACHE_DIR": str(host.cache_dir)})
     for count in (1, 2):
         cache.bypass(Kind("test"), "why")
         wait_until(lambda: fleet_summary(host).total.bypasses == {"why": count})  # noqa: B023
@@ -122,24 +134,7 @@ def test_what_is_not_a_count_in_redis_is_left_out(fleet, empty_store, redis):
     junk = {"{": 1, "7": 1, "[]": 1, '["add"]': 1, '["writes"]': "nan", '["runs"]': -1}
     for key in redis.client.keys(f"kcache-report:stats-1:{stats.name}:*"):
         redis.client.hset(key, mapping=junk | {'["misses", "\\ud800", 5]': 1})
-    assert "Hits by tier: local (3)" in host.kcache("stats", "--fleet").stdout
-
-
-def test_the_commands_name_what_is_wrong(fleet, empty_store):
-    host = fleet.reader(empty_store("folder"))
-    use(host, "get(cache, 'a')")
-    for arguments, message in {
-        "stats --fleet": "Set KCACHE_REDIS_URL",
-        "stats --last --fleet": "Choose one",
-        "report --since soon": "'soon' is not",
-        "report no/such.html": "cannot write no/such.html",
-        "explain --run zz": "`kcache runs` lists them",
-        "explain zz": "no run on this host missed a key",
-        "metrics --listen http://a": "is not an address",
-    }.items():
-        run = host.kcache(*arguments.split(), check=False)
-        (line,) = run.stderr.splitlines()
-        assert (run.status, message in line) == (1, True), line
+    assert "Hits by tier: local (3)" in kcache(host, "stats", "--fleet")
 
 
 @contextmanager
@@ -154,9 +149,8 @@ def running(*command, **options):
 
 @contextmanager
 def exporter(host):
-    environment = {name: str(value) for name, value in host.environment.items()}
     command = KCACHE, "metrics", "--fleet", "--listen", "0"
-    with running(*command, env=environment, stdout=subprocess.PIPE) as process:
+    with running(*command, env=variables_of(host), stdout=subprocess.PIPE) as process:
         yield "127.0.0.1:" + re.search(r"port (\d+)", process.stdout.readline())[1]
 
 
@@ -178,9 +172,12 @@ SICK = {
 }
 
 
-def test_prometheus_raises_each_alert_and_answers_each_panel(fleet, empty_store, tmp_path):
+def test_prometheus_meets_each_alert_s_condition_and_answers_each_panel(
+    fleet, empty_store, tmp_path
+):
     hosts = {job: fleet.reader(empty_store("redis")) for job in ("healthy", "sick")}
     hosts["down"] = fleet.reader(KCACHE_URL=f"redis://127.0.0.1:{free_port()}")
+    healthy, sick = stats_of(hosts["healthy"]), stats_of(hosts["sick"])
     address = f"127.0.0.1:{free_port()}"
 
     def ask(path, **parameters):
@@ -188,8 +185,9 @@ def test_prometheus_raises_each_alert_and_answers_each_panel(fleet, empty_store,
             return json.load(answer)["data"]
 
     def alerts_after_more_work():
-        stats_of(hosts["healthy"]).add({0: HEALTHY})
-        stats_of(hosts["sick"]).add({0: SICK})
+        time.sleep(0.25)
+        healthy.add({0: HEALTHY})
+        sick.add({0: SICK})
         return {(a["labels"]["job"], a["labels"]["alertname"]) for a in ask("alerts")["alerts"]}
 
     names = set(re.findall(r"- alert: (\w+)", (MONITORING / "alerts.yml").read_text()))

@@ -19,7 +19,7 @@ log = logging.getLogger("kcache")
 
 RUN_VARIABLE = "_KCACHE_RUN"
 """Inherited by compile workers and other children, so that their events count as one run."""
-_RUNS_KEPT = 200
+RUNS_KEPT = 200
 
 
 class Outcome(StrEnum):
@@ -76,7 +76,7 @@ class Journal:
         with suppress(OSError):
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True)
-                for old in set(runs(self._directory)[:-_RUNS_KEPT]) - {self.folder}:
+                for old in set(runs(self._directory)[:-RUNS_KEPT]) - {self.folder}:
                     shutil.rmtree(old, ignore_errors=True)
             with (self.folder / name).open("a") as file:
                 file.write(text)

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from ._errors import Fault, Refusal, StoreError
 from ._journal import log, read_new_events, runs
-from ._stats import Counts, Series, Summary, Tally, merged
+from ._stats import SHARED_TIERS, Counts, Series, Summary, Tally, merged
 
 _BY_KIND = {
     "hits": ("hits", "tier", "Lookups that hit, by the farthest tier that they needed"),
@@ -23,7 +23,7 @@ _BY_KIND = {
     "bytes_written": ("written_bytes", "", "Bytes written to the store"),
     "saved_seconds": ("saved_seconds", "", "Compile time that hits saved"),
 }
-_TIERS_THAT_FAIL = ("local", "redis", "s3", "folder")
+_TIERS_THAT_FAIL = ("local", *SHARED_TIERS)
 _LOCK_SECONDS = 30
 
 Samples = Mapping[Any, float]
@@ -40,9 +40,7 @@ class Metrics(Collector):
         except (StoreError, OSError) as error:
             log.warning("kcache: could not read the counts (%s).", error)
             summary = None
-        yield GaugeMetricFamily(
-            "kcache_up", "Whether the counts could be read", summary is not None
-        )
+        yield _up(summary is not None)
         if summary:
             yield CounterMetricFamily("kcache_runs", "Programs that used the cache", summary.runs)
             yield from _by_kind(summary)
@@ -53,6 +51,15 @@ class Metrics(Collector):
                 ["function"],
                 {(miss.name,): miss.compile_seconds for miss in summary.costliest},
             )
+
+
+class Unreadable(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield _up(False)
+
+
+def _up(is_up: bool) -> Metric:
+    return GaugeMetricFamily("kcache_up", "Whether the counts could be read", is_up)
 
 
 def _by_kind(summary: Summary) -> Iterator[Metric]:
@@ -87,7 +94,8 @@ def _faults(summary: Summary) -> Iterator[Metric]:
 def _counter(name: str, purpose: str, labels: list[str], samples: Samples) -> Metric:
     family = CounterMetricFamily(f"kcache_{name}", purpose, labels=labels)
     for values, amount in samples.items():
-        family.add_metric(values, amount)
+        # A file's name need not be UTF-8, and one such label would fail the whole scrape.
+        family.add_metric([v.encode(errors="backslashreplace").decode() for v in values], amount)
     return family
 
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from ._errors import Fault, StoreError
-from ._journal import Event, Outcome, log, read_new_events
+from ._journal import RUNS_KEPT, Event, Outcome, log, read_new_events
 from ._per_process import PerProcess, importing
 from ._settings import Settings
 from ._stores.redis import RedisStore
@@ -59,9 +59,15 @@ class StatsSender:
         if self._is_allowed:
             with suppress(OSError, RuntimeError):  # no thread can start while the interpreter exits
                 if not self._mark.exists():
-                    self._mark.parent.mkdir(parents=True, exist_ok=True)
-                    self._mark.touch()
+                    self._leave_mark()
                 self._waiting().set()
+
+    def _leave_mark(self) -> None:
+        """Old marks go as their runs do, or a host that never reaches Redis would pile them up."""
+        self._mark.parent.mkdir(parents=True, exist_ok=True)
+        for old in sorted(self._mark.parent.iterdir())[:-RUNS_KEPT]:
+            old.unlink(missing_ok=True)
+        self._mark.touch()
 
     def send(self) -> None:
         """All that this host has not reported yet. Raises `StoreError`."""

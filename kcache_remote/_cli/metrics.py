@@ -12,9 +12,10 @@ from prometheus_client import (
     start_http_server,
     write_to_textfile,
 )
+from prometheus_client.registry import Collector
 
-from .._errors import KcacheError
-from .._metrics import Metrics, host_totals
+from .._errors import KcacheError, StoreError
+from .._metrics import Metrics, Unreadable, host_totals
 from .._settings import DIR, Settings
 from .scope import Fleet, fleet_stats
 
@@ -36,18 +37,34 @@ def metrics(
         read = fleet_stats(Settings.read(os.environ)).totals
     else:
         read = partial(host_totals, DIR.read(os.environ))
-    registry = CollectorRegistry()
     if listen:
-        registry.register(Metrics(read))
-        _serve(registry, listen)
+        _serve(_registry(Metrics(read)), listen)
         return
-    counts = read()  # a failure is the command's, and leaves the file as it was
-    registry.register(Metrics(lambda: counts))
+    try:
+        counts = read()
+    except (StoreError, OSError):
+        if output:  # or the last good file would go on saying that all is well
+            _write(_registry(Unreadable()), output)
+        raise
+    registry = _registry(Metrics(lambda: counts))
     if output:
-        output.expanduser().parent.mkdir(parents=True, exist_ok=True)
-        write_to_textfile(str(output.expanduser()), registry)
+        _write(registry, output)
     else:
         sys.stdout.buffer.write(generate_latest(registry))
+
+
+def _registry(collector: Collector) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(collector)
+    return registry
+
+
+def _write(registry: CollectorRegistry, path: Path) -> None:
+    try:
+        path.expanduser().parent.mkdir(parents=True, exist_ok=True)
+        write_to_textfile(str(path.expanduser().absolute()), registry)
+    except OSError as error:
+        raise KcacheError(f"cannot write {path} ({error.strerror}). Choose another path.") from None
 
 
 def _serve(registry: CollectorRegistry, address: str) -> None:

@@ -9,10 +9,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
+from kcache_remote import KcacheError
 from kcache_remote._cli import app
-from kcache_remote._journal import Event, Journal, Outcome, new_run, runs
+from kcache_remote._journal import RUNS_KEPT, Event, Journal, Outcome, new_run, runs
 from kcache_remote._report.charts import charts
 from kcache_remote._stats import Series
+from kcache_remote._stats_sender import Fleet, StatsSender
 
 NAME = '</td><script>alert(1)</script>"} 1\n[bold]\x1b[2J'
 
@@ -92,6 +94,52 @@ def test_counters_count_each_event_once_and_outlive_their_runs(kcache, record, t
     record(hit())
     assert hits() == 3
     assert metric(kcache("metrics"), "kcache_runs_total") == {(): 2}
+
+
+def test_a_text_file_says_when_the_counts_cannot_be_read(kcache, tmp_path):
+    kcache("metrics", "--output", path := tmp_path / "kcache.prom")
+    assert metric(path.read_text(), "kcache_up") == {(): 1}
+    (tmp_path / "metrics-1.json").mkdir()
+    with pytest.raises(AssertionError, match="Is a directory"):
+        kcache("metrics", "--output", path)
+    assert metric(path.read_text(), "kcache_up") == {(): 0}
+
+
+def test_a_file_name_that_is_not_utf8_fails_no_command(kcache, record, tmp_path):
+    record(compiled("fx-graph", "f (caf\udce9.py:1)", 1))
+    for command in ("stats", "metrics"):
+        assert "udce9.py" in kcache(command)
+    kcache("report", tmp_path / "page.html")
+
+
+def test_a_host_that_never_reports_keeps_no_more_marks_than_runs(tmp_path):
+    for _ in range(RUNS_KEPT + 5):
+        run = tmp_path / "runs" / new_run()
+        StatsSender(Fleet("fleet", "redis://127.0.0.1:1"), run)._leave_mark()
+    marks = [mark.name for mark in (tmp_path / "unreported" / "fleet").iterdir()]
+    assert (len(marks), run.name in marks) == (RUNS_KEPT + 1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    {
+        "stats --fleet": "Set KCACHE_REDIS_URL",
+        "stats --last --fleet": "Choose one",
+        "report --since soon": "'soon' is not",
+        "report no/such.html": "cannot write no/such.html",
+        "explain --run zz": "`kcache runs` lists them",
+        "explain zz": "no run on this host missed a key",
+        "metrics --output /dev/null/kcache.prom": "cannot write /dev/null/kcache.prom",
+        "metrics --listen http://a": "is not an address",
+    }.items(),
+)
+def test_the_commands_name_what_is_wrong(record, tmp_path, key_path, arguments, message):
+    record(hit())
+    paths = {"KCACHE_DIR": tmp_path, "KCACHE_URL": tmp_path, "KCACHE_SIGNING_KEY": key_path}
+    variables = {name: str(path) for name, path in paths.items()}
+    error = CliRunner().invoke(app, arguments.split(), env=variables).exception
+    assert isinstance(error, KcacheError)
+    assert message in str(error)
 
 
 class Page(HTMLParser):
