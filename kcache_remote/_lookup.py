@@ -1,13 +1,13 @@
 """The way of a read: the local tier, then the index, then the store."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 
 from ._blobs import BlobRef, unpack
+from ._deadline import start
 from ._downloads import turn_to_download
 from ._errors import EntryError, Refusal, StoreError
 from ._key import Key, Policy
@@ -105,9 +105,7 @@ class Lookup:
         if not others or shelf is self.shelves.local:
             yield from chain(own, *others)
             return
-        pool = ThreadPoolExecutor(len(others), "kcache-request")
-        firsts = [pool.submit(list, islice(records, 1)) for records in others]
-        pool.shutdown(wait=False)
+        firsts = [start(partial(_first_of, records)) for records in others]
         yield from own
         for first, rest in zip(firsts, others, strict=True):
             yield from chain(first.result(), rest)
@@ -154,6 +152,10 @@ class Lookup:
         self._farthest = max(self._farthest, self.shelves.nearest_first.index(shelf))
         if shelf is not self.shelves.local:
             self.bytes_read += size
+
+
+def _first_of(records: Iterator[SignedRecord | EntryError]) -> list[SignedRecord | EntryError]:
+    return list(islice(records, 1))
 
 
 class _NoBlobError(Exception):

@@ -10,12 +10,13 @@ import json
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from typing import Any
 
-from ._errors import EntryError, Fault, Refusal, StoreError
+from ._deadline import start
+from ._errors import Fault, KcacheError, StoreError
 from ._key import Key
 from ._per_process import PerProcess
 from ._record import SignedRecord
@@ -26,6 +27,10 @@ FOLDER, LIST = "purges/", "purges/all"
 MAX_LIST_BYTES = 1 << 20
 FRESH_SECONDS = 300.0
 _FORMAT = 1
+
+
+class UnknownPurgesError(KcacheError):
+    """A tier answered, but did not give its list."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +73,21 @@ def _purge(item: Any) -> Purge:
 
 
 def read_list(shelf: Shelf) -> list[Purge] | None:
-    """None if this tier has no list. A damaged one is reported, and raises `EntryError`."""
-    if (data := shelf.tier.get(shelf.name(LIST), MAX_LIST_BYTES)) is None:
+    """None if this tier has no list. A forbidden or damaged one is reported, and raises
+    `UnknownPurgesError`: to take it for an empty one would bring back all that was purged."""
+    tier = shelf.tier
+    try:
+        data = tier.read(lambda: tier.store.get(shelf.name(LIST), MAX_LIST_BYTES))
+    except StoreError as fault:
+        if fault.reason is Fault.FORBIDDEN:
+            raise UnknownPurgesError(fault.detail) from fault
+        raise
+    if data is None:
         return None
     if (purges := decode(data)) is None:
         damage = StoreError(Fault.FAILED, "its list of purges is damaged: run `kcache reindex`")
-        shelf.tier.report(shelf.tier.store, damage)
-        raise EntryError(Refusal.MALFORMED, damage.detail)
+        tier.report(tier.store, damage)
+        raise UnknownPurgesError(damage.detail)
     return purges
 
 
@@ -129,7 +142,7 @@ class Purges:
         """By the store's own list, read through the caller's tiers. Raises `StoreError`."""
         with self._mirroring():
             if time.monotonic() >= self._mirror_due:
-                with suppress(EntryError):
+                with suppress(UnknownPurgesError):
                     self._adopt(store.namespace, mirror(store, index))
                 self._mirror_due = time.monotonic() + FRESH_SECONDS
         return any(purge.covers(signed) for purge in self._list(store.namespace))
@@ -137,18 +150,18 @@ class Purges:
     def _fetch(self, shelf: Shelf, namespaces: Sequence[str], due_at: dict[str, float]) -> None:
         def fetch(namespace: str) -> None:
             with suppress(StoreError):
-                with suppress(EntryError):
+                with suppress(UnknownPurgesError):
                     purges = read_list(shelf.within(namespace))
                     if purges is not None or shelf is self._store:
                         self._adopt(namespace, purges or [])
                 due_at[namespace] = time.monotonic() + FRESH_SECONDS
 
         due = [each for each in namespaces if time.monotonic() >= due_at.get(each, 0)]
-        if len(due) > 1:
-            with ThreadPoolExecutor(len(due)) as pool:
-                list(pool.map(fetch, due))
-        elif due:
-            fetch(*due)
+        others = [start(partial(fetch, namespace)) for namespace in due[1:]]
+        if due:
+            fetch(due[0])
+        for other in others:
+            other.result()
 
     def _adopt(self, namespace: str, purges: list[Purge]) -> None:
         if purges != self._list(namespace):
