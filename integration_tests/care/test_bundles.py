@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from kcache_remote import Entry, _links
+from kcache_remote._shelf import blob_name
 
 from ..harness.hosts import PROGRAMS
 from ..harness.site import Site
@@ -78,6 +79,17 @@ def test_export_takes_filters_and_destroys_nothing(site, bundle, tmp_path):
     only = ("--signer", site.public("other"), "--json")
     assert site.kcache("export", bundle, *only, key="other").json["outcomes"] == {"copied": 1}
     assert not list(tmp_path.glob(".kcache-*"))
+
+
+@pytest.mark.parametrize("site", ["folder"], indirect=True)
+def test_an_entry_that_fails_half_way_does_not_spoil_the_bundle(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("kcache_remote._blobs.PIECE_BYTES", 8)
+    writer = site.writer().put("sound").put("broken", text="it takes three blobs")
+    (broken,) = writer.cache._shelves.store.records(key_of("broken"))
+    del site.raw[blob_name("default", broken.record.blobs[1])]
+    exported = site.kcache("export", tmp_path / "bundle", "--json")
+    assert exported.json["outcomes"] == {"copied": 1, "missing-blob": 1}
+    site.kcache("import", tmp_path / "bundle", "--local")
 
 
 def repacked(bundle, change, *, recount=True):

@@ -184,6 +184,9 @@ def test_copy_promotes_a_branch_by_signing_for_the_other_namespace(site):
     ("command", "variables", "message"),
     [
         ("ls --older-than 5", {}, "--older-than: '5' is not a length of time"),
+        ("gc --unused-for 6M", {}, "Write 6min or 180d"),
+        ("purge --older-than 3m", {}, "Write 3min or 90d"),
+        ("purge --older-than 2d --newer-than 1d", {}, "nothing is older than 2d and newer"),
         ("ls --kind ../..", {}, "is not a kind"),
         ("ls --signer nonesuch.pub", {}, "--signer: cannot read nonesuch.pub"),
         ("ls", {"KCACHE_URL": None}, "KCACHE_URL is not set"),

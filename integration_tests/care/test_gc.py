@@ -231,6 +231,8 @@ def test_the_command(site):
     planned = site.kcache("gc", "--unused-for", "0s", "--dry-run", "--json")
     assert (planned.names, planned.json["removed_blobs"]) == (["a"], 1)
     assert "no host has reported use" in planned.stderr
+    blind = site.kcache("gc", "--unused-for", "0s", "--dry-run", KCACHE_REDIS_URL=None)
+    assert "set it for gc too" in blind.stderr
     done = site.kcache("gc", "--max-size", "0.001kB", "--all-namespaces", "--json")
     assert {entry["namespace"] for entry in done.json["entries"]} == {"default", "pr/1"}
     assert list(site.raw.store.list("")) == []

@@ -7,6 +7,7 @@ import pytest
 
 from kcache_remote import Entry
 from kcache_remote._care import purge as purging
+from kcache_remote._errors import Fault, StoreError
 from kcache_remote._purges import FRESH_SECONDS
 from kcache_remote._shelf import record_name
 
@@ -101,7 +102,7 @@ def test_what_waits_for_upload_is_dropped(site):
     assert not writer.cache.flush()
     root.unlink()
     root.mkdir()
-    site.kcache("purge", "--kind", "test")
+    assert "nothing in the store matched" in site.kcache("purge", "--kind", "test").stderr
     site.writer("host").put("b")
     assert site.kcache("ls", "--json").names == ["b"]
 
@@ -116,12 +117,43 @@ def test_a_filter_takes_one_variant_and_the_others_stay_within_reach(site):
         assert [reader.get("a", "first"), reader.get("a", "second")] == [None, "a"]
 
 
+def test_a_writer_that_may_not_read_the_list_does_not_empty_the_index_s(site):
+    site.writer().put("a")
+    site.reader("host").get("a")
+    site.kcache("purge", A)
+    writer, denied = site.writer(), StoreError(Fault.FORBIDDEN, "Access Denied")
+    with mock.patch.object(writer.cache._shelves.store.tier.store, "get", side_effect=denied):
+        writer.put("b")
+    assert site.reader("host").get("a") is None
+
+
 @pytest.mark.parametrize("site", ["folder"], indirect=True)
-def test_a_writer_s_fast_clock_does_not_save_its_entry(site):
+def test_it_moves_with_the_store(site, tmp_path):
+    site.writer("host").put("a", "b")
+    site.kcache("purge", A)
+    command = ("copy", there := tmp_path / "there", "--with-purges")
+    site.kcache(*command, "--dry-run")
+    assert not there.exists()
+    site.kcache(*command)
+    assert site.writer("host", KCACHE_URL=there).serves("a", "b") == ["b"]
+
+
+@pytest.mark.parametrize("site", ["folder"], indirect=True)
+def test_a_new_signature_does_not_get_an_entry_past_the_purge_of_its_signer(site):
+    site.writer(key="leaked", KCACHE_NAMESPACE="branch").put("a")
+    site.kcache("purge", "--signer", site.public("leaked"))
+    command = ("copy", site.settings["KCACHE_URL"], "--to-namespace", "default", "--json")
+    promoted = site.kcache(*command, key="fleet", trusts=["leaked"], KCACHE_NAMESPACE="branch")
+    assert promoted.json["outcomes"] == {"purged": 1}
+
+
+@pytest.mark.parametrize("site", ["folder"], indirect=True)
+@pytest.mark.parametrize("operator_trusts", ["fleet", "another"])
+def test_a_writer_s_fast_clock_does_not_save_its_entry(site, operator_trusts):
     with mock.patch("kcache_remote._cache.time", wraps=time) as clock:
         clock.time.return_value = time.time() + 3600
         site.writer("host").put("a")
-    site.kcache("purge", "--all")
+    site.kcache("purge", "--all", trusts=[operator_trusts])
     assert site.reader("host").get("a") is None
     site.writer().put("a", text="fresh")
     assert site.reader("host").get("a") == "fresh"

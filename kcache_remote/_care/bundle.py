@@ -15,7 +15,7 @@ from .._errors import EntryError, Fault, KcacheError, Refusal, StoreError
 from .._shelf import Shelf, blob_name
 from .._signing import PublicKey
 from .._stores import Listed, Store
-from .._stores.folder import FolderStore, walk
+from .._stores.folder import FolderStore
 from .._tier import Tier
 from .inventory import Stored, fail, inventory, namespaces_in
 from .verify import with_blobs_checked
@@ -34,14 +34,24 @@ def writing(path: Path, trusted: Collection[PublicKey]) -> Iterator[Shelf]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".kcache-", dir=path.parent) as scratch:
         folder, draft = Path(scratch, "entries"), Path(scratch, "bundle")
-        yield Shelf(Tier(FolderStore(f"file://{folder}"), True, fail), "", trusted)
+        yield (shelf := Shelf(Tier(FolderStore(f"file://{folder}"), True, fail), "", trusted))
         with zipfile.ZipFile(draft, "w") as archive:
-            for file in sorted(file for file, _ in walk(folder)):
-                member = zipfile.ZipInfo(file.relative_to(folder).as_posix())
-                archive.writestr(member, file.read_bytes())
-                file.unlink()
+            for name in sorted(_claimed_names(shelf)):
+                archive.writestr(zipfile.ZipInfo(name), (folder / name).read_bytes())
+                (folder / name).unlink()
             archive.comment = f"kcache-bundle {_FORMAT} {len(archive.infolist())}".encode()
         draft.replace(path)
+
+
+def _claimed_names(shelf: Shelf) -> set[str]:
+    """Not the blobs of entries that failed half way or lost to a rival, which import refuses."""
+    shelves = map(shelf.within, namespaces_in(shelf.tier.store))
+    return {name for each in shelves for stored in inventory(each) for name in _names_of(stored)}
+
+
+def _names_of(stored: Stored) -> set[str]:
+    record = stored.record
+    return {stored.listed.name, *(blob_name(record.namespace, ref) for ref in record.blobs)}
 
 
 def _is_bundle(path: Path) -> bool:
@@ -83,8 +93,7 @@ class Bundle(Store):
                 if isinstance(refusal := stored.verdict, EntryError):
                     mend = refusal.mend if refusal.reason in _NOT_DAMAGE else _COPY_AGAIN
                     raise self._refusal(f"{stored.listed.name} is refused ({refusal})", mend)
-                blobs = (blob_name(shelf.namespace, ref) for ref in stored.record.blobs)
-                unclaimed -= {stored.listed.name, *blobs}
+                unclaimed -= _names_of(stored)
                 yield stored
         if unclaimed:
             raise self._refusal(f"{min(unclaimed)!r} belongs to no entry")

@@ -200,7 +200,8 @@ class Collector:
             return
 
         def renew(name: str) -> None:
-            if not self.dry_run and (data := store.tier.get(name, MAX_BLOB_BYTES)) is not None:
+            data = None if self.dry_run else store.tier.get(name, MAX_BLOB_BYTES + 1)
+            if data is not None and len(data) <= MAX_BLOB_BYTES:  # never a part for the whole
                 store.tier.put(name, data)
 
         purges = listing(store, _purges.FOLDER)

@@ -35,12 +35,18 @@ class Stored:
     data: bytes
     verdict: SignedRecord | EntryError
     record: Record
-    """For one that is refused, only its place and the date that it claims."""
+    """For one that is refused, only its place, and a date no later than the store's."""
     is_purged: bool
 
     @property
     def signer(self) -> PublicKey | None:
         return claimed_signer(self.data)
+
+    @property
+    def claimed_date(self) -> float:
+        """What a host that trusts the record takes for its date."""
+        is_refused = isinstance(self.verdict, EntryError)
+        return _claimed_date(self.data) if is_refused else self.record.created
 
     @property
     def status(self) -> str:
@@ -130,7 +136,11 @@ def _read(shelf: Shelf, purges: list[Purge], listed: Listed, key: Key, slot: int
     if isinstance(verdict, SignedRecord):
         is_purged = any(purge.covers(verdict) for purge in purges)
         return Stored(listed, slot, data, verdict, verdict.record, is_purged)
-    claim = _CREATED.search(data)
-    dates = [date for date in (claim and float(claim[1]), listed.modified) if date]
+    dates = [date for date in (_claimed_date(data), listed.modified) if date]
     outline = Record(shelf.namespace, key, "", (), (), 0.0, created=min(dates, default=0.0))
     return Stored(listed, slot, data, verdict, outline, False)
+
+
+def _claimed_date(data: bytes) -> float:
+    claim = _CREATED.search(data)
+    return float(claim[1]) if claim else 0.0

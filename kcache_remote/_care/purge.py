@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 from .._errors import KcacheError
 from .._key import Key, Kind
@@ -16,31 +17,47 @@ from .._shelves import Shelves
 from .inventory import Stored, Track, inventory, listing
 
 
+class Doomed(NamedTuple):
+    """What a removal needs of a record. There may be too many to hold them whole."""
+
+    key: Key
+    id: str
+    date: float
+
+    @classmethod
+    def of(cls, stored: Stored) -> Self:
+        key = stored.record.key
+        return cls(Key(Kind(key.kind.name), key.digest), id_of(stored.data), stored.claimed_date)
+
+
 def purge(
-    shelves: Shelves, selection: Selection, found: Sequence[Stored], now: float, track: Track
+    shelves: Shelves, selection: Selection, found: Sequence[Doomed], now: float, track: Track
 ) -> None:
     """`found` is the store's inventory for the selection. Its blobs are left to the next gc."""
-    ahead = tuple(id_of(stored.data) for stored in found if stored.record.created > now)
-    rule = Purge(replace(selection, until=min(now, selection.until or now)), ahead)
+    until = min(now, selection.until or now)
+    ahead = tuple(doomed.id for doomed in found if doomed.date > until)
+    add_purges(shelves, [Purge(replace(selection, until=until), ahead)])
+    remove(shelves.store, found, track)
+    if index := shelves.index:
+        remove(index, map(Doomed.of, inventory(index, selection)), track)
+
+
+def add_purges(shelves: Shelves, rules: Sequence[Purge]) -> None:
     store = shelves.store
-    if len(encode(_needed([*_read_each(store).values(), rule]))) > MAX_LIST_BYTES:
+    if len(encode(_needed([*{*_read_each(store).values(), *rules}]))) > MAX_LIST_BYTES:
         raise KcacheError(
             "the list of purges is full, so nothing was purged. `kcache purge --all` empties "
             "it, and so does a new KCACHE_NAMESPACE."
         )
-    data = encode([rule])
-    store.tier.put(store.name(FOLDER + hashlib.sha256(data).hexdigest()[:32]), data)
+    for data in (encode([rule]) for rule in rules):
+        store.tier.put(store.name(FOLDER + hashlib.sha256(data).hexdigest()[:32]), data)
     publish_list(shelves)
-    remove(store, found, track)
-    if index := shelves.index:
-        remove(index, inventory(index, selection), track)
 
 
-def remove(shelf: Shelf, records: Iterable[Stored], track: Track) -> None:
+def remove(shelf: Shelf, records: Iterable[Doomed], track: Track) -> None:
     ids: dict[Key, set[str]] = defaultdict(set)
-    for stored in records:
-        key = stored.record.key
-        ids[Key(Kind(key.kind.name), key.digest)].add(id_of(stored.data))
+    for doomed in records:
+        ids[doomed.key].add(doomed.id)
     removals = side_by_side(lambda key: shelf.remove(key, lambda d: id_of(d) in ids[key]), ids)
     for _ in track(removals, f"Removing from {shelf.label}"):
         pass

@@ -37,10 +37,11 @@ def transfer(
         shelf, stored = source
         if (signed := stored.servable) is None:
             return stored, stored.status
+        original = signed  # a new signature must not get it past a purge of its signer
         if signed.record.namespace != to.store.namespace:
             assert to.signing_key is not None
             signed = sign(replace(signed.record, namespace=to.store.namespace), to.signing_key)
-        if any(purge.covers(signed) for purge in purges):
+        if any(purge.covers(original) or purge.covers(signed) for purge in purges):
             return stored, PURGED
         try:
             return stored, COPIED if place(shelf, signed) else PRESENT

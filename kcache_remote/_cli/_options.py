@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -17,6 +17,7 @@ from .._selection import Selection
 from .._settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings, parse_age, parse_namespace
 from .._signing import SigningKey, read_public_keys
 
+T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done; change nothing.")]
 ToNamespace = Annotated[
@@ -47,11 +48,15 @@ def _select(
         if text is not None and not text.strip():  # an unset shell variable must not select all
             raise KcacheError(f"{option} is empty. Give it a value, or leave it out.")
     now = time.time()
+    since = None if newer_than is None else now - age("--newer-than", newer_than)
+    until = None if older_than is None else now - age("--older-than", older_than)
+    if since is not None and until is not None and since >= until:
+        raise KcacheError(f"nothing is older than {older_than} and newer than {newer_than}.")
     return Selection(
         keys=tuple(map(_key, keys or ())),
         kinds=tuple(map(_kind, kind or ())),
-        since=None if newer_than is None else now - parsed("--newer-than", parse_age, newer_than),
-        until=None if older_than is None else now - parsed("--older-than", parse_age, older_than),
+        since=since,
+        until=until,
         signers=tuple(each for text in signer or () for each in _fingerprints(text)),
         host=host or "",
         torch=torch or "",
@@ -79,11 +84,21 @@ def is_key(text: str) -> bool:
     return _KEY.fullmatch(text.lower()) is not None
 
 
-def parsed(option: str, parse: Callable[[str], Any], text: str) -> Any:
+def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
     try:
         return parse(text)
     except SettingError as error:
         raise SettingError(f"{option}: {error}") from None
+
+
+def age(option: str, text: str) -> float:
+    """In seconds. Six months that were taken for six minutes would empty a store."""
+    if months := re.fullmatch(r"(\d+) *m", text.strip().lower()):
+        raise KcacheError(
+            f"{option}: {text!r} may be minutes or months. "
+            f"Write {months[1]}min or {int(months[1]) * 30}d."
+        )
+    return parsed(option, parse_age, text)
 
 
 def read_settings(*, new_store: bool = False) -> Settings:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from .._care.inventory import inventory, open_shelves
+from .._care.inventory import inventory, open_shelves, purges_of
+from .._care.purge import add_purges
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
 from .._errors import KcacheError
 from .._redact import redact
@@ -40,6 +41,9 @@ def copy(
     to_profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its AWS profile, if that is another.")
     ] = None,
+    with_purges: Annotated[
+        bool, typer.Option("--with-purges", help="Apply this store's purges there, to all it has.")
+    ] = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -55,6 +59,8 @@ def copy(
         there = replace(there, redis_url=None)
     key = None if there.namespace == here.namespace else signing_key(here, "--to-namespace")
     source, target = open_shelves(here).store, _open_with(there, to_endpoint_url, to_profile)
+    if with_purges and not dry_run:
+        add_purges(target, purges_of(source))
     sources = ((source, stored) for stored in inventory(source, selection))
     results = transfer(sources, Destination(target.store, target.index, key), dry_run=dry_run)
     with Output(as_json) as output:

@@ -8,13 +8,18 @@ from rich.filesize import decimal
 
 from .._care.gc import Collector, Limits, Tally
 from .._care.inventory import namespaces_in, open_shelves
-from .._settings import parse_age, parse_size
+from .._settings import parse_size
 from .._wording import counted
-from ._options import AsJson, DryRun, parsed, read_settings
+from ._options import AsJson, DryRun, age, parsed, read_settings
 from ._output import Output, date
 
 _ROW = "{:12}  {:16}  {:>9}  {:16}  {:8}  {}"
 _HEADING = _ROW.format("KEY", "KIND", "SIZE", "LAST USED (UTC)", "WHY", "NAMESPACE")
+_NO_REDIS = (
+    "KCACHE_REDIS_URL is not set, so only the use by writers without an index counted. "
+    "If hosts use an index, set it for gc too."
+)
+_NO_REPORTS = "no host has reported use, so each entry's age counted from its writing."
 
 
 def gc(
@@ -36,7 +41,7 @@ def gc(
     expiry rule spares that.
     """
     limits = Limits(
-        parsed("--unused-for", parse_age, unused_for),
+        age("--unused-for", unused_for),
         None if max_size is None else parsed("--max-size", parse_size, max_size),
     )
     settings, totals = read_settings(), Counter(asdict(Tally()))
@@ -53,12 +58,12 @@ def gc(
                 output.item(fields_in_full, _ROW.format(*cells), _HEADING)
             totals.update(asdict(collector.tally))
     output.finish({**totals, "dry_run": dry_run}, _summary(Tally(**totals), dry_run))
-    if totals["removed_keys"] and not totals["use_reports"]:
-        print(
-            "kcache: no host has reported use, so each entry's age counted from its writing. "
-            "Hosts that only read report through KCACHE_REDIS_URL.",
-            file=sys.stderr,
-        )
+    if not totals["removed_keys"]:
+        return
+    if settings.redis_url is None and store.label != "redis":
+        print(f"kcache: {_NO_REDIS}", file=sys.stderr)
+    elif not totals["use_reports"]:
+        print(f"kcache: {_NO_REPORTS}", file=sys.stderr)
 
 
 def _summary(tally: Tally, dry_run: bool) -> str:

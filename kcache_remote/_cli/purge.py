@@ -30,12 +30,14 @@ def purge(
     with Output(as_json) as output:
         for stored in output.track(inventory(shelves.store, selection), "Searching"):
             output.entry(stored)
-            found.append(stored)
+            found.append(purging.Doomed.of(stored))
         if not dry_run:
             purging.purge(shelves, selection, found, time.time(), output.track)
     summary = f"{entries(len(found))} from the namespace {shelves.store.namespace}"
     summary = f"{'Would purge' if dry_run else 'Purged'} {summary}, and any that hosts still hold."
     output.finish({"count": len(found), "dry_run": dry_run}, summary)
+    if not found and not everything:
+        print("kcache: nothing in the store matched. Compare with `kcache ls`.", file=sys.stderr)
     if shelves.index is None and shelves.store.label != "redis":
         print(
             "kcache: KCACHE_REDIS_URL is not set. If hosts use an index, it still serves these "

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from .._care.inventory import open_shelves
-from .._care.purge import publish_list, remove
+from .._care.purge import Doomed, publish_list, remove
 from .._care.reindex import Reindex
 from ._options import AsJson, DryRun, read_settings
 from ._output import Output, entries, others
@@ -19,7 +19,7 @@ def reindex(dry_run: DryRun = False, as_json: AsJson = False) -> None:
         if shelves.index:
             job = Reindex(shelves.store, shelves.index, dry_run=dry_run)
             counts.update(output.track(job.fill(), "Indexing"))
-            stale = list(output.track(job.stale(), "Finding stale copies"))
+            stale = list(map(Doomed.of, output.track(job.stale(), "Finding stale copies")))
             if not dry_run:
                 remove(shelves.index, stale, output.track)
             index, drop = ("Would index", "drop") if dry_run else ("Indexed", "dropped")

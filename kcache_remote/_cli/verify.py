@@ -18,5 +18,7 @@ def verify(selection: Selection, as_json: AsJson = False) -> None:
     if output.count:
         verdict = f"{output.count:,} refused. Writers mend that; `kcache purge KEY` removes one."
     totals = {"count": counts.total(), "refused": output.count, "outcomes": counts}
+    if not counts:
+        verdict = f"nothing matches in the namespace {store.namespace}."
     output.finish(totals, f"Checked {entries(counts.total())}: {verdict}")
     raise typer.Exit(1 if output.count else 0)
