@@ -135,6 +135,8 @@ class Purges:
     def may_cover(self, key: Key) -> bool:
         """Whether work of unknown age and origin, as in a compiler's disk cache, may be purged."""
         self.refresh(self._namespaces)
+        if any(time.monotonic() >= self._due.get(namespace, 0) for namespace in self._namespaces):
+            return True  # no shared tier answered, and a later run can still share it
         purges = (purge for namespace in self._namespaces for purge in self._list(namespace))
         return any(purge.selection.admits(key) for purge in purges)
 

@@ -107,6 +107,15 @@ def test_what_waits_for_upload_is_dropped(site):
     assert site.kcache("ls", "--json").names == ["b"]
 
 
+@pytest.mark.parametrize("site", ["folder"], indirect=True)
+def test_a_writer_that_cannot_ask_for_purges_does_not_sign_what_its_compiler_kept(site):
+    site.kcache("purge", A)
+    writer, down = site.writer("host"), StoreError(Fault.FAILED, "on purpose")
+    with mock.patch.object(writer.cache._shelves.store.tier.store, "get", side_effect=down):
+        writer.cache.offer(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
+    assert site.reader("host").get("a") is None
+
+
 def test_a_filter_takes_one_variant_and_the_others_stay_within_reach(site):
     both = {"trusts": ["fleet", "leaked"]}
     site.writer(key="leaked", **both).put("a", variant="first")
