@@ -30,6 +30,7 @@ def test_a_kernel_needs_no_ptxas_on_the_next_host_even_renamed_and_moved(fleet, 
     assert reused == [built] * 3
     assert edited != built
     assert run.builds["ptxas"] == 1
+    assert [miss.function for miss in run.summary.costliest] == ["scale (scale.py:8)"]
 
 
 def test_without_normalization_a_renamed_kernel_is_built(fleet, filled):

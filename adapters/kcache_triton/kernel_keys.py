@@ -1,7 +1,8 @@
 """A kernel's normalized key: all that can change its machine code, and nothing else."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Hook, Key, Kind, UncertainError
@@ -26,6 +27,8 @@ class Request:
     name: str | None = None
     """What to call the kernel, if the key leaves its name out."""
     doubt: str = "its key could not be completed"
+    function: str = ""
+    """For `Cache.compiling`, if the user wrote the kernel."""
 
 
 request: ContextVar[Request | None] = ContextVar("request", default=None)
@@ -41,10 +44,20 @@ def _derive(call: Call) -> str:
     with call.cache.contained("derive a Triton kernel's key"):
         try:
             triton_key += _surroundings(call["src"]) + call.cache.settings.extra_key
-            request.set(_request(call, triton_key))
+            wanted = _request(call, triton_key)
         except UncertainError as doubt:
-            request.set(Request(doubt=str(doubt)))
+            wanted = Request(doubt=str(doubt))
+        request.set(replace(wanted, function=_function(call["src"])))
     return triton_key if call.cache.settings.normalize else f"{triton_key} exact"
+
+
+def _function(source: Any) -> str:
+    """Empty for Inductor's kernels, which are put down to their graph."""
+    function = getattr(getattr(source, "fn", None), "fn", None)
+    if function is None or str(function.__module__).startswith("torch._inductor."):
+        return ""
+    code = function.__code__
+    return f"{code.co_qualname} ({Path(code.co_filename).name}:{code.co_firstlineno})"
 
 
 def _surroundings(source: Any) -> str:

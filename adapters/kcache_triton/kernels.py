@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from kcache_remote import Cache, Call, Entry, Hook, Key
 
 from .kernel_files import entry_of, files_for
-from .kernel_keys import KERNEL, kernel_keys, request
+from .kernel_keys import KERNEL, Request, kernel_keys, request
 
 KEY_FILE = "kcache-key"
 """In a kernel's folder, the digest of its entry. A folder without one is never shared."""
@@ -45,20 +45,25 @@ def _shared_manager(call: Call) -> Any:
         return disk
     request.set(None)
     if (reason := switched_off()) or wanted.key is None:
-        call.cache.bypass(KERNEL, reason or wanted.doubt)
+        with _named(call.cache, wanted):
+            call.cache.bypass(KERNEL, reason or wanted.doubt)
         return disk
-    return SharedManager(call.cache, wanted.key, wanted.name, call["key"], disk)
+    return SharedManager(call.cache, wanted.key, wanted, call["key"], disk)
+
+
+def _named(cache: Cache, wanted: Request) -> AbstractContextManager[None]:
+    return cache.compiling(wanted.function) if wanted.function else nullcontext()
 
 
 class SharedManager:
     """Goes around Triton's own manager, so the files on disk lie where Inductor expects them."""
 
     def __init__(
-        self, cache: Cache, key: Key, name: str | None, triton_hash: str, disk: Any
+        self, cache: Cache, key: Key, wanted: Request, triton_hash: str, disk: Any
     ) -> None:
         self._cache = cache
         self._key = key
-        self._name = name
+        self._wanted = wanted
         self._triton_hash = triton_hash
         self._disk = disk
         self._started = time.monotonic()
@@ -72,7 +77,8 @@ class SharedManager:
         group: dict[str, str] = self._disk.get_group(filename) or {}
         # Triton 3.6 returns what is left of a group that was partly deleted.
         if filename not in group or not any(name.endswith(BINARIES) for name in group):
-            return self._fetch(filename)
+            with _named(self._cache, self._wanted):
+                return self._fetch(filename)
         if self._disk.get_file(KEY_FILE):
             self._cache.offer(self._key, lambda: entry_of(group))
         return group
@@ -93,7 +99,7 @@ class SharedManager:
         with self._cache.contained("load a Triton kernel"), self._cache.loading(KERNEL):
             if entry := self._cache.get(self._key):
                 files = files_for(
-                    entry, filename.removesuffix(".json"), self._name, self._triton_hash
+                    entry, filename.removesuffix(".json"), self._wanted.name, self._triton_hash
                 )
                 group = {name: self._disk.put(data, name) for name, data in files.items()}
                 self._disk.put(self._key.digest, KEY_FILE)
