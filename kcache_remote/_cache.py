@@ -20,6 +20,7 @@ from ._outbox import Outbox
 from ._per_process import PerProcess
 from ._prefetch import Prefetcher
 from ._publisher import Publisher, Upload
+from ._purges import FRESH_SECONDS
 from ._record import ANY_OLDER, Record, SignedRecord, sign
 from ._reporter import Load, Reporter
 from ._settings import Settings
@@ -97,7 +98,8 @@ class Cache:
                 if kept := self._kept(key, variant):
                     self._send(Upload(kept))
                 elif not self._shelves.purges.may_cover(key):
-                    self._send(self._sign(key, read(), replaces=""))
+                    # Dated before any purge that this process has not heard of yet.
+                    self._send(self._sign(key, read(), replaces="", age=FRESH_SECONDS))
 
     def set_aside(self, key: Key, cause: Exception | str, *, variant: str = "") -> None:
         """Report an entry that does not work. This process misses it, and its `put` replaces it."""
@@ -225,7 +227,7 @@ class Cache:
                     return held if local.is_whole(held) else None
         return None
 
-    def _sign(self, key: Key, entry: Entry, replaces: str) -> Upload:
+    def _sign(self, key: Key, entry: Entry, replaces: str, age: float = 0.0) -> Upload:
         """Pack and sign an entry, and keep it in the local tier if there is room."""
         assert self.settings.signing_key is not None
         sizes = {name: len(content) for name, content in entry.files.items()}
@@ -249,7 +251,7 @@ class Cache:
             files=tuple(sizes.items()),
             blobs=tuple(refs),
             compile_seconds=entry.compile_seconds,
-            created=time.time(),
+            created=time.time() - age,
             replaces=replaces,
             notes=notes,
         )

@@ -137,6 +137,15 @@ def test_a_writer_that_may_not_read_the_list_does_not_empty_the_index_s(site):
 
 
 @pytest.mark.parametrize("site", ["folder"], indirect=True)
+def test_a_writer_that_has_not_heard_of_it_yet_does_not_date_its_compiler_s_copy_anew(site):
+    writer = site.writer().put("b")
+    site.kcache("purge", A)
+    writer.cache.offer(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
+    assert writer.cache.flush()
+    assert site.reader().get("a") is None
+
+
+@pytest.mark.parametrize("site", ["folder"], indirect=True)
 def test_it_moves_with_the_store(site, tmp_path):
     site.writer("host").put("a", "b")
     site.kcache("purge", A)
