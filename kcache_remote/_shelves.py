@@ -16,8 +16,9 @@ from ._stores.redis import RedisStore
 from ._tier import Tier
 from ._use import Uses
 
-# Nearly every kernel and tuning result fits, and Redis's memory is not spent on large graphs.
-_INLINE_BYTES = 128 << 10
+# One blob from S3 costs a process half a second of boto3's imports. Kernels fit, and so do the
+# graphs of models that start in seconds, while Redis's memory is not spent on larger ones.
+_INLINE_BYTES = 768 << 10
 
 
 @dataclass(frozen=True)

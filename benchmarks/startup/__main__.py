@@ -1,24 +1,22 @@
 """Start-up time with no cache, with PyTorch's own caches and with kcache, side by side.
 
-Contenders take turns, so that a drift in the machine's speed falls on all alike.
+Every timed start has the machine to itself. Contenders take turns, so that a drift in the
+machine's speed falls on all alike.
 """
 
 import argparse
 import json
-import os
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from . import report
 from .contest import FOLDER, MEGA, OURS, REDIS, WARM, Contest
 
 WORKLOADS = {
     "cpu": ["mlp_training", "gpt2_inference"],
-    "gpu": ["gpt2_training", "resnet50_training", "llama_max_autotune", "triton_matmul"],
+    "gpu": ["resnet50_training", "gpt2_training", "llama_max_autotune", "triton_matmul"],
 }
 
 
@@ -28,17 +26,28 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="+", choices=[*names, "none"], help="none only reports")
     parser.add_argument("--runs", type=int, default=5, help="of the warm host, and of kcache")
     parser.add_argument("--peer-runs", type=int, default=3, help="of the other caches")
-    parser.add_argument("--cold-runs", type=int, default=3, help="without and with kcache")
     parser.add_argument(
-        "--lanes", type=int, default=1, help="workloads at once, on their own cores"
+        "--cold-runs",
+        type=int,
+        default=3,
+        help="without and with kcache; 0 makes them all at once, and marks their times",
     )
     parser.add_argument("--results", type=Path, help="a JSON file to add the samples to")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw all results in")
     return parser.parse_args()
 
 
-def hold(contest: Contest, options: argparse.Namespace) -> dict[str, Any]:
-    contest.fill_stock_redis()  # untimed, and so it also warms the page cache
+def fill_side_by_side(contests: list[Contest], *, with_cold: bool) -> None:
+    """This also warms the page cache."""
+    with ThreadPoolExecutor(3 * len(contests) or 1) as pool:
+        fills = [pool.submit(contest.fill_stock_redis) for contest in contests]
+        for contest in contests if with_cold else ():
+            fills += [pool.submit(contest.compile_cold), pool.submit(contest.fill_ours)]
+    for fill in fills:
+        fill.result()
+
+
+def hold(contest: Contest, options: argparse.Namespace) -> report.Result:
     for _ in range(options.cold_runs):
         contest.compile_cold()
         contest.fill_ours()
@@ -47,21 +56,12 @@ def hold(contest: Contest, options: argparse.Namespace) -> dict[str, Any]:
             contest.start(contender)
         for contender in (REDIS, MEGA, FOLDER) if turn < options.peer_runs else ():
             contest.start(contender)
-    return {"samples": contest.samples, "graph_bytes": contest.graph_bytes}
-
-
-def run_lane(workloads: Sequence[str], options: argparse.Namespace, lane: int) -> dict[str, Any]:
-    cores = sorted(os.sched_getaffinity(0))
-    width = len(cores) // options.lanes
-    results = {}
-    for workload in workloads[lane :: options.lanes]:
-        own_cores = cores[lane * width : (lane + 1) * width]
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            Contest.prepared(workload, own_cores, Path(scratch, "contest")) as contest,
-        ):
-            results[workload] = hold(contest, options)
-    return results
+    return {
+        "samples": contest.samples,
+        "cold_alone": options.cold_runs > 0,
+        "graph_bytes": contest.graph_bytes(),
+        "resnet26": contest.start_resnet26() if contest.workload == "resnet50_training" else {},
+    }
 
 
 def main() -> None:
@@ -70,9 +70,11 @@ def main() -> None:
     workloads = [each for name in named for each in WORKLOADS.get(name, [name])]
     has_results = options.results and options.results.exists()
     results = json.loads(options.results.read_text()) if has_results else {}
-    with ProcessPoolExecutor(options.lanes) as pool:
-        for lane in pool.map(partial(run_lane, workloads, options), range(options.lanes)):
-            results |= lane
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
+        contests = [servers.enter_context(Contest.prepared(w, Path(scratch, w))) for w in workloads]
+        fill_side_by_side(contests, with_cold=not options.cold_runs)
+        for contest in contests:
+            results[contest.workload] = hold(contest, options)
             if options.results:
                 options.results.write_text(json.dumps(results) + "\n")
     print(report.tables(results))

@@ -4,14 +4,14 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import boto3
 
-from integration_tests.harness.hosts import PROGRAMS, Fleet, Host, Run
+from integration_tests.harness.hosts import Fleet, Host, Run
 from integration_tests.harness.proxy import Proxy, sequential
 from integration_tests.harness.servers import (
     Minio,
@@ -36,19 +36,18 @@ Sample = dict[str, float]
 @dataclass
 class Contest:
     workload: str
-    cores: Sequence[int]
     fleet: Fleet
     minio: Minio
     redis: Redis
     to_s3: Proxy
     to_redis: Proxy
     samples: dict[str, list[Sample]] = field(default_factory=dict)
-    graph_bytes: dict[str, int] = field(default_factory=dict)
+    _store: dict[str, str] = field(default_factory=dict)
     _hosts: dict[str, Callable[[], Host]] = field(default_factory=dict)
 
     @classmethod
     @contextmanager
-    def prepared(cls, workload: str, cores: Sequence[int], folder: Path) -> Iterator["Contest"]:
+    def prepared(cls, workload: str, folder: Path) -> Iterator["Contest"]:
         folder.mkdir()
         with (
             running_minio(folder) as minio,
@@ -57,7 +56,7 @@ class Contest:
             Proxy(redis.port, delay=REDIS_DELAY) as to_redis,
         ):
             fleet = Fleet(folder, shares_headers=False)
-            yield cls(workload, cores, fleet, minio, redis, to_s3, to_redis)
+            yield cls(workload, fleet, minio, redis, to_s3, to_redis)
 
     def compile_cold(self) -> None:
         """Leaves a warm host, its folders to copy, and its Mega-Cache file in S3."""
@@ -66,9 +65,7 @@ class Contest:
         if artifacts := (warm.home / "mega").read_bytes():  # none without `torch.compile`
             place = {"Bucket": self.minio.new_bucket(), "Key": "mega"}
             self.minio.client.put_object(Body=artifacts, **place)
-            with environment_of(aws_environment(self.to_s3.port)):
-                url = boto3.Session().client("s3").generate_presigned_url("get_object", place)
-            self._hosts[MEGA] = lambda: self.fleet.host(MEGA_CACHE_URL=url)
+            self._hosts[MEGA] = lambda: self.fleet.host(MEGA_CACHE_URL=self._link_to(place))
 
     def fill_ours(self) -> None:
         store = aws_environment(self.to_s3.port) | {
@@ -76,19 +73,11 @@ class Contest:
             "KCACHE_REDIS_URL": f"redis://127.0.0.1:{self.to_redis.port}",
         }
         self._measure(FILLING, self.fleet.writer(store))
-        self._hosts[OURS] = lambda: self.fleet.reader(store)
-        raw = RawStore(store)
-        names = raw.names("records/fx-graph/") + raw.names("records/aot-autograd/")
-        records = [raw[name] for name in names]
-        blobs = [blob for each in records for blob in json.loads(each.partition(b"\n")[2])["blobs"]]
-        self.graph_bytes[OURS] = sum(map(len, records)) + sum(blob["size"] for blob in blobs)
+        self._hosts[OURS], self._store = lambda: self.fleet.reader(store), store
 
     def fill_stock_redis(self) -> None:
         stock = STOCK_REDIS | {"TORCHINDUCTOR_REDIS_URL": f"redis://127.0.0.1:{self.to_redis.port}"}
-        self._start(self.fleet.host(stock))
-        graphs = self.redis.client.scan_iter("pt2:*")
-        sizes = [self.redis.client.strlen(key) for key in graphs if b"autotune" not in key]
-        self.graph_bytes[REDIS] = sum(sizes)
+        self._start(self.fleet.host(stock, TORCHINDUCTOR_REDIS_URL=self.redis.url))
         self._hosts[REDIS] = lambda: self.fleet.host(stock)
 
     def start(self, contender: str) -> None:
@@ -96,6 +85,35 @@ class Contest:
             self._measure(contender, host := self._hosts[contender]())
             if contender != WARM:
                 shutil.rmtree(host.home)
+
+    def start_resnet26(self) -> dict[str, Sample]:
+        """A new graph on fresh hosts, most of whose kernels ResNet-50 has too."""
+        samples = {}
+        for contender in (REDIS, OURS):
+            run = self._hosts[contender]().run("models.py", "resnet:26", OMP_NUM_THREADS=None)
+            samples[contender] = {
+                name: run.report[name] for name in ("seconds", "timings", "step_ms")
+            }
+            samples[contender]["builds"] = run.builds["ptxas"]
+            print("resnet26", contender, json.dumps(samples[contender]), sep=": ", file=sys.stderr)
+        return samples
+
+    def graph_bytes(self) -> dict[str, int]:
+        """What the FX graph and AOTAutograd entries take in each store."""
+        raw = RawStore(self._store)
+        names = raw.names("records/fx-graph/") + raw.names("records/aot-autograd/")
+        records = [raw[name] for name in names]
+        blobs = [blob for each in records for blob in json.loads(each.partition(b"\n")[2])["blobs"]]
+        stock = [key for key in self.redis.client.scan_iter("pt2:*") if b"autotune" not in key]
+        return {
+            OURS: sum(map(len, records)) + sum(blob["size"] for blob in blobs),
+            REDIS: sum(map(self.redis.client.strlen, stock)),
+        }
+
+    def _link_to(self, place: dict[str, str]) -> str:
+        """Signed ahead, which spares the host boto3."""
+        with environment_of(aws_environment(self.to_s3.port)):
+            return boto3.Session().client("s3").generate_presigned_url("get_object", place)
 
     def _copy_of(self, warm: Host) -> Host:
         """The copying is not timed."""
@@ -105,19 +123,15 @@ class Contest:
         return host
 
     def _start(self, host: Host, **variables: str) -> Run:
-        pinned = ("taskset", "--cpu-list", ",".join(map(str, self.cores)))
-        program = (sys.executable, PROGRAMS / "timed_start.py", self.workload)
-        return host.command(*pinned, *program, OMP_NUM_THREADS=len(self.cores), **variables)
+        return host.run("timed_start.py", self.workload, OMP_NUM_THREADS=None, **variables)
 
     def _measure(self, contender: str, host: Host, **variables: str) -> None:
-        proxies = (self.to_s3, self.to_redis)
+        proxies = () if contender == COLD else (self.to_s3, self.to_redis)  # a fill may use them
         for proxy in proxies:
             proxy.clear()
         spawned = time.time()
         run = self._start(host, **variables)
         exited, report = time.time(), run.report
-        if run.warnings:
-            raise RuntimeError(f"{self.workload}, {contender}: {run.warnings}")
         sample = {
             "first_call": report["finished"] - report["started"],
             "from_start": report["finished"] - spawned,
@@ -125,9 +139,11 @@ class Contest:
             "graph_misses": report["graph_misses"],
             "builds": run.builds.total(),
             "timings": report["timings"],
-            "round_trips": sequential(self.to_s3.round_trips + self.to_redis.round_trips),
+            "round_trips": sequential([trip for proxy in proxies for trip in proxy.round_trips]),
             "bytes": sum(proxy.bytes_up + proxy.bytes_down for proxy in proxies),
             "peak_bytes": report["peak_bytes"],
         }
         self.samples.setdefault(contender, []).append(sample)
-        print(self.workload, contender, json.dumps(sample), sep=": ", file=sys.stderr)
+        print(
+            self.workload, contender, json.dumps(sample), *run.warnings, sep=": ", file=sys.stderr
+        )

@@ -30,7 +30,8 @@ _RATIOS = {
     "filling / cold, to exit": ("to_exit", FILLING, COLD),
 }
 
-Results = dict[str, Any]
+Result = dict[str, Any]
+Results = dict[str, Result]
 
 
 def tables(results: Results) -> str:
@@ -39,19 +40,38 @@ def tables(results: Results) -> str:
     parts = [_table(headings, ratios)]
     for name, result in results.items():
         samples = result["samples"]
-        rows = [[each, *_cells(samples[each])] for each in _ORDER if each in samples]
+        rows = [
+            [each + _mark(result, each), *_cells(samples[each])]
+            for each in _ORDER
+            if each in samples
+        ]
         parts.append(_table([TITLES[name], "runs", *_COLUMNS], rows))
+        if result["resnet26"]:
+            parts.append(_resnet26(result["resnet26"]))
     return "\n\n".join(parts)
+
+
+def _mark(result: Result, contender: str) -> str:
+    """For a time that was taken while other compiles ran."""
+    return "" if result["cold_alone"] or contender not in (COLD, FILLING) else " †"
+
+
+def _resnet26(samples: dict[str, Sample]) -> str:
+    cells = "{seconds:.1f} {builds} {timings:,} {step_ms:.2f}"
+    rows = [[name, *cells.format(**sample).split()] for name, sample in samples.items()]
+    headings = ["first call, s", "builds", "timings", "steady step, ms"]
+    return _table(["GPU: ResNet-26 after ResNet-50", *headings], rows)
 
 
 def _median(samples: list[Sample], measure: str) -> float:
     return median(sample[measure] for sample in samples)
 
 
-def _ratios(result: Results) -> list[str]:
+def _ratios(result: Result) -> list[str]:
     samples, stored = result["samples"], result["graph_bytes"]
     cells = [
         f"{_median(samples[ours], measure) / _median(samples[theirs], measure):.2f}"
+        + _mark(result, ours)
         for measure, ours, theirs in _RATIOS.values()
     ]
     more = _median(samples[OURS], "peak_bytes") - _median(samples[WARM], "peak_bytes")
@@ -85,7 +105,8 @@ def draw(results: Results, path: Path) -> None:
     for panel in panels.flat:
         panel.set_visible(False)
     for panel, (name, result) in zip(panels.flat, results.items(), strict=False):
-        shown = [each for each in _ORDER if each in result["samples"] and each != FILLING]
+        timed = [each for each in _ORDER if each in result["samples"] and not _mark(result, each)]
+        shown = [each for each in timed if each != FILLING]
         seconds = [_median(result["samples"][each], "first_call") for each in shown]
         colours = ["#0969da" if each == OURS else "#afb8c1" for each in shown]
         panel.bar_label(panel.barh(shown, seconds, color=colours), fmt="%.1f", padding=3)

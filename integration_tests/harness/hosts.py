@@ -1,6 +1,7 @@
 """A host is a home folder of its own. Each program on it is a new process."""
 
 import getpass
+import itertools
 import json
 import os
 import shutil
@@ -111,7 +112,7 @@ class Fleet:
         self._shares_headers = shares_headers
         self.key = SigningKey()
         self.key.save(folder / "key")
-        self._hosts = 0
+        self._numbers = itertools.count(1)
         self._headers = folder / "headers"
         self._headers.mkdir()
         self._compilers = {"CXX": self._counting("g++"), "CC": self._counting("gcc")}
@@ -120,9 +121,8 @@ class Fleet:
             self._compilers["TRITON_PTXAS_PATH"] = self._counting("ptxas", ptxas)
 
     def host(self, settings=None, **variables):
-        self._hosts += 1
         environment = self._compilers | (settings or {}) | variables
-        host = Host(self.folder / f"host-{self._hosts}", environment)
+        host = Host(self.folder / f"host-{next(self._numbers)}", environment)
         if self._shares_headers:
             # Saves each cold host 10 s. A host that only checks the header still counts a build.
             inductor = host.home / "tmp" / f"torchinductor_{getpass.getuser()}"

@@ -52,7 +52,8 @@ def gpt2_inference() -> tuple[Step, Step]:
 def gpt2_training() -> tuple[Step, Step]:
     with torch.device("cuda"):
         tokens = torch.randint(50257, (4, 128))
-        return training(gpt2(), lambda forward: forward(tokens, labels=tokens).loss)
+        loss = nn.functional.cross_entropy
+        return training(gpt2(), lambda forward: loss(forward(tokens).logits.mT, tokens))
 
 
 def resnet50_training() -> tuple[Step, Step]:
