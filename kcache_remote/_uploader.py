@@ -43,7 +43,8 @@ class Uploader:
         self._changed = threading.Condition(lock := threading.RLock())
         self._has_work = threading.Condition(lock)
         self._is_worker = multiprocessing.parent_process() is not None
-        self._queue: deque[tuple[Upload, set[str]]] = deque()
+        self._queue: deque[tuple[Upload, bool]] = deque()
+        """Each with whether it starts only once those before it have ended."""
         self._unfinished: set[str] = set()
         self._unsent: dict[str, Upload] = {}
         self._held_bytes = 0
@@ -65,7 +66,7 @@ class Uploader:
         with self._changed:
             if upload.signed.id not in self._unfinished:
                 self._forget(upload.signed.id)
-                self._queue.append((upload, set(self._unfinished) if last else set()))
+                self._queue.append((upload, last))
                 self._unfinished.add(upload.signed.id)
                 self._has_work.notify()
 
@@ -141,7 +142,7 @@ class Uploader:
             while True:
                 lull = 0 if self._drains else self._resume_at - time.monotonic()
                 is_paused = self._pauses and not self._drains
-                if not self._queue or is_paused or self._queue[0][1] & self._unfinished:
+                if not self._queue or is_paused or (self._queue[0][1] and not self._is_idle()):
                     self._has_work.wait()
                 elif lull > 0:
                     self._has_work.wait(lull)

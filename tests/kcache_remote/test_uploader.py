@@ -16,3 +16,30 @@ def test_timings_wait_once_for_an_upload_that_hangs(host, monkeypatch):
             pass
     released.set()
     assert set(waits) == {0}
+
+
+def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host, monkeypatch):
+    cache, released, sent = host("writer"), threading.Event(), []
+    quick, slow, graph = (
+        cache._sign(Key.of(Kind("test"), {"name": name}), Entry({}), "") for name in "abc"
+    )
+
+    gates = {quick.signed.id: threading.Event(), slow.signed.id: released}
+
+    def publish(upload):
+        if gate := gates.get(upload.signed.id):
+            gate.wait(60)
+        sent.append(upload)
+
+    monkeypatch.setattr(cache, "_publish", publish)
+    uploader = cache._uploader()
+    uploader.submit(quick)
+    uploader.submit(slow)
+    uploader.submit(graph, last=True)
+    gates[quick.signed.id].set()
+    assert uploader.await_tried({quick.signed.id}, 60)
+    uploader.submit(quick)
+    released.set()
+    assert uploader.drain(10)
+    assert sent[:2] == [quick, slow]
+    assert graph in sent[2:]
