@@ -31,14 +31,12 @@ def _take_turn(path: Path, stack: ExitStack) -> None:
     """The lock ends with its process, and the file's time tells that the download still moves."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = stack.enter_context(path.open("a"))
-    changed_at, last_change = time.monotonic(), 0
     while True:
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             break
-        if (change := os.fstat(lock.fileno()).st_mtime_ns) != last_change:
-            changed_at, last_change = time.monotonic(), change
-        elif time.monotonic() - changed_at > _STALLED_AFTER_SECONDS:
+        # By its age, so that a stopped process costs one wait however many turns it holds.
+        if abs(time.time() - os.fstat(lock.fileno()).st_mtime) > _STALLED_AFTER_SECONDS:
             return
         time.sleep(_POLL_SECONDS)
 
