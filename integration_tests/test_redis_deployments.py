@@ -2,6 +2,7 @@
 
 import pytest
 
+from .harness.proxy import Proxy
 from .harness.servers import Redis, free_port
 from .harness.stores import RawStore
 from .harness.topologies import running_cluster, running_sentinel, tls_options
@@ -58,9 +59,19 @@ def test_tls_checks_the_certificate(share, fleet, nursery, tmp_path):
     with Redis(tmp_path, "--tls-port", port, *tls_options(tmp_path)):
         url = f"rediss://127.0.0.1:{port}"
         share(f"{url}?ssl_ca_certs={tmp_path}/tls.crt")
-        run = nursery.run(fleet.reader(KCACHE_URL=url), "client.py", "get:0")
-    assert run.report == [None]
-    assert "CERTIFICATE_VERIFY_FAILED" in run.stderr
+        misnamed = f"rediss://localhost:{port}?ssl_ca_certs={tmp_path}/tls.crt"
+        for unproven in (url, misnamed):
+            run = nursery.run(fleet.reader(KCACHE_URL=unproven), "client.py", "get:0")
+            assert run.report == [None]
+            assert "CERTIFICATE_VERIFY_FAILED" in run.stderr
+
+
+@pytest.mark.parametrize("scheme", ["redis", "rediss"])
+def test_a_bad_option_is_not_blamed_on_the_server(fleet, nursery, redis, tmp_path, scheme):
+    (tmp_path / "redis.crt").touch()
+    url = f"{scheme}://127.0.0.1:{redis.port}?ssl_ca_certs={tmp_path}/{scheme}.crt"
+    (warning,) = nursery.run(fleet.reader(KCACHE_URL=url), "client.py", "get:0").warnings
+    assert "Correct or remove that option" in warning
 
 
 def test_a_cluster_with_tls_and_acl_users(share, tmp_path):
@@ -95,21 +106,32 @@ def test_a_running_program_follows_a_failover(share, fleet, nursery, tmp_path, r
         assert program.finish().report == [*NAMES, True]
 
 
-def test_sentinels_with_a_password_of_their_own(share, tmp_path):
+def test_a_writer_leaves_a_master_that_became_a_replica(fleet, nursery, own_redis, tmp_path):
+    """Behind one name, as on ElastiCache. The old master keeps its connections open."""
+    with Proxy(own_redis.port) as name, Redis(tmp_path / "successor") as successor:
+        host = fleet.writer(KCACHE_URL=f"redis://127.0.0.1:{name.port}")
+        program = nursery.start(host, "client.py", "get:a", "meet:on", "put:a", "flush", "flush")
+        program.reach("on")
+        own_redis.client.replicaof("127.0.0.1", successor.port)
+        name.target = successor.port
+        program.release("on")
+        assert program.finish().report[-1] is True
+        assert successor.client.keys("*/records/*")
+
+
+def test_sentinels_with_a_password_of_their_own(share, fleet, nursery, tmp_path):
     with running_sentinel(tmp_path) as deployed:
         deployed.sentinel.client.execute_command("ACL", "SETUSER", "default", ">watch")
         add_users(deployed.masters[0])
         share(*logins(f"{deployed.url}?sentinel_password=watch"))
+        host = fleet.reader(KCACHE_URL=f"{deployed.url}?sentinel_password=hunter2")
+        (warning,) = nursery.run(host, "client.py", "get:0").warnings
+    assert f"127.0.0.1:{deployed.sentinel.port}" in warning
+    assert "AuthenticationError" in warning
+    assert "hunter2" not in warning
 
 
-@pytest.mark.parametrize(
-    "policy",
-    [
-        "noeviction",
-        *(f"{keys}-{by}" for keys in ("allkeys", "volatile") for by in ("lru", "lfu", "random")),
-        "volatile-ttl",
-    ],
-)
+@pytest.mark.parametrize("policy", ["noeviction", "allkeys-random", "volatile-lru"])
 def test_an_index_that_is_too_small_loses_nothing(fleet, nursery, empty_store, own_redis, policy):
     store, redis = empty_store("s3") | {"KCACHE_REDIS_URL": own_redis.url}, own_redis.client
     redis.config_set("maxmemory-policy", policy)

@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -32,6 +33,12 @@ _FAULTS = (
     (exceptions.RedisClusterException, Fault.UNREACHABLE),
     (exceptions.TryAgainError, Fault.BUSY),
 )
+
+
+class _OptionError(StoreError):
+    @property
+    def mend(self) -> str:
+        return "Correct or remove that option. Those for TLS need rediss://."
 
 
 class Link:
@@ -64,6 +71,8 @@ class Link:
                 for n, reply in zip(moved, again, strict=True):
                     replies[n] = reply
             for reply in replies:
+                if isinstance(reply, exceptions.ReadOnlyError):
+                    self._hang_up()
                 if isinstance(reply, Exception):
                     raise reply
             return replies
@@ -77,6 +86,11 @@ class Link:
                 self._may_be_cluster = False
             for key in self._client.scan_iter(pattern, count=1000):
                 yield key.decode(errors="replace")
+
+    def _hang_up(self) -> None:
+        """After a failover the address leads to the new master, but open connections do not."""
+        if pool := getattr(self._client, "connection_pool", None):
+            pool.disconnect(inuse_connections=False)
 
     def _join_cluster(self) -> None:
         with self._joining:
@@ -104,6 +118,9 @@ def _replies(client: Any, commands: Sequence[Sequence[Any]]) -> list[Any]:
 def _options(url: RedisUrl, seconds: float) -> dict[str, Any]:
     given: dict[str, Any] = parse_url(url.plain)  # type: ignore[no-untyped-call]
     has_tls = given.pop("connection_class", None) is not None
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in given and not Path(given[name]).is_file():  # or it is blamed on the server
+            raise ValueError(f"{name} names no file")
     kinds = (
         (SentinelManagedConnection, SentinelManagedSSLConnection)
         if url.sentinels
@@ -142,7 +159,15 @@ def _master(url: RedisUrl, options: dict[str, Any]) -> Any:
         **_unnamed(),
         **{name: value for name, value in options.items() if name.startswith("ssl_")},
     }
-    return redis.Sentinel(url.sentinels, sentinel_kwargs=theirs).master_for(url.service, **options)
+    manager: Any = redis.Sentinel([])
+    manager.sentinels = [_Sentinel(host, port, **theirs) for host, port in url.sentinels]
+    return manager.master_for(url.service, **options)
+
+
+class _Sentinel(redis.Redis):
+    def __repr__(self) -> str:
+        """Errors quote this, and some releases of redis-py would put the password in it."""
+        return "{host}:{port}".format_map(self.connection_pool.connection_kwargs)
 
 
 class _Paced:
@@ -190,4 +215,4 @@ def _store_errors() -> Iterator[None]:
         fault = next((fault for kind, fault in _FAULTS if isinstance(error, kind)), Fault.FAILED)
         raise StoreError(fault, str(error)) from error
     except (TypeError, ValueError) as error:
-        raise StoreError(Fault.FAILED, f"the URL has a bad option ({error})") from error
+        raise _OptionError(Fault.FAILED, f"the URL has a bad option ({error})") from error
