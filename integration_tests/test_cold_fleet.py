@@ -48,22 +48,29 @@ def test_eight_cold_hosts_compile_once_between_them(compilers, fleet, store):
         assert (bool(run.builds), run.warnings) == (any(missed), [])
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_every_host_is_right_when_the_holder_is_lost(compilers, fleet, store, blow):
-    first = fleet.writer(store)
-    (first.home / "stall").touch()
-    (holder,) = started(compilers, [first], int(blow))
-    holder.reach("compile", 600)
-    waiters = started(compilers, [fleet.writer(store), fleet.reader(store)], int(blow))
-    for waiter in waiters:
-        waiter.reach("wait", 600)
-    holder.signal(blow)
+def test_every_host_is_right_when_one_holder_freezes_and_the_next_is_killed(
+    compilers, fleet, store
+):
+    def start(place, *hosts):
+        programs = started(compilers, hosts, 3)
+        for program in programs:
+            program.reach(place, 600)
+        return programs
+
+    stalling = [fleet.writer(store) for _ in range(2)]
+    for host in stalling:
+        (host.home / "stall").touch()
+    (frozen,) = start("compile", stalling[0])
+    (killed,) = start("wait", stalling[1])
+    frozen.signal(signal.SIGSTOP)
+    killed.reach("compile", 600)
+    waiters = start("wait", fleet.writer(store), fleet.reader(store))
+    killed.signal(signal.SIGKILL)
     writer, reader = (waiter.finish(900) for waiter in waiters)
     assert (writer.report["lowerings"], reader.report["lowerings"], reader.builds) == (1, 0, {})
-    if blow is signal.SIGSTOP:
-        holder.signal(signal.SIGCONT)
-        holder.release("compile")
-        assert holder.finish(900).report["lowerings"] == 1
+    frozen.signal(signal.SIGCONT)
+    frozen.release("compile")
+    assert frozen.finish(900).report["lowerings"] == 1
 
 
 @pytest.fixture
@@ -83,6 +90,10 @@ def lowerings(runs):
     return [run.report["lowerings"] for run in runs]
 
 
+def has_graph_leases(index):
+    return bool(index.client.keys("*:lease:*:fx-graph:*"))
+
+
 def remove_entries(keys, store, index):
     raw = RawStore(store)
     for name in raw.names("records/"):
@@ -91,19 +102,17 @@ def remove_entries(keys, store, index):
     index.client.flushall()
 
 
-def test_ranks_that_share_a_forward_and_a_backward_graph_compile_each_once(train):
-    assert sum(lowerings(train())) == 2
+def test_training_finishes_with_one_ranks_entries_removed(train, store, index):
+    first, second = train()
+    assert sum(lowerings([first, second])) == 3  # a forward each, and one backward between them
+    for switches, takes_leases in (((), True), (("synced-partitions",), False)):
+        remove_entries(second.keys - first.keys, store, index)
+        assert lowerings(train(*switches)) == [0, 1]
+        assert has_graph_leases(index) == takes_leases
 
 
-@pytest.mark.parametrize(
-    ("switches", "takes_leases"),
-    [((), True), (("compiler-collectives",), False), (("synced-partitions",), False)],
-    ids=["plain", "compiler collectives", "synced partitions"],
-)
-def test_training_finishes_with_one_ranks_entries_removed(
-    train, store, index, switches, takes_leases
-):
-    first, second = train("own-graphs", *switches)
+def test_with_compiler_collectives_it_finishes_too_and_nobody_waits(train, store, index):
+    first, second = train("compiler-collectives")
     remove_entries(second.keys - first.keys, store, index)
-    assert lowerings(train("own-graphs", *switches)) == [0, 1]  # they share the backward
-    assert bool(index.client.keys("*:lease:*:fx-graph:*")) == takes_leases
+    assert lowerings(train("compiler-collectives")) == [0, 1]
+    assert not has_graph_leases(index)

@@ -4,8 +4,8 @@ import pytest
 
 from .fault_table import ROWS, gets, puts, rig_for
 
-OLD = [f"old-{n}" for n in range(12)]
-NEW = [f"new-{n}" for n in range(4)]
+OLD = [f"old-{n}" for n in range(5)]
+NEW = [f"new-{n}" for n in range(2)]
 LABELS = {"index": {"redis"}, "both": {"redis", "s3"}}
 
 

@@ -38,35 +38,27 @@ def finish(program):
 
 
 def test_256_clients_take_one_lease(fleet, nursery, own_redis):
-    """They all race for it. Before and after, they take turns, or they would starve Redis."""
-    store, actions = (
-        {"KCACHE_URL": own_redis.url, "KCACHE_WAIT": "15m"},
-        ("get:warm", "meet:start", "make:graph"),
-    )
-    groups, runs = [], []
-    for _ in range(32):
-        groups.append([nursery.start(fleet.writer(store), "client.py", *actions) for _ in range(8)])
+    """They race 16 at a time, and then stand still, or they would starve Redis of the CPU."""
+    store, groups, holders = {"KCACHE_URL": own_redis.url, "KCACHE_WAIT": "15m"}, [], []
+    for _ in range(16):
+        hosts = [fleet.writer(store) for _ in range(16)]
+        groups.append([nursery.start(h, "client.py", "meet:start", "make:graph") for h in hosts])
         for program in groups[-1]:
             program.reach("start")
-            program.signal(signal.SIGSTOP)
+        for program in groups[-1]:
             program.release("start")
-    racing = [program for group in groups for program in group]
-    for program in racing:
-        program.signal(signal.SIGCONT)
-
-    def all_have_asked():
-        for program in [each for each in racing if each.has_reached("wait")]:
-            program.signal(signal.SIGSTOP)
-            racing.remove(program)
-        return all(program.has_reached("compile") for program in racing)
-
-    wait_until(all_have_asked, 120)
-    (holder,) = racing
+        for program in groups[-1]:
+            wait_until(lambda p=program: p.has_reached("wait") or p.has_reached("compile"))
+            if program.has_reached("compile"):
+                holders.append(program)
+            else:
+                program.signal(signal.SIGSTOP)
+    (holder,), runs = holders, []
     finish(holder)
     for group in groups:
         for program in group:
             program.signal(signal.SIGCONT)
-        runs += [program.finish() for program in group]
+        runs += [finish(program) for program in group]
     assert sorted(run.report[-1] for run in runs) == ["compiled"] + ["loaded"] * 255
 
 

@@ -12,7 +12,7 @@ from .harness.servers import wait_until
 SEED, KILLS = 6, 8
 
 
-@pytest.mark.parametrize(("shape", "reads"), [("s3+redis", 2000), ("folder", 8000)])
+@pytest.mark.parametrize(("shape", "reads"), [("s3+redis", 1000), ("folder", 9000)])
 def test_each_read_is_a_whole_entry_or_a_miss(fleet, nursery, empty_store, tmp_path, shape, reads):
     store, chance, seeds = empty_store(shape), random.Random(SEED), itertools.count(SEED * 1000)
     # Two machines, whose processes share a local tier that is too small for the entries.

@@ -103,10 +103,6 @@ class Server:
         return True
 
 
-def _running(command, folder, environment=None):
-    return Server(folder, command, environment)
-
-
 def aws_environment(port):
     return {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",

@@ -1,5 +1,6 @@
 """What a nursery of compiling hosts imports. It compiles nothing, and probes nothing."""
 
+import gc
 import importlib
 
 import observed  # noqa: F401
@@ -10,10 +11,12 @@ from torch._inductor.fx_passes import joint_graph, post_grad, pre_grad
 for module in (
     *("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client"),
     *("torch._inductor.compile_fx", "torch._inductor.codegen.cpp_wrapper_cpu"),
-    *("torch._inductor.codegen.cpp", "torch.distributed.tensor", "kcache_inductor"),
+    *("torch._inductor.codegen.cpp", "torch.distributed.tensor.experimental", "kcache_inductor"),
 ):
     importlib.import_module(module)
 codecache.torch_key()
+codecache.triton_key()
 pre_grad.lazy_init()
 joint_graph.lazy_init(torch.device("cpu"))
 post_grad.lazy_init()
+gc.freeze()  # or each host would spend half a second collecting these

@@ -41,7 +41,7 @@ def write(chance):
     while not stop.exists():
         name, variant = pick(chance)
         cache.put(key_of(name), Entry(files_of(name, variant), variant))
-        rest(0.02)
+        rest(0.04)
 
 
 def read(chance):

@@ -1,6 +1,6 @@
 """One of two gloo ranks that train together, and check it against eager.
 
-RANK MEETING_FILE [own-graphs] [compiler-collectives] [synced-partitions]
+RANK MEETING_FILE [compiler-collectives] [synced-partitions]
 """
 
 import os
@@ -26,9 +26,8 @@ torch._functorch.config._sync_decision_cross_ranks = "synced-partitions" in swit
 
 
 def forward(weight, x):
-    if "own-graphs" in switches:  # a graph with a collective is keyed by rank
-        x = collectives.all_reduce(x, "sum", dist.group.WORLD)
-    return x @ weight
+    """A graph with a collective is keyed by rank."""
+    return collectives.all_reduce(x, "sum", dist.group.WORLD) @ weight
 
 
 def train(step):
