@@ -26,12 +26,12 @@ def filled(fleet, empty_store):
     return store, writer
 
 
-def assert_nothing_was_compiled(run):
+def assert_nothing_was_compiled(run, warnings=0):
     assert run.report["lowerings"] == 0
     assert run.report["aot"]["miss"] == 0
     assert not run.builds
     assert not run.stats.misses
-    assert not run.warnings
+    assert len(run.warnings) == warnings
 
 
 @pytest.mark.adapter
@@ -84,7 +84,7 @@ def test_the_local_tier_serves_while_the_stores_are_down(fleet, filled):
     run = host.run(
         "workloads.py", "mlp_training", TORCHINDUCTOR_CACHE_DIR=host.home / "new", **down
     )
-    assert_nothing_was_compiled(run)
+    assert_nothing_was_compiled(run, warnings=2)  # each store was asked what has been purged
     assert set(run.stats.hits) == {"local"}
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ._activation import active_cache as active_cache
     from ._activation import enable as enable
     from ._cache import Cache as Cache
-    from ._cache import Entry as Entry
+    from ._entry import Entry as Entry
     from ._errors import Fault as Fault
     from ._errors import KcacheError as KcacheError
     from ._errors import SettingError as SettingError
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Cache": "_cache",
     "Call": "_hooks",
-    "Entry": "_cache",
+    "Entry": "_entry",
     "Fault": "_errors",
     "Fingerprint": "_fingerprint",
     "Hook": "_hooks",

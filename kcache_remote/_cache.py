@@ -1,44 +1,29 @@
 """The cache that adapters use. Unless it is strict, none of its faults reaches the caller."""
 
 import os
-import platform
 import random
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
 from . import _links
-from ._blobs import BlobRef, check_listing, pack
+from ._entry import Entry
 from ._errors import EntryError, Refusal, StoreError
 from ._flights import Flights
 from ._journal import RUN_VARIABLE, Event, Journal, Outcome, new_run
 from ._key import Key, Kind, Policy
 from ._lookup import Lookup
 from ._outbox import Outbox
+from ._packer import Packer
 from ._per_process import PerProcess
 from ._prefetch import Prefetcher
 from ._publisher import Publisher, Upload
 from ._purges import FRESH_SECONDS
-from ._record import ANY_OLDER, Record, SignedRecord, sign
+from ._record import ANY_OLDER, SignedRecord
 from ._reporter import Load, Reporter
 from ._settings import Settings
 from ._shelves import Shelves
 from ._uploader import EXIT_SECONDS, Uploader
-
-
-@dataclass(frozen=True)
-class Entry:
-    files: Mapping[str, bytes]
-    """By name. Each name is a single path component."""
-    variant: str = ""
-    """Tells apart the entries that share a key, such as by their shape guards."""
-    compile_seconds: float = 0.0
-    notes: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """Signed text that `Cache.scan` gives without fetching the files."""
-    links: Sequence[Key] = field(default=(), compare=False)
-    """For `put`: the entries that a reader of this one needs next. `get` fetches them at once."""
 
 
 class Cache:
@@ -51,6 +36,7 @@ class Cache:
             shelf.tier.share_outages(settings.dir / "runs" / run)
         self._prefetcher = Prefetcher(self._shelves.hurried())
         self._hurried = self._prefetcher.shelves
+        self._packer = Packer(settings, self._shelves.local, self._reporter.notes)
         self._publisher = Publisher(self._shelves, self._journal)
         self._outbox = Outbox(self._shelves)
         self._uploader = PerProcess(
@@ -86,7 +72,7 @@ class Cache:
                 earlier = self._known.get((key, entry.variant))
                 replaces = earlier.id if earlier else ""
                 is_state = key.kind.policy is Policy.STATE
-                self._send(self._sign(key, entry, ANY_OLDER if is_state else replaces))
+                self._send(self._packer.sign(key, entry, ANY_OLDER if is_state else replaces))
 
     def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
         """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
@@ -95,11 +81,11 @@ class Cache:
         self._shelves.uses.note(self.settings.namespace, key)
         if self.settings.writes and (key, variant) not in self._known:
             with self.contained("store an entry"):
-                if kept := self._kept(key, variant):
+                if kept := self._packer.kept(key, variant):
                     self._send(Upload(kept))
                 elif not self._shelves.purges.may_cover(key):
                     # Dated before any purge that this process has not heard of yet.
-                    self._send(self._sign(key, read(), replaces="", age=FRESH_SECONDS))
+                    self._send(self._packer.sign(key, read(), replaces="", age=FRESH_SECONDS))
 
     def set_aside(self, key: Key, cause: Exception | str, *, variant: str = "") -> None:
         """Report an entry that does not work. This process misses it, and its `put` replaces it."""
@@ -217,49 +203,6 @@ class Cache:
             self._uploader().submit(Upload(found.signed, in_store=from_store))
         self._prefetcher.follow(record.notes.get(_links.NOTE, ""))
         return Entry(found.files, record.variant, record.compile_seconds, record.notes)
-
-    def _kept(self, key: Key, variant: str) -> SignedRecord | None:
-        """The local tier's whole copy, which saves packing the files again."""
-        local = self._shelves.local
-        with suppress(StoreError):
-            for held in local.records(key):
-                if isinstance(held, SignedRecord) and held.record.variant == variant:
-                    return held if local.is_whole(held) else None
-        return None
-
-    def _sign(self, key: Key, entry: Entry, replaces: str, age: float = 0.0) -> Upload:
-        """Pack and sign an entry, and keep it in the local tier if there is room."""
-        assert self.settings.signing_key is not None
-        sizes = {name: len(content) for name, content in entry.files.items()}
-        check_listing(sizes)
-        fits = sum(sizes.values()) < self.settings.dir_size // 2
-        refs, held_blobs = [], {}
-        for blob in pack(entry.files):
-            refs.append(ref := BlobRef.of(blob))
-            held_blobs[ref] = blob
-            if fits:
-                with suppress(StoreError):
-                    self._shelves.local.put_blob(ref, blob)
-                    del held_blobs[ref]
-        notes = {"host": platform.node(), **self._reporter.notes(key), **entry.notes}
-        if entry.links:
-            notes[_links.NOTE] = _links.encode(entry.links)
-        record = Record(
-            namespace=self.settings.namespace,
-            key=key,
-            variant=entry.variant,
-            files=tuple(sizes.items()),
-            blobs=tuple(refs),
-            compile_seconds=entry.compile_seconds,
-            created=time.time() - age,
-            replaces=replaces,
-            notes=notes,
-        )
-        signed = sign(record, self.settings.signing_key)
-        if not held_blobs:
-            with suppress(StoreError, EntryError):
-                self._shelves.local.place(signed)
-        return Upload(signed, held_blobs)
 
     def _send(self, upload: Upload) -> None:
         record = upload.signed.record

@@ -36,7 +36,7 @@ def test_filters_choose_entries_and_each_names_its_writer(site):
     new = put(writer, "new", torch="2.14.1+cu130 abc", gpu="NVIDIA H100 80GB 9.0 x132")
     put(writer, "kernel", "kernel", target="GPUTarget(backend='cuda', arch=90)")
     put(writer, "tuned", "tuning", {"gpu": "NVIDIA H200", "torch": "2.14.0", "host": "ci\x1b[2J"})
-    with mock.patch("kcache_remote._cache.time", wraps=time) as clock:
+    with mock.patch("kcache_remote._packer.time", wraps=time) as clock:
         clock.time.return_value = time.time() - 10 * 24 * 3600
         put(writer, "old", torch="2.1.0")
     put(site.writer(key="other"), "theirs", torch="2.14.1")

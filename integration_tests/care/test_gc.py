@@ -145,7 +145,7 @@ def test_a_writer_may_claim_a_dying_blob_before_any_request_of_gc(site):
     for moment in itertools.count():
         for name in raw.names():
             del raw[name]
-        with mock.patch("kcache_remote._cache.time", wraps=time) as clock:
+        with mock.patch("kcache_remote._packer.time", wraps=time) as clock:
             clock.time.return_value = time.time() - 40 * DAY
             writer.put(f"old-{moment}", text=f"shared-{moment}")
         requests = itertools.count()

@@ -168,7 +168,7 @@ def test_a_new_signature_does_not_get_an_entry_past_the_purge_of_its_signer(site
 @pytest.mark.parametrize("site", ["folder"], indirect=True)
 @pytest.mark.parametrize("operator_trusts", ["fleet", "another"])
 def test_a_writer_s_fast_clock_does_not_save_its_entry(site, operator_trusts):
-    with mock.patch("kcache_remote._cache.time", wraps=time) as clock:
+    with mock.patch("kcache_remote._packer.time", wraps=time) as clock:
         clock.time.return_value = time.time() + 3600
         site.writer("host").put("a")
     site.kcache("purge", "--all", trusts=[operator_trusts])

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from .._cache import Cache, Entry
+from .._cache import Cache
+from .._entry import Entry
 from .._errors import EntryError, KcacheError, Refusal, StoreError
 from .._journal import log, new_run
 from .._key import Key, Kind, Policy

@@ -21,7 +21,7 @@ def test_timings_wait_once_for_an_upload_that_hangs(host, monkeypatch):
 def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host, monkeypatch):
     cache, released, sent = host("writer"), threading.Event(), []
     quick, slow, graph = (
-        cache._sign(Key.of(Kind("test"), {"name": name}), Entry({}), "") for name in "abc"
+        cache._packer.sign(Key.of(Kind("test"), {"name": name}), Entry({}), "") for name in "abc"
     )
 
     gates = {quick.signed.id: threading.Event(), slow.signed.id: released}
