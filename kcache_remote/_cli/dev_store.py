@@ -43,7 +43,7 @@ def dev_store(
     minio, redis = _find("minio"), _find("redis-server", "valkey-server")
     folder = Path(absolute_path(str(dir))) if dir else DIR.read(os.environ) / "dev-store"
     _claim(folder)
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a script's job ignores SIGINT
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _alone_in(folder), ExitStack() as running:
         access = _Access.choose(folder / "access.json", s3_port, redis_port)
