@@ -1,8 +1,12 @@
 """Round trips do not grow with the number of kernels behind a graph."""
 
+import threading
+
 import pytest
 
 from kcache_remote import Cache, Entry, Key, Kind
+from kcache_remote._deadline import start
+from kcache_remote._stores.s3 import S3Store
 
 from .harness.proxy import Proxy
 from .harness.servers import aws_environment, wait_until
@@ -108,3 +112,21 @@ def test_an_entry_that_was_absent_during_the_prefetch_is_found_later(
     read(reader := open_cache(fleet.reader(store)), early)
     fill(writer, {late: ()})
     read(reader, [late])
+
+
+def test_a_store_that_hangs_in_connecting_does_not_hang_a_hit_with_links(
+    fleet, empty_store, open_cache, monkeypatch
+):
+    store, entries = empty_store(), family(2)
+    graph, released = next(iter(entries)), threading.Event()
+    with environment_of(store):
+        fill(open_cache(fleet.writer(store)), {graph: entries[graph]})
+        monkeypatch.setattr("kcache_remote._tier._CONNECT_SECONDS", 2)
+        monkeypatch.setattr(S3Store, "connect", lambda self, writable: released.wait())
+        cache = open_cache(fleet.reader(store))
+        lookup = start(lambda: cache.get(graph))
+        try:
+            assert lookup.result(20).files["name"].decode() == graph.digest
+        finally:
+            released.set()
+            lookup.result()

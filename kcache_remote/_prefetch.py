@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 from . import _links
@@ -28,6 +29,7 @@ _MAX_HINT_BYTES = 16 << 10
 _OVERTAKE_AFTER_SECONDS = 1.0
 
 Answer = Future[bytes | None]
+_in_background: ContextVar[bool] = ContextVar("in_background", default=False)
 
 
 @dataclass
@@ -44,10 +46,11 @@ class _TierReadAhead(Tier):
         """What the tier has of these. A fault is reported, and leaves each read to find it."""
         if not limits:
             return {}
-        # Before any read can wait on it, and without a deadline: beside a busy thread, a
-        # library's import crawls.
-        with suppress(StoreError):
-            self.store.connect(writable=self.writable)
+        if _in_background.get():
+            # Before any read can wait on it, and without the deadline that the program's own
+            # reads have: beside a busy thread, a library's import crawls.
+            with suppress(StoreError):
+                self.store.connect(writable=self.writable)
         answers = {name: Answer() for name in limits}
         self.answers().update(answers)
         try:
@@ -123,6 +126,7 @@ class Prefetcher:
 
         def prepare() -> None:
             nonlocal hint
+            _in_background.set(True)
             nearest = (index or self.shelves.store).tier
             nearest.store.connect(writable=nearest.writable)
             self.shelves.purges.refresh()
