@@ -32,3 +32,8 @@ def redact(value: str) -> str:
 def redact_urls(message: str) -> str:
     """A library's message without the passwords of the URLs in it."""
     return _URL_IN_TEXT.sub(lambda url: redact(url[0]), message)
+
+
+def shown_url(url: str) -> str:
+    """A store as messages name it: without its secrets, and a folder by its path."""
+    return redact(url).removeprefix("file://")

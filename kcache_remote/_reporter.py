@@ -10,7 +10,7 @@ from ._details import DETAILS_NOTE, FUNCTION_NOTE, pack, to_note
 from ._errors import EntryError, Fault, KcacheError, StoreError
 from ._journal import Event, Journal, Outcome, log
 from ._key import Details, Key
-from ._redact import redact
+from ._redact import shown_url
 from ._run_store import remember
 from ._settings import Settings
 from ._stats_sender import StatsSender, fleet_of
@@ -137,7 +137,7 @@ class Reporter:
 
     def store_fault(self, store: Store, fault: StoreError) -> None:
         self.journal.record(Event(Outcome.ERROR, tier=store.label, reason=fault.reason))
-        where = redact(store.url).removeprefix("file://")
+        where = shown_url(store.url)
         setting = "the local tier (KCACHE_DIR) " if store.label == "local" else ""
         self._fault((store.label, fault.reason), f"{setting}{where} failed ({fault}). {fault.mend}")
 

@@ -5,13 +5,13 @@ The completed key is handed back to PyTorch, so that it guards Inductor's disk c
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import uuid
 from typing import TYPE_CHECKING, Any
 
 from kcache_remote import Cache, Call, Hook, Key, Kind, UncertainError
+from kcache_triton.digests import digest
 
 from . import traits
 from .explaining import explained
@@ -126,7 +126,7 @@ def _complete(cache: Cache, letter: str, stock_key: str, survey: Survey) -> str:
     if survey.depends_on_rank:
         parts["rank"] = traits.rank()
     for name, digests in survey.digests.items():
-        parts[f"code of {name}"] = hashlib.sha256(" ".join(digests).encode()).hexdigest()
+        parts[f"code of {name}"] = digest(" ".join(digests))
     key = cache.key(_KINDS[letter], parts)
     text = f"{letter}{key.digest}-{_tag(parts['cpu']) if 'cpu' in parts else 'any'}"
     _made[text] = explained(key)
@@ -134,4 +134,4 @@ def _complete(cache: Cache, letter: str, stock_key: str, survey: Survey) -> str:
 
 
 def _tag(cpu: str) -> str:
-    return hashlib.sha256(cpu.encode()).hexdigest()[:8]
+    return digest(cpu)[:8]

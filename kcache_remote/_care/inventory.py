@@ -11,7 +11,7 @@ from .._key import Key, Kind
 from .._parallel import side_by_side
 from .._purges import LIST, Purge, read_list
 from .._record import MAX_RECORD_BYTES, Record, SignedRecord, claimed_signer
-from .._redact import redact
+from .._redact import shown_url
 from .._selection import Selection
 from .._settings import Settings
 from .._shelf import SLOTS, Shelf, record_name
@@ -76,7 +76,7 @@ def open_shelves(settings: Settings, *, create: bool = False) -> Shelves:
 
 
 def fail(store: Store, fault: StoreError) -> NoReturn:
-    where = redact(store.url).removeprefix("file://")
+    where = shown_url(store.url)
     raise KcacheError(f"{where} failed ({fault}). {fault.mend}")
 
 

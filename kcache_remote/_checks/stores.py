@@ -12,7 +12,7 @@ from .._errors import EntryError, KcacheError, Refusal, StoreError
 from .._journal import log, new_run
 from .._key import Key, Kind, Policy
 from .._record import MAX_RECORD_BYTES, verify
-from .._redact import redact
+from .._redact import shown_url
 from .._settings import Settings
 from .._shelves import Shelves
 from .._stores import Store
@@ -48,7 +48,7 @@ def check_stores(settings: Settings) -> Iterator[Finding]:
 def _check_rights(
     role: str, tier: Tier, name: str, writes: bool, faults: list[StoreError]
 ) -> Finding:
-    where = redact(tier.store.url).removeprefix("file://")
+    where = shown_url(tier.store.url)
     faults.clear()
     action = "read"
     try:

@@ -8,7 +8,7 @@ from .._care.inventory import inventory, open_shelves, purges_of
 from .._care.purge import add_purges
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
 from .._errors import KcacheError
-from .._redact import redact
+from .._redact import shown_url
 from .._selection import Selection
 from .._settings import REDIS_URL, URL, Settings
 from .._shelves import Shelves
@@ -65,7 +65,7 @@ def copy(
     results = transfer(sources, Destination(target.store, target.index, key), dry_run=dry_run)
     with Output(as_json) as output:
         counts = output.outcomes(results, "Copying", (COPIED, PRESENT))
-    where = redact(there.url).removeprefix("file://")
+    where = shown_url(there.url)
     summary = f"{'Would copy' if dry_run else 'Copied'} {entries(counts[COPIED])} to {where}"
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 

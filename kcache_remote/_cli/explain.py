@@ -21,7 +21,8 @@ from .._settings import DIR
 from .._shelves import Shelves
 from .._stats import summarize
 from .._wording import counted, duration, moment, printable
-from .scope import AsJson, Run
+from ._options import AsJson
+from .scope import Run
 
 _CAUSES_SHOWN = 6
 _SHORT_KEY = 12

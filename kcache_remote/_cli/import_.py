@@ -11,12 +11,11 @@ from .._care.bundle import Bundle
 from .._care.inventory import inventory, open_shelves
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
 from .._errors import KcacheError
-from .._redact import redact
+from .._redact import shown_url
 from .._settings import Settings
+from .._stores.local import TRIM_TO
 from ._options import AsJson, DryRun, ToNamespace, in_namespace, read_settings, signing_key
 from ._output import Output, entries, others
-
-_LOCAL_SHARE = 0.8  # what the local tier keeps when it trims
 
 
 def import_(
@@ -38,7 +37,7 @@ def import_(
     counts: Counter[str] = Counter()
     with Output(as_json) as output:
         size = sum(stored.size for stored in output.track(bundle.check(), "Checking"))
-        if local and size > settings.dir_size * _LOCAL_SHARE:
+        if local and size > settings.dir_size * TRIM_TO:
             raise KcacheError(
                 f"nothing was imported from {path}: the local tier would drop some of its "
                 f"{decimal(size)}. Raise KCACHE_DIR_SIZE."
@@ -52,7 +51,7 @@ def import_(
             results = transfer(((source, s) for s in inventory(source)), to, dry_run=dry_run)
             counts += output.outcomes(results, "Importing", (COPIED, PRESENT))
             _warn_if_unread(namespace, settings)
-    where = "the local tier" if local else redact(settings.url).removeprefix("file://")
+    where = "the local tier" if local else shown_url(settings.url)
     summary = f"{'Would import' if dry_run else 'Imported'} {entries(counts[COPIED])} into {where}"
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 

@@ -5,7 +5,7 @@ from .. import _journal
 from .._settings import DIR
 from .._stats import Summary, merged, timeline_of
 from .._wording import duration, moment
-from .scope import AsJson
+from ._options import AsJson
 from .stats import print_table
 
 

@@ -24,7 +24,6 @@ Fleet = Annotated[
 Since = Annotated[
     str, typer.Option(metavar="AGE", help="Only this far back, like 12h. For the fleet, 7d.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _FLEET_SINCE = "7d"
 

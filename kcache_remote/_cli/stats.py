@@ -9,7 +9,8 @@ from rich.table import Column, Table
 from .._settings import DIR
 from .._stats import Stats, Summary
 from .._wording import breakdowns, counted, duration, percent, printable
-from .scope import AsJson, Fleet, Last, Run, Since, choose
+from ._options import AsJson
+from .scope import Fleet, Last, Run, Since, choose
 
 
 def stats(

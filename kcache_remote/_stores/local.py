@@ -9,7 +9,7 @@ from filelock import FileLock
 from .folder import FolderStore, store_errors, walk
 
 # Trimming below the limit spreads the cost of one scan over many writes.
-_TRIM_TO = 0.8
+TRIM_TO = 0.8
 _LOCK_SECONDS = 2.0
 # Room is booked ahead, so that most writes need no lock.
 _BOOKED_SHARE, _MOST_BOOKED_BYTES = 0.01, 1 << 20
@@ -65,7 +65,7 @@ class LocalStore(FolderStore):
         except (FileNotFoundError, ValueError):
             usage = self._trim(self.max_bytes) + unwritten
         if usage > self.max_bytes:
-            usage = self._trim(int(self.max_bytes * _TRIM_TO)) + unwritten
+            usage = self._trim(int(self.max_bytes * TRIM_TO)) + unwritten
         self._usage.write_text(str(usage))
 
     def _trim(self, target: int) -> int:
