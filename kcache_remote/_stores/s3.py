@@ -16,6 +16,7 @@ from .._redact import redact
 from . import PARALLEL_READS, Listed, Store
 
 if TYPE_CHECKING:
+    from botocore.awsrequest import AWSRequest
     from botocore.exceptions import ClientError
     from mypy_boto3_s3 import S3Client
 
@@ -142,6 +143,12 @@ def _body(data: bytes) -> bytes | io.BytesIO:
     return _ReportingBody(data) if len(data) > STEP_BYTES else data
 
 
+def _send_small_body_at_once(request: AWSRequest, **_: object) -> None:
+    """botocore waits for "100 Continue" before every body, which doubles a small write's time."""
+    if not isinstance(request.data, _ReportingBody):
+        del request.headers["Expect"]
+
+
 def _client_for(endpoint: str | None) -> S3Client:
     import boto3
     from botocore.config import Config
@@ -160,6 +167,7 @@ def _client_for(endpoint: str | None) -> S3Client:
             client: Any = boto3.Session().client("s3", endpoint_url=endpoint, config=config)
     except ValueError as error:
         raise StoreError(Fault.BAD_CREDENTIALS, f"the AWS settings are invalid: {error}") from error
+    client.meta.events.register("before-sign.s3.PutObject", _send_small_body_at_once)
     # botocore has no setting for socket options, and some sandboxes lack this one.
     with suppress(AttributeError, OSError), socket.socket() as trial:
         trial.setsockopt(*SHORT_SEND_QUEUE)
