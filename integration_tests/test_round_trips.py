@@ -1,16 +1,19 @@
 """Round trips do not grow with the number of kernels behind a graph."""
 
 import threading
+from unittest import mock
 
 import pytest
 
 from kcache_remote import Cache, Entry, Key, Kind
-from kcache_remote._deadline import start
+from kcache_remote._deadline import STEP_BYTES, start
+from kcache_remote._shelf import record_name
+from kcache_remote._signing import PublicKey
 from kcache_remote._stores.s3 import S3Store
 
 from .harness.proxy import Proxy
 from .harness.servers import aws_environment, wait_until
-from .harness.stores import environment_of
+from .harness.stores import RawStore, environment_of
 
 GRAPH, OTHER = Kind("graph"), Kind("other")
 
@@ -76,6 +79,36 @@ def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio,
         read(open_cache(fleet.reader(store)), entries)
     assert len(lookups(proxy)) == 1 + 2 * len(entries)
     assert proxy.sequential_round_trips <= 12
+
+
+@pytest.mark.parametrize(("size", "round_trips"), [(STEP_BYTES, 1), (STEP_BYTES + 1, 2)])
+def test_only_a_large_write_asks_s3_before_it_sends(empty_store, minio, size, round_trips):
+    with Proxy(minio.port) as proxy:
+        store = RawStore(empty_store("s3") | aws_environment(proxy.port))
+        store["name"] = bytes(size)
+        assert len(proxy.round_trips) == round_trips
+        assert store["name"] == bytes(size)
+
+
+def test_a_record_that_was_fetched_ahead_is_verified_once(fleet, empty_store, open_cache):
+    store, entries = empty_store("redis"), family(3)
+    fill(open_cache(fleet.writer(store)), entries)
+    counting = mock.patch.object(PublicKey, "signed", autospec=True, side_effect=PublicKey.signed)
+    with counting as checks:
+        read(open_cache(fleet.reader(store)), entries)
+    assert checks.call_count == len(entries)
+
+
+def test_a_bad_record_that_was_fetched_ahead_is_refused(fleet, empty_store, open_cache):
+    store, entries = empty_store("redis"), family(3)
+    fill(open_cache(fleet.writer(store)), entries)
+    (graph, good, swapped, changed, *_), raw = entries, RawStore(store)
+    name = {key: record_name(raw.namespace, key, 0) for key in entries}
+    raw[name[swapped]] = raw[name[good]]
+    raw[name[changed]] = raw[name[changed]].replace(b'"variant":""', b'"variant":"x"')
+    read(cache := open_cache(fleet.reader(store)), [graph])
+    assert [cache.get(swapped), cache.get(changed)] == [None, None]
+    read(cache, [good])
 
 
 def test_what_the_same_work_needed_is_fetched_before_it_is_asked_for(

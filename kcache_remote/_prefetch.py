@@ -1,7 +1,8 @@
 """Reads linked entries ahead, in batches, so that round trips do not grow with their number.
 
 What is read waits in memory, as the bytes that the tier gave. A lookup takes them from there and
-judges them as it would any other, so a wrong link can cost a download and nothing more.
+judges them as it would any other, so a wrong link can cost a download and nothing more. Only the
+check of a signature that has held already is not repeated.
 """
 
 import threading
@@ -140,8 +141,9 @@ class Prefetcher:
         finally:
             self._followed().clear()
             self._local.hidden.clear()
-            for _, tier in self._tiers:
+            for shelf, tier in self._tiers:
                 tier.answers().clear()
+                shelf.verified_ahead.clear()
         if index and writes and needed and (links := _links.encode(needed)) != hint:
             with suppress(StoreError):
                 index.tier.put(path, links.encode()[:_MAX_HINT_BYTES])
@@ -176,7 +178,8 @@ class Prefetcher:
             keys = [key for key in keys if not found.keys() & self._names(key)]
             for data in found.values():
                 with suppress(EntryError):
-                    records.append(verify(data, shelf.trusted).record)
+                    shelf.verified_ahead[data] = signed = verify(data, shelf.trusted)
+                    records.append(signed.record)
         for _, tier in self._tiers:  # another host may be making these right now
             tier.forget(name for key in keys for name in self._names(key))
         return records

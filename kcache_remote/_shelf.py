@@ -9,7 +9,7 @@ no listing; writers claim one with a conditional write, so they need no lock.
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 from urllib.parse import quote
 
@@ -40,6 +40,8 @@ class Shelf:
     namespace: str
     trusted: Collection[PublicKey]
     largest_blob: int = MAX_BLOB_BYTES
+    verified_ahead: dict[bytes, SignedRecord] = field(default_factory=dict)
+    """By their exact bytes. Each spares one read its check of the signature."""
 
     @property
     def label(self) -> str:
@@ -155,7 +157,7 @@ class Shelf:
 
     def judge(self, key: Key, data: bytes) -> SignedRecord | EntryError:
         try:
-            signed = verify(data, self.trusted)
+            signed = self.verified_ahead.pop(data, None) or verify(data, self.trusted)
         except EntryError as refusal:
             return refusal
         record = signed.record  # by name, since a listing does not tell a kind's policy
