@@ -48,9 +48,10 @@ def fill_side_by_side(contests: list[Contest], *, with_cold: bool) -> None:
 
 
 def hold(contest: Contest, options: argparse.Namespace) -> report.Result:
-    for _ in range(options.cold_runs):
-        contest.compile_cold()
-        contest.fill_ours()
+    cold_compiles = (contest.compile_cold, contest.fill_ours)
+    for turn in range(options.cold_runs):
+        for compile_cold in reversed(cold_compiles) if turn % 2 else cold_compiles:
+            compile_cold()
     for turn in range(options.runs):
         for contender in (WARM, OURS) if turn % 2 else (OURS, WARM):
             contest.start(contender)
