@@ -82,12 +82,20 @@ def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio,
 
 
 @pytest.mark.parametrize(("size", "round_trips"), [(STEP_BYTES, 1), (STEP_BYTES + 1, 2)])
-def test_only_a_large_write_asks_s3_before_it_sends(empty_store, minio, size, round_trips):
+def test_a_small_blob_goes_to_s3_in_one_round_trip(empty_store, minio, size, round_trips):
     with Proxy(minio.port) as proxy:
         store = RawStore(empty_store("s3") | aws_environment(proxy.port))
         store["name"] = bytes(size)
         assert len(proxy.round_trips) == round_trips
         assert store["name"] == bytes(size)
+
+
+def test_a_lost_race_for_a_name_does_not_spoil_the_next_request(empty_store):
+    raw = RawStore(empty_store("s3"))
+    raw["name"] = b"first"
+    for _ in range(100):  # a closed connection is met about one time in five
+        assert not raw.store.put("name", bytes(1000), replace=False)
+        assert raw["name"] == b"first"
 
 
 def test_a_record_that_was_fetched_ahead_is_verified_once(fleet, empty_store, open_cache):

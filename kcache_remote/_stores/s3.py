@@ -145,7 +145,8 @@ def _body(data: bytes) -> bytes | io.BytesIO:
 
 def _send_small_body_at_once(request: AWSRequest, **_: object) -> None:
     """botocore waits for "100 Continue" before every body, which doubles a small write's time."""
-    if not isinstance(request.data, _ReportingBody):
+    # MinIO drops the connection when a condition fails, and says so only to a client that waits.
+    if not isinstance(request.data, _ReportingBody) and "If-None-Match" not in request.headers:
         del request.headers["Expect"]
 
 
