@@ -1,6 +1,6 @@
 """Shares Triton's compiled kernels and tuning results, whether Inductor or a person wrote them."""
 
-from . import kernel_keys, kernels, launchers, repairs, retries, tuning
+from . import head_start, kernel_keys, kernels, launchers, repairs, retries, tuning
 
 HOOKS = (
     kernel_keys.kernel_keys,
@@ -9,4 +9,5 @@ HOOKS = (
     launchers.launchers,
     tuning.tuning,
     repairs.repairs,
+    head_start.head_start,
 )
