@@ -7,8 +7,11 @@ import pytest
 
 from kcache_remote import Cache, Entry, Key, Kind
 from kcache_remote._deadline import STEP_BYTES, start
+from kcache_remote._journal import runs
 from kcache_remote._shelf import record_name
 from kcache_remote._signing import PublicKey
+from kcache_remote._stats import summarize
+from kcache_remote._stores.local import LocalStore
 from kcache_remote._stores.s3 import S3Store
 
 from .harness.proxy import Proxy
@@ -105,6 +108,22 @@ def test_a_record_that_was_fetched_ahead_is_verified_once(fleet, empty_store, op
     with counting as checks:
         read(open_cache(fleet.reader(store)), entries)
     assert checks.call_count == len(entries)
+
+
+def test_a_blob_that_was_fetched_ahead_is_kept_at_once_and_written_once(
+    fleet, empty_store, open_cache
+):
+    store, entries = empty_store("redis"), family(3)
+    fill(open_cache(fleet.writer(store)), entries)
+    (graph, *linked), host = entries, fleet.reader(store)
+    with mock.patch.object(LocalStore, "put", autospec=True, side_effect=LocalStore.put) as puts:
+        read(cache := open_cache(host), [graph])
+        assert len(list(host.cache_dir.glob("tier/*/blobs/*/*"))) == len(entries)
+        read(cache, linked)
+    assert puts.call_count == 2 * len(entries)  # a record and a blob
+    read(cache, linked)
+    hits = summarize(runs(host.cache_dir)).total.hits
+    assert hits == {"redis": len(entries), "local": len(linked)}
 
 
 def test_a_bad_record_that_was_fetched_ahead_is_refused(fleet, empty_store, open_cache):

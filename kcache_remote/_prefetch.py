@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from . import _links
 from ._blobs import BlobRef
-from ._deadline import STEP_BYTES, start
+from ._deadline import start
 from ._downloads import turn_to_download
 from ._errors import EntryError, StoreError
 from ._key import Key
@@ -74,19 +74,34 @@ class _TierReadAhead(Tier):
 
 @dataclass
 class _LocalTier(Tier):
-    hidden: set[str] = field(default_factory=set)
+    _hidden: set[str] = field(default_factory=set)
+    _written: set[str] = field(default_factory=set)
 
-    def put_for_others(self, name: str, blob: bytes) -> None:
-        """This process still reads it from the tier that sent it, and so counts the download."""
-        self.hidden.add(name)
+    def put_ahead(self, name: str, blob: bytes) -> None:
+        """Spares its lookup the writing, and the machine's other processes the download.
+
+        That lookup still reads it from the tier that sent it, and so counts the download.
+        """
+        self._hidden.add(name)
         with suppress(StoreError):
-            self.put(name, blob)
+            super().put(name, blob)
+            self._written.add(name)
 
     def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
-        if name in self.hidden:
-            self.hidden.discard(name)
-            return None
-        return super().get(name, limit, expected_size)
+        return None if _take(self._hidden, name) else super().get(name, limit, expected_size)
+
+    def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
+        return _take(self._written, name) or super().put(name, data, replace=replace)
+
+    def forget(self) -> None:
+        self._hidden.clear()
+        self._written.clear()
+
+
+def _take(names: set[str], name: str) -> bool:
+    was_there = name in names
+    names.discard(name)
+    return was_there
 
 
 class Prefetcher:
@@ -140,7 +155,7 @@ class Prefetcher:
             yield
         finally:
             self._followed().clear()
-            self._local.hidden.clear()
+            self._local.forget()
             for shelf, tier in self._tiers:
                 tier.answers().clear()
                 shelf.verified_ahead.clear()
@@ -197,8 +212,8 @@ class Prefetcher:
             for shelf, tier in self._tiers:
                 limits = {name: ref.size + 1 for name, ref in wanted.items() if shelf.takes(ref)}
                 for name, blob in tier.read_ahead(limits).items():
-                    if (ref := wanted.pop(name)).size > STEP_BYTES and BlobRef.of(blob) == ref:
-                        self._local.put_for_others(name, blob)
+                    if wanted.pop(name) == BlobRef.of(blob) and name in tier.answers():
+                        self._local.put_ahead(name, blob)
 
     def _is_local(self, name: str) -> bool:
         with suppress(StoreError):
