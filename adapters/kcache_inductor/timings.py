@@ -26,6 +26,10 @@ _COLLECTIVE = re.compile(r"(?<![0-9a-z])(c10d|symm_mem)(?![0-9a-z])")  # a diges
 timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding timings")
 quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
 
+_untimed: set[Key | None] = set()
+"""Problems that have missed. Inductor asks for each layer; the fleet is asked again only when
+the timing is due."""
+
 
 @quiet.wraps(f"{_BENCHMARKING}:Benchmarker.benchmark_cpu")
 @quiet.wraps(f"{_BENCHMARKING}:TritonBenchmarker.benchmark_gpu")
@@ -56,13 +60,17 @@ def _choices(call: Call) -> Any:
             problem = [call["op"], call["inputs"], call["hint_override"], names]
             precision = torch.backends.cuda.matmul.fp32_precision
             key = _key(call.cache, [*problem, precision], on_cpu="cuda" not in devices)
-    if known := _get(call.cache, key):
+    is_worth_asking = call["benchmark"] or key not in _untimed
+    if is_worth_asking and (known := _get(call.cache, key)):
+        _untimed.discard(key)
         return dict(zip(choices, known, strict=True))
+    _untimed.add(key)
     started = time.monotonic()
     with call.cache.quiet() if call["benchmark"] else nullcontext():
         measured = call.proceed()
     # When nothing ran, that may be this host's bad moment, such as a full GPU.
     if all(choice in measured for choice in choices) and any(map(math.isfinite, measured.values())):
+        _untimed.discard(key)
         _put(call.cache, key, [measured[choice] for choice in choices], time.monotonic() - started)
     return measured
 

@@ -38,6 +38,10 @@ class TestMaxAutotuneLlama:
         assert not cold.warnings
         return store, cold
 
+    def test_the_fleet_is_not_asked_for_the_same_timing_at_every_layer(self, filled):
+        timings = filled[1].summary.kinds["timings"]
+        assert 0 < timings.misses.total() <= 2 * timings.writes  # before building, and timing
+
     def test_a_second_writer_builds_times_and_uploads_nothing(self, fleet, filled):
         store, cold = filled
         blobs = RawStore(store).names("blobs/")
@@ -75,6 +79,7 @@ def test_a_hand_written_matmul_is_neither_built_nor_timed_again(fleet, empty_sto
     run = fleet.reader(store, CC="/no/such/compiler").run("tuned_matmul.py")
     show(cold=cold, fresh=run)
     assert (cold.builds["ptxas"], run.builds["ptxas"], run.report["timings"]) == (16, 0, 0)
+    assert run.report["hashed_ahead"]
     assert run.report["winner"] == cold.report["winner"]
     assert run.summary.kinds["triton-kernel"].hits.total() == 1
 
