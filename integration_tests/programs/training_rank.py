@@ -7,10 +7,12 @@ import os
 import sys
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 
 import observed
 import torch
 import torch.distributed as dist
+from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo.device_interface import CpuInterface
 from torch.distributed import _functional_collectives as collectives
 
@@ -23,6 +25,17 @@ torch._dynamo.config.enable_compiler_collectives = "compiler-collectives" in swi
 if "compiler-collectives" in switches:  # Dynamo selects an accelerator for them, even with gloo
     torch.accelerator.device_count, CpuInterface.device = lambda: 1, nullcontext
 torch._functorch.config._sync_decision_cross_ranks = "synced-partitions" in switches
+
+
+def without_python_dispatcher(collective, *args, **kwargs):
+    """Under it, as in the partitioner, PyTorch holds the interpreter's lock while it waits for
+    gloo's. A gloo thread that frees the last collective takes the two the other way round."""
+    with no_python_dispatcher():
+        return collective(*args, **kwargs)
+
+
+dist.all_gather_object = partial(without_python_dispatcher, dist.all_gather_object)
+dist.all_reduce = partial(without_python_dispatcher, dist.all_reduce)
 
 
 def forward(weight, x):
