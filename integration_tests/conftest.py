@@ -44,6 +44,13 @@ def nursery(fleet):
 
 
 @pytest.fixture(scope="session")
+def compilers(fleet):
+    """The same for programs that compile. What PyTorch reads as it is imported, they cannot set."""
+    with running_nursery(fleet, ["compiler_imports"]) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
 def empty_store(minio, redis, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stores")
     return lambda shape="s3+redis": new_store(shape, minio, redis, folder)

@@ -5,15 +5,8 @@ import uuid
 
 import pytest
 
-from .harness.forks import running_nursery
 from .harness.servers import Redis
 from .harness.stores import RawStore
-
-
-@pytest.fixture(scope="module")
-def compilers(fleet):
-    with running_nursery(fleet, ["compiler_imports"]) as nursery:
-        yield nursery
 
 
 @pytest.fixture(scope="module")

@@ -36,19 +36,19 @@ def test_nothing_hits_across_vector_instruction_sets(fleet, filled):
     assert {kind for kind, stats in run.summary.kinds.items() if stats.hits} <= {"cpu-probe"}
 
 
-def test_extra_key_text_changes_every_key(fleet, filled):
+def test_extra_key_text_changes_every_key(compilers, fleet, filled):
     store, cold = filled
-    run = fleet.reader(store).run("workloads.py", "short_sum", KCACHE_EXTRA_KEY="v2")
+    run = compilers.run(fleet.reader(store), "workloads.py", "short_sum", KCACHE_EXTRA_KEY="v2")
     assert run.keys
     assert not run.keys & cold.keys
 
 
 @pytest.mark.adapter
-def test_both_shape_variants_of_one_key_hit(fleet, filled):
+def test_both_shape_variants_of_one_key_hit(compilers, fleet, filled):
     store, _ = filled
-    other = fleet.writer(store).run("workloads.py", "long_sum")
+    other = compilers.run(fleet.writer(store), "workloads.py", "long_sum")
     assert other.summary.kinds["aot-autograd"].misses == {"other-variants": 1}
-    run = fleet.reader(store).run("workloads.py", "long_sum", "short_sum")
+    run = compilers.run(fleet.reader(store), "workloads.py", "long_sum", "short_sum")
     assert (run.report["lowerings"], run.report["aot"]["hit"]) == (0, 2)
 
 

@@ -52,10 +52,10 @@ def test_a_read_only_fresh_host_compiles_nothing(fleet, filled, redis):
     assert RawStore(store).names() == before
 
 
-def test_every_entry_still_hits_after_redis_is_flushed(fleet, filled, redis):
+def test_every_entry_still_hits_after_redis_is_flushed(compilers, fleet, filled, redis):
     store, _ = filled
     redis.client.flushall()
-    run = fleet.writer(store).run(*WORKLOADS)
+    run = compilers.run(fleet.writer(store), *WORKLOADS)
     assert_nothing_was_compiled(run)
     assert set(run.stats.hits) == {"s3"}
     assert run.stats.writes == 0
@@ -63,26 +63,28 @@ def test_every_entry_still_hits_after_redis_is_flushed(fleet, filled, redis):
 
 
 @pytest.mark.parametrize("shape", ["folder", "s3", "redis"])
-def test_a_writer_with_a_warm_disk_fills_another_store(fleet, filled, empty_store, shape):
+def test_a_writer_with_a_warm_disk_fills_another_store(
+    compilers, fleet, filled, empty_store, shape
+):
     _, writer = filled
     store = empty_store(shape)
     fresh_tier = {"KCACHE_DIR": writer.home / shape, "KCACHE_REDIS_URL": None}
-    warm = writer.run(*WORKLOADS, **store, **fresh_tier)
+    warm = compilers.run(writer, *WORKLOADS, **store, **fresh_tier)
     assert warm.report["lowerings"] == 0
     assert not warm.builds
 
-    run = fleet.reader(store).run(*WORKLOADS)
+    run = compilers.run(fleet.reader(store), *WORKLOADS)
     assert_nothing_was_compiled(run)
     assert set(run.stats.hits) == {shape}
 
 
-def test_the_local_tier_serves_while_the_stores_are_down(fleet, filled):
+def test_the_local_tier_serves_while_the_stores_are_down(compilers, fleet, filled):
     store, _ = filled
     host = fleet.reader(store)
-    host.run("workloads.py", "mlp_training")
+    compilers.run(host, "workloads.py", "mlp_training")
     down = aws_environment(free_port()) | {"KCACHE_REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
-    run = host.run(
-        "workloads.py", "mlp_training", TORCHINDUCTOR_CACHE_DIR=host.home / "new", **down
+    run = compilers.run(
+        host, "workloads.py", "mlp_training", TORCHINDUCTOR_CACHE_DIR=host.home / "new", **down
     )
     assert_nothing_was_compiled(run, warnings=2)  # each store was asked what has been purged
     assert set(run.stats.hits) == {"local"}
@@ -90,30 +92,30 @@ def test_the_local_tier_serves_while_the_stores_are_down(fleet, filled):
 
 @pytest.mark.adapter
 def test_signed_entries_that_do_not_load_are_compiled_again_and_replaced(
-    fleet, filled, empty_store
+    compilers, fleet, filled, empty_store
 ):
     _, writer = filled
     store = empty_store("s3")
-    writer.run("workloads.py", "mlp_training", KCACHE_REDIS_URL=None, **store)
+    compilers.run(writer, "workloads.py", "mlp_training", KCACHE_REDIS_URL=None, **store)
     spoil(fleet, store, FX_GRAPH, lambda _: b"no pickle", lambda d: d.replace(b"AsyncC", b"Wrong_"))
     spoil(fleet, store, CPP_KERNEL, not_a_binary, unchanged)
 
-    repair = fleet.writer(store).run("workloads.py", "mlp_training")
+    repair = compilers.run(fleet.writer(store), "workloads.py", "mlp_training")
     assert repair.report["lowerings"] == 2
     assert repair.stats.refusals == {"unusable": 3}
     assert repair.summary.kinds["aot-autograd"].misses == {"unusable": 1}
     assert len(repair.warnings) == 1
-    assert_nothing_was_compiled(fleet.reader(store).run("workloads.py", "mlp_training"))
+    assert_nothing_was_compiled(compilers.run(fleet.reader(store), "workloads.py", "mlp_training"))
 
 
 @pytest.mark.adapter
-def test_a_program_goes_on_without_its_store_unless_it_is_strict(fleet, empty_store):
+def test_a_program_goes_on_without_its_store_unless_it_is_strict(compilers, fleet, empty_store):
     host = fleet.writer(empty_store("s3") | aws_environment(free_port()))
-    strict = host.run("workloads.py", "uncacheable", check=False, KCACHE_STRICT="1")
+    strict = compilers.run(host, "workloads.py", "uncacheable", check=False, KCACHE_STRICT="1")
     assert strict.status != 0
     assert "Raised because KCACHE_STRICT is set" in strict.stderr
 
-    run = host.run("workloads.py", "uncacheable")
+    run = compilers.run(host, "workloads.py", "uncacheable")
     (warning,) = run.warnings
     assert "unreachable" in warning
     (reason,) = run.summary.kinds["aot-autograd"].bypasses
@@ -121,8 +123,8 @@ def test_a_program_goes_on_without_its_store_unless_it_is_strict(fleet, empty_st
 
 
 @pytest.mark.adapter
-def test_caches_that_the_user_switched_off_stay_off(fleet, empty_store):
-    assert fleet.writer(empty_store()).run("switches.py").report == {
+def test_caches_that_the_user_switched_off_stay_off(compilers, fleet, empty_store):
+    assert compilers.run(fleet.writer(empty_store()), "switches.py").report == {
         "none": ["aot-autograd", "fx-graph"],
         "all caches": [],
         "fx cache": [],
@@ -134,31 +136,36 @@ def test_caches_that_the_user_switched_off_stay_off(fleet, empty_store):
 
 
 @pytest.mark.adapter
-def test_dynamo_profiles_are_shared(fleet, empty_store):
+def test_dynamo_profiles_are_shared(compilers, fleet, empty_store):
     store, other_store = empty_store(), empty_store("folder")
     writer = fleet.writer(store)
-    assert writer.run("changing_sizes.py").report == {"traces": 2}
-    assert fleet.reader(store).run("changing_sizes.py").report == {"traces": 1}
-    writer.run("changing_sizes.py", KCACHE_REDIS_URL=None, **other_store)
+    assert compilers.run(writer, "changing_sizes.py").report == {"traces": 2}
+    assert compilers.run(fleet.reader(store), "changing_sizes.py").report == {"traces": 1}
+    compilers.run(writer, "changing_sizes.py", KCACHE_REDIS_URL=None, **other_store)
     assert len(RawStore(other_store).names("records/dynamo-pgo/")) == 1
 
 
 @pytest.mark.adapter
-def test_best_configs_are_shared_singly_and_in_bundles(fleet, empty_store):
+def test_best_configs_are_shared_singly_and_in_bundles(compilers, fleet, empty_store):
     store, other_store = empty_store(), empty_store("folder")
     writer = fleet.writer(store)
-    assert writer.run("best_configs.py", 64).report == {"known": None, "bundled": 0}
-    assert fleet.reader(store).run("best_configs.py").report == {"known": 64, "bundled": 1}
-    writer.run("best_configs.py", KCACHE_REDIS_URL=None, KCACHE_DIR="tier", **other_store)
+    assert compilers.run(writer, "best_configs.py", 64).report == {"known": None, "bundled": 0}
+    assert compilers.run(fleet.reader(store), "best_configs.py").report == {
+        "known": 64,
+        "bundled": 1,
+    }
+    compilers.run(
+        writer, "best_configs.py", KCACHE_REDIS_URL=None, KCACHE_DIR="tier", **other_store
+    )
     assert len(RawStore(other_store).names("records/autotune/")) == 1
 
 
-def test_a_run_s_bundle_warms_a_host_that_has_no_store(fleet, filled, tmp_path):
+def test_a_run_s_bundle_warms_a_host_that_has_no_store(compilers, fleet, filled, tmp_path):
     _, writer = filled
     (cold, *_) = sorted((writer.cache_dir / "runs").iterdir())
     writer.kcache("export", tmp_path / "bundle", "--run", cold.name)
     island = fleet.reader()
     island.kcache("import", tmp_path / "bundle")
-    run = island.run(*WORKLOADS, KCACHE_URL=island.cache_dir / "store")
+    run = compilers.run(island, *WORKLOADS, KCACHE_URL=island.cache_dir / "store")
     assert_nothing_was_compiled(run)
     assert set(run.stats.hits) == {"folder"}

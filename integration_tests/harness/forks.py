@@ -80,8 +80,8 @@ class Nursery:
             print(json.dumps(request), file=self._parent.stdin, flush=True)
             return Process(host, name, int(self._parent.stdout.readline()))
 
-    def run(self, host, program, *arguments, **variables):
-        return self.start(host, program, *arguments, **variables).finish()
+    def run(self, host, program, *arguments, check=True, **variables):
+        return self.start(host, program, *arguments, **variables).finish(900, check=check)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ for module in (
     *("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client"),
     *("torch._inductor.compile_fx", "torch._inductor.codegen.cpp_wrapper_cpu"),
     *("torch._inductor.codegen.cpp", "torch.distributed.tensor.experimental", "kcache_inductor"),
+    "transformers.models.gpt2.modeling_gpt2",
 ):
     importlib.import_module(module)
 codecache.torch_key()
