@@ -1,5 +1,6 @@
 """Round trips do not grow with the number of kernels behind a graph."""
 
+import os
 import threading
 from unittest import mock
 
@@ -124,6 +125,22 @@ def test_a_blob_that_was_fetched_ahead_is_kept_at_once_and_written_once(
     read(cache, linked)
     hits = summarize(runs(host.cache_dir)).total.hits
     assert hits == {"redis": len(entries), "local": len(linked)}
+
+
+def test_no_turn_to_download_is_held_while_small_blobs_are_written(fleet, empty_store, open_cache):
+    store, (graph, small, large) = empty_store("redis"), family(1)
+    fill(writer := open_cache(fleet.writer(store)), {graph: [small, large], small: ()})
+    writer.put(large, Entry({"noise": os.urandom(2 * STEP_BYTES)}))
+    assert writer.flush()
+    host, put, held = fleet.reader(store), LocalStore.put, set()
+
+    def watched(self, name, data, **options):
+        held.add((len(data) > STEP_BYTES, any(host.cache_dir.glob("downloads/*"))))
+        return put(self, name, data, **options)
+
+    with mock.patch.object(LocalStore, "put", watched):
+        read(open_cache(host), [graph])
+    assert held == {(True, True), (False, False)}
 
 
 def test_a_bad_record_that_was_fetched_ahead_is_refused(fleet, empty_store, open_cache):

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from . import _links
 from ._blobs import BlobRef
-from ._deadline import start
+from ._deadline import STEP_BYTES, start
 from ._downloads import turn_to_download
 from ._errors import EntryError, StoreError
 from ._key import Key
@@ -204,6 +204,7 @@ class Prefetcher:
         for name, ref in sorted(blobs.items(), key=lambda blob: (blob[1].size, blob[0])):
             if (room := room - ref.size) >= 0:
                 wanted[name] = ref
+        small = []
         with ExitStack() as turns:  # in one order everywhere, so no two processes deadlock
             for name, ref in list(wanted.items()):
                 turns.enter_context(turn_to_download(self._local.store, ref))
@@ -212,8 +213,17 @@ class Prefetcher:
             for shelf, tier in self._tiers:
                 limits = {name: ref.size + 1 for name, ref in wanted.items() if shelf.takes(ref)}
                 for name, blob in tier.read_ahead(limits).items():
-                    if wanted.pop(name) == BlobRef.of(blob) and name in tier.answers():
-                        self._local.put_ahead(name, blob)
+                    if wanted.pop(name).size > STEP_BYTES:
+                        self._keep(tier, name, blobs[name], blob)
+                    else:
+                        small.append((tier, name, blobs[name], blob))
+        for fetched in small:  # only now, since other processes wait for the large ones
+            self._keep(*fetched)
+
+    def _keep(self, tier: _TierReadAhead, name: str, ref: BlobRef, blob: bytes) -> None:
+        """Unless a lookup has taken it already, and so keeps it itself."""
+        if name in tier.answers() and BlobRef.of(blob) == ref:
+            self._local.put_ahead(name, blob)
 
     def _is_local(self, name: str) -> bool:
         with suppress(StoreError):
