@@ -7,6 +7,7 @@ import json
 import math
 import re
 import time
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -26,9 +27,7 @@ _COLLECTIVE = re.compile(r"(?<![0-9a-z])(c10d|symm_mem)(?![0-9a-z])")  # a diges
 timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding timings")
 quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
 
-_untimed: set[Key | None] = set()
-"""Problems that have missed. Inductor asks for each layer; the fleet is asked again only when
-the timing is due."""
+_misses: Counter[Key] = Counter()
 
 
 @quiet.wraps(f"{_BENCHMARKING}:Benchmarker.benchmark_cpu")
@@ -60,19 +59,24 @@ def _choices(call: Call) -> Any:
             problem = [call["op"], call["inputs"], call["hint_override"], names]
             precision = torch.backends.cuda.matmul.fp32_precision
             key = _key(call.cache, [*problem, precision], on_cpu="cuda" not in devices)
-    is_worth_asking = call["benchmark"] or key not in _untimed
-    if is_worth_asking and (known := _get(call.cache, key)):
-        _untimed.discard(key)
+    if key and (known := _get_sparingly(call.cache, key, is_due=bool(call["benchmark"]))):
         return dict(zip(choices, known, strict=True))
-    _untimed.add(key)
     started = time.monotonic()
     with call.cache.quiet() if call["benchmark"] else nullcontext():
         measured = call.proceed()
     # When nothing ran, that may be this host's bad moment, such as a full GPU.
     if all(choice in measured for choice in choices) and any(map(math.isfinite, measured.values())):
-        _untimed.discard(key)
         _put(call.cache, key, [measured[choice] for choice in choices], time.monotonic() - started)
     return measured
+
+
+def _get_sparingly(cache: Cache, key: Key, *, is_due: bool) -> Any:
+    """Inductor asks at every layer. After a miss the fleet is asked once more, before timing."""
+    if _misses[key] >= (2 if is_due else 1):
+        return None
+    known = _get(cache, key)
+    _misses[key] = 0 if known else _misses[key] + 1
+    return known
 
 
 def _name_of(cache: Cache, choice: Any) -> str:
@@ -150,3 +154,5 @@ def _get(cache: Cache, key: Key | None) -> Any:
 def _put(cache: Cache, key: Key | None, value: Any, seconds: float = 0.0) -> None:
     if key:
         cache.put(key, Entry({_FILE: json.dumps(value).encode()}, compile_seconds=seconds))
+        if cache.settings.writes:  # the local tier answers from now on
+            del _misses[key]

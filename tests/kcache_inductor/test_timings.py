@@ -1,4 +1,9 @@
-from kcache_inductor.timings import _COLLECTIVE
+import pytest
+
+from kcache_inductor.timings import _COLLECTIVE, TIMINGS, _get_sparingly, _put
+from kcache_remote import Entry
+from kcache_remote._journal import runs
+from kcache_remote._stats import summarize
 
 
 def test_collectives_are_told_from_digests_that_happen_to_spell_one():
@@ -6,3 +11,23 @@ def test_collectives_are_told_from_digests_that_happen_to_spell_one():
     assert _COLLECTIVE.search("torch.ops.symm_mem.one_shot_all_reduce")
     assert not _COLLECTIVE.search("7780c10d" + "0" * 56)
     assert not _COLLECTIVE.search("c10d" + "0" * 60)
+
+
+@pytest.mark.parametrize(("mode", "after_timing"), [("read-write", [1.5]), ("read-only", None)])
+def test_a_problem_that_recurs_at_every_layer_misses_twice(host, mode, after_timing):
+    cache = host("host", KCACHE_MODE=mode)
+    key = cache.key(TIMINGS, {"problem": mode})
+    assert [_get_sparingly(cache, key, is_due=False) for _ in range(5)] == [None] * 5
+    assert _get_sparingly(cache, key, is_due=True) is None
+    _put(cache, key, [1.5])
+    assert [_get_sparingly(cache, key, is_due=True) for _ in range(5)] == [after_timing] * 5
+    assert summarize(runs(cache.settings.dir)).total.misses.total() == 2
+
+
+def test_a_timing_that_another_host_made_meanwhile_is_found_when_it_is_due(host):
+    first, second = host("first"), host("second")
+    key = first.key(TIMINGS, {"problem": "raced"})
+    assert _get_sparingly(first, key, is_due=False) is None
+    second.put(key, Entry({"timings.json": b"[2.5]"}))
+    assert second.flush()
+    assert _get_sparingly(first, key, is_due=True) == [2.5]
