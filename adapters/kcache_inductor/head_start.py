@@ -6,6 +6,7 @@ imports its compiler and traces.
 
 import inspect
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,7 @@ _READ_SECONDS = 60
 triton_digest = Hook(
     "inductor.triton-digest", "hashes Triton's install beside the tracing", requires=(head_start,)
 )
+triton_digest.needs("triton.runtime.cache:triton_key")
 torch_digest = Hook("inductor.torch-digest", "hashes torch's sources beside the tracing")
 torch_digest.needs(f"{_CODECACHE}:_TORCH_PATH")
 key_listing = Hook("inductor.key-listing", "skips listing a key's parts for a log that is off")
@@ -51,7 +53,8 @@ def _start_hashing_triton(call: Call) -> Any:
 def _start_hashing_torch(call: Call) -> Any:
     codecache = sys.modules.get(_CODECACHE)  # `torch.compile` imports it for Inductor
     is_interpreter = "python" in Path(sys.executable or "").name  # not a program that embeds one
-    if codecache and is_interpreter:
+    # In PyTorch's trace, a second thread's span would be paired with the first one's.
+    if codecache and is_interpreter and not os.environ.get("TORCH_TRACE"):
         _hashing_torch.start(codecache.torch_key)
     return call.proceed()
 
@@ -67,7 +70,7 @@ def _hash_sources(call: Call) -> Any:
     codecache = sys.modules[_CODECACHE]
     is_all_of_torch = (call["roots"], call["prefix"]) == ([codecache._TORCH_PATH], "")
     if _hashing_torch.is_calling and is_all_of_torch and (sources := _read_in_child(codecache)):
-        return call["hasher"].update(sources)
+        return call["hasher"].update(sources)  # at once, since each step waits for the interpreter
     return call.proceed()
 
 

@@ -85,11 +85,15 @@ def cpp_wrapper():
 
 def same_torch_key():
     """After a compile: the digest that was prepared ahead is the one that PyTorch makes."""
-    from torch._inductor.codecache import torch_key
+    from torch._inductor import codecache
 
-    prepared = torch_key()
-    torch_key.clear()
-    assert torch_key() == prepared
+    from kcache_inductor import head_start
+
+    assert head_start._hashing_torch.has_started
+    assert head_start._read_in_child(codecache)
+    prepared = codecache.torch_key()
+    codecache.torch_key.clear()
+    assert codecache.torch_key() == prepared
 
 
 def uncacheable():
