@@ -34,7 +34,10 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--results", type=Path, help="a JSON file to add the samples to")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw all results in")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if min(options.runs, options.peer_runs) < 1:
+        parser.error("the ratios need every contender. Give --runs and --peer-runs at least 1.")
+    return options
 
 
 def fill_side_by_side(contests: list[Contest], *, with_cold: bool) -> None:
