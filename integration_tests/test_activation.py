@@ -16,11 +16,16 @@ def test_unset_it_loads_two_small_modules_and_touches_nothing(fleet):
 
 @pytest.mark.adapter
 def test_set_it_imports_neither_the_compiler_nor_a_store_s_library(fleet, empty_store):
-    heavy = "{'boto3', 'redis', 'torch._dynamo', 'torch._inductor.codecache', 'triton'}"
-    run = fleet.writer(empty_store()).python(
-        f"import sys, torch; print({heavy} & set(sys.modules))"
-    )
-    assert run.stdout == "set()\n"
+    """Until compile workers are about to be forked, which would each import it."""
+    code = """
+import sys, torch
+print({'boto3', 'redis', 'torch._dynamo', 'torch._inductor.codecache', 'triton'} & set(sys.modules))
+from torch._inductor.async_compile import pre_fork_setup
+print('boto3' in sys.modules)
+pre_fork_setup()
+print('boto3' in sys.modules)
+"""
+    assert fleet.writer(empty_store()).python(code).stdout.split() == ["set()", "False", "True"]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ HOOKS = (
     cpp.cpu_probes,
     workers.workers,
     workers.idle_workers,
+    workers.preloading,
     explaining.explaining,
     links.links,
     frames.frames,

@@ -1,4 +1,4 @@
-"""Inductor's compile workers: started only for work, and told what their environment lacks."""
+"""Inductor's compile workers: started only for work, and given what they would each lack."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ _ASYNC_COMPILE = "torch._inductor.async_compile"
 
 workers = Hook("inductor.workers", "keeps compile workers uncached when a program disables caches")
 idle_workers = Hook("inductor.idle-workers", "starts no compile workers for a graph that hits")
+preloading = Hook("inductor.preloading", "imports the store's libraries once for all workers")
 
 _put_off: list[Call] = []
 _is_needless: ContextVar[bool] = ContextVar("is_needless", default=False)
@@ -60,3 +61,9 @@ def unused() -> Iterator[None]:
 @idle_workers.wraps(f"{_ASYNC_COMPILE}:AsyncCompile.use_process_pool")
 def _use_process_pool(call: Call) -> bool:
     return not _is_needless.get() and bool(call.proceed())
+
+
+@preloading.wraps(f"{_ASYNC_COMPILE}:pre_fork_setup")
+def _prepare_to_fork(call: Call) -> Any:
+    call.cache.preload()
+    return call.proceed()

@@ -4,17 +4,15 @@ from multiprocessing.util import _finalizer_registry
 import botocore.session
 import pytest
 
-from kcache_remote import _stores
-
 from ..harness.site import Site
 
 
 @pytest.fixture(scope="package", autouse=True)
-def _read_installed_files_once():
-    """Hundreds of hosts start here, and each would parse S3's model and list the packages."""
+def _read_the_service_model_once():
+    """Hundreds of hosts start here, and each would parse S3's model."""
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in ((botocore.session, "create_loader"), (_stores, "entry_points")):
-            patch.setattr(module, name, functools.cache(getattr(module, name)))
+        loader = functools.cache(botocore.session.create_loader)
+        patch.setattr(botocore.session, "create_loader", loader)
         yield
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -16,6 +16,8 @@ PARALLEL_READS = 32
 _EXAMPLES = "Use s3://BUCKET/PREFIX, redis://HOST:PORT, rediss://HOST:PORT or a folder's path."
 # "s3:/bucket", "s3//bucket" and "host:6379" are slips, not folders that someone meant to create.
 _MISTYPED = re.compile(r"(?i)[^/]*:.*|(?:s3|rediss?|file|https?)//.*", re.DOTALL)
+
+_entry_points: dict[str, EntryPoint] = {}
 
 
 class Listed(NamedTuple):
@@ -39,6 +41,9 @@ class Store(ABC):
 
     def __init__(self, url: str) -> None:
         self.url = url
+
+    def preload(self) -> None:  # noqa: B027 - optional
+        """Import what `connect` will need, and reach no server."""
 
     @abstractmethod
     def connect(self, *, writable: bool) -> None:
@@ -108,8 +113,15 @@ def absolute_path(text: str) -> str:
 def store_for(url: str) -> Store:
     """The store that is registered, in the group `kcache.stores`, for a normalized URL's scheme."""
     scheme = url.partition("://")[0]
-    for entry_point in entry_points(group="kcache.stores", name=scheme):
+    if entry_point := _registered(scheme):
         store: Store = entry_point.load()(url)
         return store
     hint = " An S3 server's address goes in AWS_ENDPOINT_URL." if scheme.startswith("http") else ""
     raise SettingError(f"no store handles {redact(scheme)}://. {_EXAMPLES}{hint}")
+
+
+def _registered(scheme: str) -> EntryPoint | None:
+    """Listing the installed packages is slow, so it is repeated only for an unknown scheme."""
+    if scheme not in _entry_points:
+        _entry_points.update({e.name: e for e in reversed([*entry_points(group="kcache.stores")])})
+    return _entry_points.get(scheme)
