@@ -107,7 +107,8 @@ def graph_misses() -> int:
 def save_mega_cache() -> float:
     started = time.time()
     if path := os.environ.get("MEGA_CACHE_FILE"):
-        artifacts = torch.compiler.save_cache_artifacts()
+        has_compiled = "torch._dynamo" in sys.modules  # importing it would slow the exit
+        artifacts = has_compiled and torch.compiler.save_cache_artifacts()
         Path(path).write_bytes(artifacts[0] if artifacts else b"")
     return time.time() - started
 
