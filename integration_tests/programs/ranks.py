@@ -49,9 +49,11 @@ def collective(rank):
 
 
 def graph_keys():
+    """Those that this rank looked up. It may also upload what the other left in the outbox."""
     run = active_cache().settings.dir / "runs" / os.environ[RUN_VARIABLE] / f"{os.getpid()}.jsonl"
     events = map(json.loads, run.read_text().splitlines() if run.exists() else [])
-    return {e["key"] for e in events if e["key"] and e["kind"] in ("aot-autograd", "fx-graph")}
+    lookups = (e for e in events if e["outcome"] in ("hit", "miss"))
+    return {e["key"] for e in lookups if e["kind"] in ("aot-autograd", "fx-graph")}
 
 
 def run_rank(rank, folder):
