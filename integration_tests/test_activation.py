@@ -28,6 +28,29 @@ print('boto3' in sys.modules)
     assert fleet.writer(empty_store()).python(code).stdout.split() == ["set()", "False", "True"]
 
 
+@pytest.mark.adapter
+@pytest.mark.parametrize("mode", ["off", "read-write"])
+def test_full_collections_wait_while_inductor_is_imported(fleet, mode):
+    code = """
+import gc, json, sys, traceback, torch._dynamo
+generations = set()
+def note(phase, info):
+    if '_optimize' in (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())):
+        generations.add(info['generation'])
+gc.freeze()  # leaves so few old objects that a full collection is always due
+gc.collect()
+gc.set_threshold(2000, 2, 2)
+gc.callbacks.append(note)
+gc.enable()
+torch.compile(lambda x: x)
+gc.callbacks.clear()
+print(json.dumps([sorted(generations), gc.get_threshold()]))
+"""
+    generations, thresholds = fleet.writer(KCACHE_URL="store", KCACHE_MODE=mode).python(code).report
+    assert generations == ([0, 1, 2] if mode == "off" else [0, 1])
+    assert thresholds == [2000, 2, 2]
+
+
 @pytest.mark.parametrize(
     ("variables", "words"),
     [

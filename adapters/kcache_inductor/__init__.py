@@ -3,6 +3,7 @@
 from . import (
     autotune,
     bundles,
+    collector,
     cpp,
     explaining,
     flights,
@@ -42,6 +43,7 @@ HOOKS = (
     head_start.triton_digest,
     head_start.torch_digest,
     head_start.key_listing,
+    collector.collector,
     retries.retries,
     repairs.repairs,
     # Last, so that they enclose the other hooks of the same functions.

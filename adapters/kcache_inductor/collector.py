@@ -1,0 +1,41 @@
+"""Puts off Python's full garbage collections while `torch.compile` imports Inductor.
+
+Each one walks all of torch's objects, and finds next to nothing. Young objects are collected as
+ever, and one full collection follows the import if it is due.
+"""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kcache_remote import Call, Hook
+
+# Finite, so that a child which another thread forks meanwhile still collects in full.
+_PATIENCE = 200
+
+collector = Hook("inductor.collector", "puts off full garbage collections during Inductor's import")
+
+
+@collector.wraps("torch._dynamo.eval_frame:_optimize")
+def _prepare_backend(call: Call) -> Any:
+    if "torch._inductor.compile_fx" in sys.modules:
+        return call.proceed()
+    with _full_collections_put_off():
+        return call.proceed()
+
+
+@contextmanager
+def _full_collections_put_off() -> Iterator[None]:
+    usual = young, middle, old = gc.get_threshold()
+    if old >= _PATIENCE:  # the program's choice, or another thread's turn
+        yield
+        return
+    gc.set_threshold(young, middle, _PATIENCE)
+    patient = gc.get_threshold()
+    try:
+        yield
+    finally:
+        if gc.get_threshold() == patient:  # or the program has set its own meanwhile
+            gc.set_threshold(*usual)
