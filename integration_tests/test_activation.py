@@ -16,11 +16,13 @@ def test_unset_it_loads_two_small_modules_and_touches_nothing(fleet):
 
 @pytest.mark.adapter
 def test_set_it_imports_neither_the_compiler_nor_a_store_s_library(fleet, empty_store):
-    """Until compile workers are about to be forked, which would each import it."""
+    """Until a pool's own process is about to fork workers, which would each import it."""
     code = """
 import sys, torch
 print({'boto3', 'redis', 'torch._dynamo', 'torch._inductor.codecache', 'triton'} & set(sys.modules))
 from torch._inductor.async_compile import pre_fork_setup
+with torch._inductor.config.patch(worker_start_method='fork'):
+    pre_fork_setup()
 print('boto3' in sys.modules)
 pre_fork_setup()
 print('boto3' in sys.modules)

@@ -115,7 +115,7 @@ class Cache:
     def preload(self) -> None:
         """Import the store's libraries now, so that the processes forked from this one need not."""
         with self.contained("import the store's libraries"):
-            self._shelves.store.tier.store.preload()
+            self._shelves.store.tier.store.import_libraries()
 
     def scan(self, kind: Kind) -> Iterator[tuple[Key, Mapping[str, str]]]:
         """The key and notes of each trusted entry of a kind in the store. Raises `StoreError`."""

@@ -65,5 +65,9 @@ def _use_process_pool(call: Call) -> bool:
 
 @preloading.wraps(f"{_ASYNC_COMPILE}:pre_fork_setup")
 def _prepare_to_fork(call: Call) -> Any:
-    call.cache.preload()
+    """Under the other start methods this runs in the program, which may never need them."""
+    from torch._inductor import config
+
+    if config.worker_start_method == "subprocess":
+        call.cache.preload()
     return call.proceed()

@@ -42,7 +42,7 @@ class Store(ABC):
     def __init__(self, url: str) -> None:
         self.url = url
 
-    def preload(self) -> None:  # noqa: B027 - optional
+    def import_libraries(self) -> None:  # noqa: B027 - optional
         """Import what `connect` will need, and reach no server."""
 
     @abstractmethod

@@ -54,12 +54,12 @@ class S3Store(Store):
         self._endpoint: str | None = None
         self._has_conditional_writes = True
 
-    def preload(self) -> None:
+    def import_libraries(self) -> None:
         with importing():
             import boto3.s3.inject  # noqa: F401 - boto3, and what it loads for an S3 client
 
     def connect(self, *, writable: bool) -> None:
-        self.preload()
+        self.import_libraries()
         with self._errors():
             self._client()
 
