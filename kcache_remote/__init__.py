@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ._key import Key as Key
     from ._key import Kind as Kind
     from ._key import Policy as Policy
+    from ._stores import Listed as Listed
     from ._stores import Store as Store
 
 _HOMES = {
@@ -34,6 +35,7 @@ _HOMES = {
     "KcacheError": "_errors",
     "Key": "_key",
     "Kind": "_key",
+    "Listed": "_stores",
     "Policy": "_key",
     "SettingError": "_errors",
     "Store": "_stores",
