@@ -92,12 +92,16 @@ class Lookup:
         for shelf in order:
             try:
                 for held in self._in_each_namespace(shelf):
-                    if isinstance(held, EntryError):
-                        self.refusals.append((shelf, held))
-                    else:
+                    if not isinstance(held, EntryError):
                         yield shelf, held
+                    elif not self._is_another_program_s(shelf, held):
+                        self.refusals.append((shelf, held))
             except StoreError:
                 self._store_failed |= shelf is self.shelves.store
+
+    def _is_another_program_s(self, shelf: Shelf, refusal: EntryError) -> bool:
+        """A machine's programs share the local tier, whichever store and keys each one has."""
+        return shelf is self.shelves.local and refusal.reason is Refusal.UNKNOWN_SIGNER
 
     def _in_each_namespace(self, shelf: Shelf) -> Iterator[SignedRecord | EntryError]:
         """In order, but asked for side by side, so that more namespaces cost no more time."""

@@ -163,3 +163,13 @@ def test_writers_that_do_not_trust_each_other_keep_each_other_s_entries(host, tm
     assert host("c").get(key()) == entry("ours")
     assert (reader := host("d", KCACHE_SIGNING_KEY=str(other))).get(key()) == entry("theirs")
     assert not stats(reader).refusals
+
+
+def test_what_another_key_left_in_the_local_tier_is_a_plain_miss(host, tmp_path, caplog):
+    """As after `kcache run` with its own store and key, on a machine that then joins a fleet."""
+    SigningKey().save(other := tmp_path / "other")
+    trial = host("a", KCACHE_URL=str(tmp_path / "trial"), KCACHE_SIGNING_KEY=str(other))
+    put(trial, key(), entry("theirs"))
+    assert (member := host("a")).get(key()) is None
+    assert (stats(member).misses, stats(member).refusals) == ({"absent": 1}, {})
+    assert not caplog.records
