@@ -18,6 +18,7 @@ Scan = Callable[[Kind], Iterable[Record]]
 
 # PyTorch lowers a graph only after it has missed at the level above.
 _TRACED, _LOWERED = "aot-autograd", "fx-graph"
+_PROBE = "cpu-probe"
 _EXPLAINED = (Outcome.MISS, Outcome.BYPASS)
 _PLAIN_REASONS = {
     "being-verified": "it was a hit, but KCACHE_VERIFY had it compiled afresh to compare",
@@ -162,9 +163,9 @@ class _Run:
         details: Details = evidence.get("details", {})
 
         def came_later(record: Record) -> bool:
-            """What this run went on to store explains nothing."""
+            """What this run went on to store explains nothing, nor do its other probes."""
             own = self._misses.get(record.key.digest)
-            return own is not None and own.time >= each.time
+            return own is not None and (own.time >= each.time or each.kind == _PROBE)
 
         key = Key(kind, each.key, evidence.get("parts", {}))
         return Search(key, details, each.function, each.time, came_later)

@@ -182,3 +182,13 @@ def test_independent_changes_are_all_named():
     there = {name: dict.fromkeys(section, "2") for name, section in here.items()}
     assert [each.subject for each in compare(here, there)] == ["a", "b", "c"]
     assert [each.subject for each in compare(here, here | {"rest": there["rest"]})] == ["d"]
+
+
+def test_a_host_s_probes_are_not_compared_with_each_other(host, causes):
+    first = host("reader")
+    for isa in ("avx512", "avx2"):
+        probe = Key.of(Kind("cpu-probe"), {"source": "probe", "isa": isa})
+        first.get(probe)
+        first.put(probe, ENTRY)
+    assert first.flush()
+    assert causes() == 2 * [["the store had no cpu-probe entry that this host trusts"]]
