@@ -95,6 +95,7 @@ def test_doctor_passes_a_sound_writer_and_shows_no_secret(fleet, empty_store, ow
     )
     assert "signed, stored, fetched and verified" in output.stdout
     assert "inductor.graphs" in output.stdout
+    assert "300 s  [default]" in output.stdout
     for secret in ("hunter2", key.splitlines()[1], "dummy-secret"):
         assert secret not in output.stdout + output.stderr
 

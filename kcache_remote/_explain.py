@@ -162,13 +162,13 @@ class _Run:
         kind = Kind(each.kind, Policy(evidence.get("policy", Policy.CONTENT)))
         details: Details = evidence.get("details", {})
 
-        def came_later(record: Record) -> bool:
-            """What this run went on to store explains nothing, nor do its other probes."""
+        def explains_nothing(record: Record) -> bool:
+            """What this run went on to store, and its probes of other instruction sets."""
             own = self._misses.get(record.key.digest)
             return own is not None and (own.time >= each.time or each.kind == _PROBE)
 
         key = Key(kind, each.key, evidence.get("parts", {}))
-        return Search(key, details, each.function, each.time, came_later)
+        return Search(key, details, each.function, each.time, explains_nothing)
 
     def _conclude(self, each: Explanation, search: Search) -> None:
         each.stored_since = any(record.created > each.time for record in search.same_key)

@@ -21,7 +21,7 @@ class Search:
     details: Details
     function: str
     time: float
-    came_later: Callable[[Record], bool]
+    explains_nothing: Callable[[Record], bool]
     same_key: list[Record] = field(default_factory=list)
     nearest: Record | None = None
     differences: list[Difference] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Search:
     def consider(self, record: Record) -> None:
         if record.key.digest == self.key.digest:
             self.same_key.append(record)
-        elif record.created < self.time + _CLOCK_SKEW_SECONDS and not self.came_later(record):
+        elif record.created < self.time + _CLOCK_SKEW_SECONDS and not self.explains_nothing(record):
             self._seen += 1
             is_namesake = record.notes.get(FUNCTION_NOTE) == self.function.partition(" (")[0]
             if differences := self._compare(record, is_namesake):

@@ -142,6 +142,7 @@ TRUSTED_KEYS = Variable("trusted_keys", _trusted_keys, frozenset)
 MODE = Variable("mode", _mode)
 DIR = Variable("dir", _directory, _default_directory)
 STRICT = Variable("strict", _switch, lambda: False)
+WAIT = Variable("wait", _wait, lambda: 300.0)
 VARIABLES = (
     URL,
     REDIS_URL,
@@ -156,7 +157,7 @@ VARIABLES = (
     Variable("extra_key", str, str),
     Variable("normalize", _switch, lambda: True),
     Variable("verify", _share, float),
-    Variable("wait", _wait, lambda: 300.0),
+    WAIT,
 )
 
 

@@ -65,7 +65,7 @@ def _use_process_pool(call: Call) -> bool:
 
 @preloading.wraps(f"{_ASYNC_COMPILE}:pre_fork_setup")
 def _prepare_to_fork(call: Call) -> Any:
-    """Under the other start methods this runs in the program, which may never need them."""
+    """Under the other start methods this runs in the program, which may never need boto3."""
     from torch._inductor import config
 
     if config.worker_start_method == "subprocess":

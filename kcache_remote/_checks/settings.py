@@ -3,7 +3,7 @@ from typing import Any
 
 from .._errors import SettingError
 from .._redact import redact
-from .._settings import MODE, VARIABLES, Mode, conflicts, misspellings
+from .._settings import MODE, VARIABLES, WAIT, Mode, conflicts, misspellings
 from .._signing import SigningKey
 from .finding import Finding, State
 
@@ -20,6 +20,8 @@ def check_settings(environment: Mapping[str, str]) -> Iterator[Finding]:
             continue
         if variable is MODE and value is None:
             value = Mode.READ_WRITE if values.get("signing_key") else Mode.READ_ONLY
+        if variable is WAIT:
+            value = f"{value:g} s"
         origin = "environment" if variable.text(environment) else "default"
         yield Finding(State.OK, variable.name, f"{_show(value)}  [{origin}]")
     for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_PROFILE"):
