@@ -163,9 +163,16 @@ def _replace(
     hooked = wrap(member)
     setattr(owner, name, hooked)
     if isinstance(owner, ModuleType):
-        # Modules that were imported before the hook hold the function by name.
-        library = owner.__name__.partition(".")[0]
-        for module_name, module in list(sys.modules.items()):
-            is_plain = module_name.startswith(library) and type(module) is ModuleType
-            if is_plain and vars(module).get(name) is member:
+        for module in _possible_holders(owner, member):
+            if type(module) is ModuleType and vars(module).get(name) is member:
                 setattr(module, name, hooked)
+
+
+def _possible_holders(owner: ModuleType, function: object) -> list[object]:
+    """The modules of its library that may hold the function by name already."""
+    names = list(sys.modules)
+    is_importing = getattr(owner.__spec__, "_initializing", False) and owner.__name__ in names
+    if is_importing and getattr(function, "__module__", None) == owner.__name__:
+        del names[: names.index(owner.__name__)]  # those that it has imported are listed after it
+    library = owner.__name__.partition(".")[0]
+    return [sys.modules.get(name) for name in names if name.startswith(library)]

@@ -41,6 +41,16 @@ def test_it_wraps_whatever_the_import_order(library, host, imported_first):
     assert sys.modules[library].Maths().negate(3) == -6
 
 
+@pytest.mark.parametrize("hooked_in", ["", ".user"], ids=["its own module", "a later one"])
+def test_it_wraps_the_copies_that_a_circular_import_has_made(library, tmp_path, host, hooked_in):
+    (tmp_path / library / "__init__.py").write_text(SOURCE + "from . import user")
+    hook, cache = Hook("test", "replaces"), host("a")
+    hook.wraps(f"{library}{hooked_in}:add")(lambda call: "wrapped")
+    hook.install(lambda: cache)
+    package = importlib.import_module(library)
+    assert package.add(1) == package.user.add(1) == "wrapped"
+
+
 @pytest.mark.parametrize("target", [("subtract",), ("add", "c")])
 def test_a_changed_target_turns_off_the_hook_and_those_that_require_it(
     library, host, caplog, target
