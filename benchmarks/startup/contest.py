@@ -67,11 +67,14 @@ class Contest:
             self.minio.client.put_object(Body=artifacts, **place)
             self._hosts[MEGA] = lambda: self.fleet.host(MEGA_CACHE_URL=self._link_to(place))
 
-    def fill_ours(self) -> None:
-        store = aws_environment(self.to_s3.port) | {
+    def empty_store(self) -> dict[str, str]:
+        return aws_environment(self.to_s3.port) | {
             "KCACHE_URL": f"s3://{self.minio.new_bucket()}/fleet",
             "KCACHE_REDIS_URL": f"redis://127.0.0.1:{self.to_redis.port}",
         }
+
+    def fill_ours(self) -> None:
+        store = self.empty_store()
         self._measure(FILLING, self.fleet.writer(store))
         self._hosts[OURS], self._store = lambda: self.fleet.reader(store), store
 

@@ -37,7 +37,7 @@ Results = dict[str, Result]
 def tables(results: Results) -> str:
     ratios = [[TITLES[name], *_ratios(result)] for name, result in results.items()]
     headings = ["kcache", *_RATIOS, "peak MB - warm host's", "graph bytes / stock Redis's"]
-    parts = [_table(headings, ratios)]
+    parts = [table(headings, ratios)]
     for name, result in results.items():
         samples = result["samples"]
         rows = [
@@ -45,7 +45,7 @@ def tables(results: Results) -> str:
             for each in _ORDER
             if each in samples
         ]
-        parts.append(_table([TITLES[name], "runs", *_COLUMNS], rows))
+        parts.append(table([TITLES[name], "runs", *_COLUMNS], rows))
         if result["resnet26"]:
             parts.append(_resnet26(result["resnet26"]))
     return "\n\n".join(parts)
@@ -60,7 +60,7 @@ def _resnet26(samples: dict[str, Sample]) -> str:
     cells = "{seconds:.1f} {builds} {timings:,} {step_ms:.2f}"
     rows = [[name, *cells.format(**sample).split()] for name, sample in samples.items()]
     headings = ["first call, s", "builds", "timings", "steady step, ms"]
-    return _table(["GPU: ResNet-26 after ResNet-50", *headings], rows)
+    return table(["GPU: ResNet-26 after ResNet-50", *headings], rows)
 
 
 def _median(samples: list[Sample], measure: str) -> float:
@@ -91,7 +91,7 @@ def _cells(samples: list[Sample]) -> list[str]:
     return [str(len(samples)), *times, *counts, f"{moved:.2f}", f"{peak:,.0f}"]
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> str:
+def table(headings: list[str], rows: list[list[str]]) -> str:
     first, *others = (f"| {' | '.join(row)} |" for row in (headings, *rows))
     return "\n".join([first, "|---" * len(headings) + "|", *others])
 
