@@ -7,6 +7,7 @@ import observed  # noqa: F401
 import torch
 from torch._inductor import codecache
 from torch._inductor.fx_passes import joint_graph, post_grad, pre_grad
+from torch._inductor.runtime import triton_compat
 
 for module in (
     *("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client"),
@@ -16,7 +17,8 @@ for module in (
 ):
     importlib.import_module(module)
 codecache.torch_key()
-codecache.triton_key()
+if triton_compat.HAS_TRITON:
+    triton_compat.triton_key()
 pre_grad.lazy_init()
 joint_graph.lazy_init(torch.device("cpu"))
 post_grad.lazy_init()
