@@ -28,14 +28,14 @@ def _prepare_backend(call: Call) -> Any:
 
 @contextmanager
 def _full_collections_put_off() -> Iterator[None]:
-    usual = young, middle, old = gc.get_threshold()
+    young, middle, old = gc.get_threshold()
     if old >= _PATIENCE:  # the program's choice, or another thread's turn
         yield
         return
     gc.set_threshold(young, middle, _PATIENCE)
-    patient = gc.get_threshold()
     try:
         yield
     finally:
-        if gc.get_threshold() == patient:  # or the program has set its own meanwhile
-            gc.set_threshold(*usual)
+        young, middle, current = gc.get_threshold()  # the program may have set any of them
+        if current == _PATIENCE:
+            gc.set_threshold(young, middle, old)

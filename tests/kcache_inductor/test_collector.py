@@ -27,8 +27,11 @@ def test_the_thresholds_return_after_two_threads_overlap(usual):
     assert gc.get_threshold() == usual
 
 
-def test_thresholds_that_the_program_sets_meanwhile_stay():
+@pytest.mark.parametrize("chosen", [(5000,), (5000, 20, 30)])
+def test_thresholds_that_the_program_sets_meanwhile_stay(usual, chosen):
     with _full_collections_put_off():
-        gc.set_threshold(5000, 20, 30)
-        chosen = gc.get_threshold()
-    assert gc.get_threshold() == chosen
+        gc.set_threshold(*chosen)
+    after = gc.get_threshold()
+    gc.set_threshold(*usual)
+    gc.set_threshold(*chosen)
+    assert after == gc.get_threshold()
