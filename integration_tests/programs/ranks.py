@@ -16,6 +16,9 @@ from torch.distributed.tensor import DeviceMesh, Shard, distribute_tensor
 from kcache_remote import active_cache
 from kcache_remote._journal import RUN_VARIABLE
 
+# In 2.11, PyTorch's own AOTAutograd key for a DTensor differs from process to process.
+STABLE_KINDS = ("fx-graph",) if torch.__version__ < "2.12" else ("aot-autograd", "fx-graph")
+
 
 class Model(nn.Linear):
     def forward(self, x):  # Dynamo leaves PyTorch's own modules alone
@@ -53,7 +56,7 @@ def graph_keys():
     run = active_cache().settings.dir / "runs" / os.environ[RUN_VARIABLE] / f"{os.getpid()}.jsonl"
     events = map(json.loads, run.read_text().splitlines() if run.exists() else [])
     lookups = (e for e in events if e["outcome"] in ("hit", "miss"))
-    return {e["key"] for e in lookups if e["kind"] in ("aot-autograd", "fx-graph")}
+    return {e["key"] for e in lookups if e["kind"] in STABLE_KINDS}
 
 
 def run_rank(rank, folder):
