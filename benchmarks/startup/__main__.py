@@ -6,6 +6,7 @@ machine's speed falls on all alike.
 
 import argparse
 import json
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -37,7 +38,16 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if min(options.runs, options.peer_runs) < 1:
         parser.error("the ratios need every contender. Give --runs and --peer-runs at least 1.")
+    if options.workloads == ["none"] and not (options.results and options.results.exists()):
+        parser.error("there is nothing to report. Give --results the file of an earlier run.")
     return options
+
+
+def earlier_results(path: Path | None) -> report.Results:
+    try:
+        return json.loads(path.read_text()) if path and path.exists() else {}
+    except (OSError, ValueError) as error:
+        sys.exit(f"{path} holds no results ({error}). Give --results another file.")
 
 
 def fill_side_by_side(contests: list[Contest], *, with_cold: bool) -> None:
@@ -72,8 +82,7 @@ def main() -> None:
     options = parse_arguments()
     named = [name for name in options.workloads if name != "none"]
     workloads = [each for name in named for each in WORKLOADS.get(name, [name])]
-    has_results = options.results and options.results.exists()
-    results = json.loads(options.results.read_text()) if has_results else {}
+    results = earlier_results(options.results)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
         contests = [servers.enter_context(Contest.prepared(w, Path(scratch, w))) for w in workloads]
         fill_side_by_side(contests, with_cold=not options.cold_runs)

@@ -13,9 +13,9 @@ from integration_tests.harness.hosts import PROGRAMS, Host
 from .contest import Contest
 from .report import TITLES, table
 
-_SAMPLES_A_SECOND = 100
+_SAMPLES_A_SECOND = 50
 _OUR_FRAME = re.compile(r"/kcache_(remote|inductor|triton)/")
-_THEIR_FRAME = re.compile(r"/(torch|triton|transformers|timm|programs)/")
+_THEIR_FRAME = re.compile(r"-packages/(torch|triton|transformers|timm)/|_tests/programs/")
 # A sample goes to the first line that matches one of its frames, "Class.function (file:line)".
 _OUR_WORK = {
     "importing it, and attaching its hooks": r"^autoload |Hook\._attach ",
@@ -38,17 +38,21 @@ _THEIR_WORK = {
 
 
 def sample(host: Host, workload: str, stacks: Path) -> Counter[str]:
-    """Seconds for each kind of work."""
     py_spy = [shutil.which("py-spy"), "record", "--rate", _SAMPLES_A_SECOND, "--output", stacks]
-    py_spy += ["--format", "raw", "--full-filenames", "--idle", "--"]
+    py_spy += ["--format", "raw", "--full-filenames", "--idle", "--threads", "--"]
     program = (sys.executable, PROGRAMS / "timed_start.py", workload)
     run = host.command(*py_spy, *program, check=False, OMP_NUM_THREADS=None)
     if '"finished"' not in run.stdout:  # py-spy's status is not the program's
         sys.exit(run.stdout + run.stderr)
+    return seconds_in(stacks.read_text())
+
+
+def seconds_in(samples: str) -> Counter[str]:
+    """Of the main thread, which has no name in its first samples and no frame in its last."""
+    thread = re.findall(r"^thread \((\w+)\): MainThread", samples, re.MULTILINE)[0]
     seconds: Counter[str] = Counter()
-    for stack, count in re.findall(r"^(.+) (\d+)$", stacks.read_text(), re.M):
-        if "/threading.py" not in (frames := stack.split(";"))[0]:
-            seconds[work_of(frames)] += int(count) / _SAMPLES_A_SECOND
+    for stack, count in re.findall(rf"^thread \({thread}\)(.*) (\d+)$", samples, re.MULTILINE):
+        seconds[work_of(stack.split(";")[1:] or [""])] += int(count) / _SAMPLES_A_SECOND
     return seconds
 
 
@@ -72,6 +76,8 @@ def main() -> None:
     options = parser.parse_args()
     if not shutil.which("py-spy"):
         parser.error('py-spy is not on PATH. Run: pip install ".[benchmark]"')
+    if options.stacks and options.stacks.is_file():
+        parser.error(f"{options.stacks} is a file. Give --stacks a folder.")
     columns = {}
     with (
         tempfile.TemporaryDirectory() as scratch,
