@@ -16,7 +16,7 @@ from kcache_remote._stores.local import LocalStore
 from kcache_remote._stores.s3 import S3Store
 
 from .harness.proxy import Proxy
-from .harness.servers import aws_environment, wait_until
+from .harness.servers import aws_environment, free_port, wait_until
 from .harness.stores import RawStore, environment_of
 
 GRAPH, OTHER = Kind("graph"), Kind("other")
@@ -83,6 +83,43 @@ def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio,
         read(open_cache(fleet.reader(store)), entries)
     assert len(lookups(proxy)) == 1 + 2 * len(entries)
     assert proxy.sequential_round_trips <= 12
+
+
+class TestSweep:
+    """Of six entries, the store has the first and the last two, and the index only the last."""
+
+    keys = tuple(Key.of(OTHER, {"candidate": str(number)}) for number in range(6))
+
+    @pytest.fixture
+    def store(self, fleet, empty_store, open_cache):
+        store = empty_store()
+        with environment_of(store):
+            for key, index in zip((0, 4, 5), ("", "", store["KCACHE_REDIS_URL"]), strict=True):
+                writer = open_cache(fleet.writer(store, KCACHE_REDIS_URL=index))
+                fill(writer, {self.keys[key]: ()})
+        return store
+
+    @pytest.fixture
+    def to_s3(self, minio):
+        with Proxy(minio.port) as proxy, environment_of(aws_environment(proxy.port)):
+            yield proxy
+
+    def hits(self, cache):
+        with cache.sweeping(OTHER):
+            assert cache.get(Key.of(GRAPH, {"another": "kind"})) is None
+            return [number for number, key in enumerate(self.keys) if cache.get(key)]
+
+    def test_s3_is_asked_until_it_lacks_an_entry(self, fleet, store, to_s3, open_cache):
+        assert self.hits(cache := open_cache(fleet.reader(store))) == [0, 5]
+        assert sum(b"/records/other/" in trip.request for trip in to_s3.round_trips) == 2
+        assert cache.get(self.keys[4])
+
+    @pytest.mark.parametrize("index", ["none", "down"])
+    def test_without_the_index_s_word_s3_is_asked_for_all(
+        self, fleet, store, to_s3, open_cache, index
+    ):
+        url = f"redis://127.0.0.1:{free_port()}" if index == "down" else ""
+        assert self.hits(open_cache(fleet.reader(store, KCACHE_REDIS_URL=url))) == [0, 4, 5]
 
 
 @pytest.mark.parametrize(("size", "round_trips"), [(STEP_BYTES, 1), (STEP_BYTES + 1, 2)])

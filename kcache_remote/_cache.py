@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
-from . import _links
+from . import _links, _sweeps
 from ._entry import Entry
 from ._errors import EntryError, Refusal, StoreError
 from ._flights import Flights
@@ -61,7 +61,7 @@ class Cache:
         """The first trusted entry whose variant is accepted."""
         _links.collect(key)
         with self.contained("look up an entry"):
-            return self._get(Lookup(self._hurried, key, accept))
+            return self._get(Lookup(self._hurried, key, accept, _sweeps.is_likely_new(key)))
         return None
 
     def put(self, key: Key, entry: Entry) -> None:
@@ -111,6 +111,11 @@ class Cache:
             self._prefetcher.anticipating(name, needed, writes=writes),
         ):
             yield
+
+    def sweeping(self, kind: Kind) -> AbstractContextManager[None]:
+        """Enclose lookups of entries that are made together. Once the store has lacked one, the
+        index's word is taken for the absence of the others."""
+        return _sweeps.sweeping(kind)
 
     def preload(self) -> None:
         """Import the store's libraries now, so that the processes forked from this one need not."""
@@ -188,6 +193,8 @@ class Cache:
             self._known[key, signed.record.variant] = signed
         if found is None:
             self._reporter.miss(key, lookup.miss_reason)
+            if lookup.miss_reason == "absent":
+                _sweeps.note_absent(key)
             return None
         record = found.signed.record
         self._reporter.hit(

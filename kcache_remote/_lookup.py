@@ -30,6 +30,8 @@ class Lookup:
     shelves: Shelves
     key: Key
     accept: Callable[[str], bool]
+    is_likely_new: bool = False
+    """If so, and the index answers that it has nothing, the store is not asked."""
     refusals: list[tuple[Shelf, EntryError]] = field(default_factory=list)
     unreadable: list[SignedRecord] = field(default_factory=list)
     """Trusted, with the blobs that they name, which yet do not unpack or were set aside."""
@@ -90,14 +92,19 @@ class Lookup:
         if self.key.kind.policy is Policy.STATE:
             order = [self.shelves.store, self.shelves.local]
         for shelf in order:
+            ends_here = self.is_likely_new and shelf is self.shelves.index
             try:
                 for held in self._in_each_namespace(shelf):
+                    ends_here = False
                     if not isinstance(held, EntryError):
                         yield shelf, held
                     elif not self._is_another_program_s(shelf, held):
                         self.refusals.append((shelf, held))
             except StoreError:
                 self._store_failed |= shelf is self.shelves.store
+            else:
+                if ends_here:
+                    return
 
     def _is_another_program_s(self, shelf: Shelf, refusal: EntryError) -> bool:
         """A machine's programs share the local tier, whichever store and keys each one has."""

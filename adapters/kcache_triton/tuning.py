@@ -8,7 +8,7 @@ from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy, UncertainError
 
-from .kernel_keys import build_parts, kernel_keys
+from .kernel_keys import KERNEL, build_parts, kernel_keys
 from .kernels import switched_off
 
 TUNING = Kind("triton-autotune", Policy.CHOICE)
@@ -47,7 +47,7 @@ def _tune(call: Call) -> bool:
             tuner.configs_timings = timings
             return True
     started = time.monotonic()
-    with cache.quiet():
+    with cache.quiet(), cache.sweeping(KERNEL):
         was_on_disk = (
             call.proceed() if getattr(tuner, "kcache_uses_disk", True) else call["bench_fn"]()
         )

@@ -32,7 +32,7 @@ _THEIR_WORK = {
     "Compiling and tuning": r"^compile_fx|^Autotuner\.run |\.autotune_to_one_config ",
     "Dynamo's tracing and guards": r"/_dynamo/convert_frame\.py",
     "Importing the compiler": r"^compile .*/torch/__init__\.py",
-    "The step, compiled and eager": r"<lambda> .*/timed_start\.py",
+    "The step, with any compile of its backward pass": r"<lambda> .*/timed_start\.py",
     "The program's imports, set-up and exit": "",
 }
 

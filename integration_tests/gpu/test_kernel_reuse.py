@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from ..harness.proxy import Proxy
+from ..harness.servers import aws_environment
 from ..harness.stores import RawStore
 
 
@@ -73,9 +75,13 @@ class TestMaxAutotuneLlama:
         assert run.report["gemm_tunings"] == 0
 
 
-def test_a_hand_written_matmul_is_neither_built_nor_timed_again(fleet, empty_store):
+def test_a_hand_written_matmul_is_neither_built_nor_timed_again(fleet, empty_store, minio):
     store = empty_store()
-    cold = fleet.writer(store).run("tuned_matmul.py")
+    with Proxy(minio.port) as to_s3:
+        cold = fleet.writer(store | aws_environment(to_s3.port)).run("tuned_matmul.py")
+    reads = [trip.request for trip in to_s3.round_trips if trip.request.startswith(b"GET")]
+    # One lookup for all 16 candidates, and a look before each upload.
+    assert sum(b"/records/triton-kernel/" in read for read in reads) == 1 + 16
     run = fleet.reader(store, CC="/no/such/compiler").run("tuned_matmul.py")
     show(cold=cold, fresh=run)
     assert (cold.builds["ptxas"], run.builds["ptxas"], run.report["timings"]) == (16, 0, 0)
