@@ -86,40 +86,75 @@ def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio,
 
 
 class TestSweep:
-    """Of six entries, the store has the first and the last two, and the index only the last."""
-
-    keys = tuple(Key.of(OTHER, {"candidate": str(number)}) for number in range(6))
+    """Candidates are named for where they are. Those that miss are built, if they can be."""
 
     @pytest.fixture
     def store(self, fleet, empty_store, open_cache):
-        store = empty_store()
+        store, indexed, variant = empty_store(), self.key("indexed"), self.key("a variant in S3")
         with environment_of(store):
-            for key, index in zip((0, 4, 5), ("", "", store["KCACHE_REDIS_URL"]), strict=True):
-                writer = open_cache(fleet.writer(store, KCACHE_REDIS_URL=index))
-                fill(writer, {self.keys[key]: ()})
+            fill(writer := open_cache(fleet.writer(store)), {indexed: ()})
+            writer.put(variant, Entry({}, variant="another"))
+            assert writer.flush()
+            in_s3 = [self.key("in S3"), self.key("also in S3"), self.key("in S3", GRAPH)]
+            fill(
+                writer := open_cache(fleet.writer(store, KCACHE_REDIS_URL="")),
+                dict.fromkeys(in_s3, ()),
+            )
+            writer.put(variant, Entry({}))
+            assert writer.flush()
         return store
 
-    @pytest.fixture
+    @pytest.fixture(autouse=True)
     def to_s3(self, minio):
         with Proxy(minio.port) as proxy, environment_of(aws_environment(proxy.port)):
             yield proxy
 
-    def hits(self, cache):
-        with cache.sweeping(OTHER):
-            assert cache.get(Key.of(GRAPH, {"another": "kind"})) is None
-            return [number for number, key in enumerate(self.keys) if cache.get(key)]
+    def key(self, name, kind=OTHER):
+        return Key.of(kind, {"candidate": name})
 
-    def test_s3_is_asked_until_it_lacks_an_entry(self, fleet, store, to_s3, open_cache):
-        assert self.hits(cache := open_cache(fleet.reader(store))) == [0, 5]
-        assert sum(b"/records/other/" in trip.request for trip in to_s3.round_trips) == 2
-        assert cache.get(self.keys[4])
+    def hits(self, cache, *names):
+        hits = []
+        with cache.sweeping(OTHER):
+            for name in names:
+                key = self.key("in S3", GRAPH) if name == "of another kind" else self.key(name)
+                if cache.get(key, accept="".__eq__):
+                    hits.append(name)
+                elif name != "unbuildable":
+                    cache.put(key, Entry({}))
+        return hits
+
+    def test_s3_is_asked_until_a_candidate_proves_new(self, fleet, store, to_s3, open_cache):
+        cache = open_cache(host := fleet.reader(store))
+        assert self.hits(cache, "new", "also new", "in S3", "indexed") == ["indexed"]
+        assert sum(b"/records/" in trip.request for trip in to_s3.round_trips) == 1
+        assert summarize(runs(host.cache_dir)).total.misses == {"absent": 1, "not-indexed": 2}
+        assert cache.get(self.key("also in S3"))
+
+        explained = host.kcache("explain", "--json", self.key("in S3").digest).stdout
+        assert "the store had it, but only the index was asked" in explained
+
+    @pytest.mark.parametrize(
+        ("names", "expected"),
+        [
+            (["unbuildable", "in S3"], ["in S3"]),
+            (["in S3", "new", "also in S3"], ["in S3", "also in S3"]),
+            (["new", "of another kind"], ["of another kind"]),
+            (["new", "a variant in S3"], ["a variant in S3"]),
+        ],
+    )
+    def test_s3_is_still_asked(self, fleet, store, open_cache, names, expected):
+        assert self.hits(open_cache(fleet.reader(store)), *names) == expected
 
     @pytest.mark.parametrize("index", ["none", "down"])
-    def test_without_the_index_s_word_s3_is_asked_for_all(
-        self, fleet, store, to_s3, open_cache, index
-    ):
+    def test_s3_is_asked_when_no_index_answers(self, fleet, store, open_cache, index):
         url = f"redis://127.0.0.1:{free_port()}" if index == "down" else ""
-        assert self.hits(open_cache(fleet.reader(store, KCACHE_REDIS_URL=url))) == [0, 4, 5]
+        cache = open_cache(fleet.reader(store, KCACHE_REDIS_URL=url))
+        assert self.hits(cache, "new", "in S3") == ["in S3"]
+
+    def test_a_refused_candidate_is_not_taken_for_a_new_one(self, fleet, store, open_cache):
+        raw = RawStore(store)
+        raw[record_name(raw.namespace, self.key("damaged"), 0)] = b"junk"
+        assert self.hits(open_cache(fleet.reader(store)), "damaged", "in S3") == ["in S3"]
 
 
 @pytest.mark.parametrize(("size", "round_trips"), [(STEP_BYTES, 1), (STEP_BYTES + 1, 2)])

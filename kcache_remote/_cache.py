@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
-from . import _links, _sweeps
+from . import _links
 from ._entry import Entry
 from ._errors import EntryError, Refusal, StoreError
 from ._flights import Flights
@@ -23,6 +23,7 @@ from ._record import ANY_OLDER, SignedRecord
 from ._reporter import Load, Reporter
 from ._settings import Settings
 from ._shelves import Shelves
+from ._sweeps import Sweeps
 from ._uploader import EXIT_SECONDS, Uploader
 
 
@@ -43,6 +44,7 @@ class Cache:
             lambda: Uploader(self._publish, self._shelves.store.tier, self._outbox, self._journal)
         )
         self._flights = Flights(settings, self._hurried, self._uploader, self._journal)
+        self._sweeps = Sweeps()
         self._known: dict[tuple[Key, str], SignedRecord] = {}
 
     @classmethod
@@ -61,12 +63,13 @@ class Cache:
         """The first trusted entry whose variant is accepted."""
         _links.collect(key)
         with self.contained("look up an entry"):
-            return self._get(Lookup(self._hurried, key, accept, _sweeps.is_likely_new(key)))
+            return self._get(Lookup(self._hurried, key, accept, self._sweeps.is_likely_new(key)))
         return None
 
     def put(self, key: Key, entry: Entry) -> None:
         """Share fresh work. It replaces a stored entry only if this process had that one."""
         self._reporter.compiled(key, entry.compile_seconds)
+        self._sweeps.note_made(key)
         if self.settings.writes:
             with self.contained("store an entry"):
                 earlier = self._known.get((key, entry.variant))
@@ -113,9 +116,9 @@ class Cache:
             yield
 
     def sweeping(self, kind: Kind) -> AbstractContextManager[None]:
-        """Enclose lookups of entries that are made together. Once the store has lacked one, the
-        index's word is taken for the absence of the others."""
-        return _sweeps.sweeping(kind)
+        """Enclose lookups of entries that are made together. Once one was absent and is `put`, the
+        others are sought no farther than the index, unless this cache has found a gap in it."""
+        return self._sweeps.scope(kind)
 
     def preload(self) -> None:
         """Import the store's libraries now, so that the processes forked from this one need not."""
@@ -194,7 +197,7 @@ class Cache:
         if found is None:
             self._reporter.miss(key, lookup.miss_reason)
             if lookup.miss_reason == "absent":
-                _sweeps.note_absent(key)
+                self._sweeps.note_absent(key)
             return None
         record = found.signed.record
         self._reporter.hit(
@@ -208,10 +211,12 @@ class Cache:
             )
         )
         self._known[key, record.variant] = found.signed
+        from_store = found.record_from is self._hurried.store
+        if from_store and key.kind.policy is not Policy.STATE:  # which no index holds
+            self._sweeps.note_gap_in_index()
         if self.settings.writes and (
             found.record_from is not self._hurried.index or lookup.refusals
         ):
-            from_store = found.record_from is self._hurried.store
             self._uploader().submit(Upload(found.signed, in_store=from_store))
         self._prefetcher.follow(record.notes.get(_links.NOTE, ""))
         return Entry(found.files, record.variant, record.compile_seconds, record.notes)

@@ -20,6 +20,10 @@ Scan = Callable[[Kind], Iterable[Record]]
 _TRACED, _LOWERED = "aot-autograd", "fx-graph"
 _PROBE = "cpu-probe"
 _EXPLAINED = (Outcome.MISS, Outcome.BYPASS)
+_ONLY_IN_STORE = (
+    "the store had it, but only the index was asked, since an earlier candidate was new. "
+    "`kcache reindex` fills the index."
+)
 _PLAIN_REASONS = {
     "being-verified": "it was a hit, but KCACHE_VERIFY had it compiled afresh to compare",
     "purged": "its entry was purged",
@@ -117,7 +121,7 @@ class _Run:
             return [f"it could not be cached: {event.reason}"]
         if event.reason == "absent" and event.kind == _LOWERED and _is_only_named(event):
             return ["the store had its AOTAutograd entry, but not the FX graph that this refers to"]
-        if event.reason in ("absent", "other-variants"):
+        if event.reason in ("absent", "not-indexed", "other-variants"):
             return []
         if event.reason == "store-unavailable":
             return [self._outage]
@@ -130,7 +134,8 @@ class _Run:
         leader = self._traced_by.get(each.key) or self._graph_behind(each)
         if each.causes or leader is None or leader.outcome is not Outcome.MISS:
             return each
-        return self.root_of(leader) if each.reason in ("absent", leader.reason) else each
+        follows = each.reason in ("absent", "not-indexed", leader.reason)
+        return self.root_of(leader) if follows else each
 
     def _graph_behind(self, each: Explanation) -> Explanation | None:
         """By time, since a compile worker does not know which function it builds for."""
@@ -174,6 +179,8 @@ class _Run:
         each.stored_since = any(record.created > each.time for record in search.same_key)
         if each.reason == "other-variants":
             each.causes = [search.guards()]
+        elif each.reason == "not-indexed" and search.came_too_late:
+            each.causes = [_ONLY_IN_STORE]
         elif search.nearest and not search.came_too_late:
             each.nearest = search.describe_nearest()
             each.causes = list(map(str, search.differences))

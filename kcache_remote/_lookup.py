@@ -104,6 +104,7 @@ class Lookup:
                 self._store_failed |= shelf is self.shelves.store
             else:
                 if ends_here:
+                    self._passed_over = self._passed_over or "not-indexed"
                     return
 
     def _is_another_program_s(self, shelf: Shelf, refusal: EntryError) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ._key import Key, Kind
 
@@ -11,27 +11,41 @@ from ._key import Key, Kind
 @dataclass
 class _Sweep:
     kind: Kind
+    absent: set[Key] = field(default_factory=set)
     is_new: bool = False
 
 
-_current: ContextVar[_Sweep | None] = ContextVar("sweep", default=None)
+class Sweeps:
+    """Judges when the store need not be asked for what the index lacks."""
 
+    def __init__(self) -> None:
+        self._current: ContextVar[_Sweep | None] = ContextVar("sweep", default=None)
+        self._index_has_gaps = False
 
-@contextmanager
-def sweeping(kind: Kind) -> Iterator[None]:
-    token = _current.set(_Sweep(kind))
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    @contextmanager
+    def scope(self, kind: Kind) -> Iterator[None]:
+        token = self._current.set(_Sweep(kind))
+        try:
+            yield
+        finally:
+            self._current.reset(token)
 
+    def is_likely_new(self, key: Key) -> bool:
+        sweep = self._sweep_of(key)
+        return sweep is not None and sweep.is_new and not self._index_has_gaps
 
-def note_absent(key: Key) -> None:
-    if (sweep := _current.get()) and sweep.kind == key.kind:
-        sweep.is_new = True
+    def note_absent(self, key: Key) -> None:
+        if sweep := self._sweep_of(key):
+            sweep.absent.add(key)
 
+    def note_made(self, key: Key) -> None:
+        """Absence alone says nothing: what cannot be built is absent from every sweep."""
+        if (sweep := self._sweep_of(key)) and key in sweep.absent:
+            sweep.is_new = True
 
-def is_likely_new(key: Key) -> bool:
-    """Whether the store has lacked an earlier entry of this thread's sweep."""
-    sweep = _current.get()
-    return sweep is not None and sweep.kind == key.kind and sweep.is_new
+    def note_gap_in_index(self) -> None:
+        self._index_has_gaps = True
+
+    def _sweep_of(self, key: Key) -> _Sweep | None:
+        sweep = self._current.get()
+        return sweep if sweep and sweep.kind == key.kind else None
