@@ -7,6 +7,7 @@ import pytest
 
 from kcache_triton.launchers import LAUNCHER
 
+from .harness.hosts import PROGRAMS
 from .harness.spoiling import not_a_binary, spoil
 from .harness.stores import RawStore
 
@@ -99,3 +100,15 @@ def test_a_killed_build_is_retried_and_a_real_error_is_not(fleet, empty_store):
     assert run.stats.errors.total() == 3
     assert len(run.warnings) == 1
     assert len(RawStore(store).names("records/triton-kernel/")) == 1
+
+
+def test_s3_is_asked_for_one_of_a_sweep_s_new_kernels(fleet, empty_store):
+    code = f"""
+import runpy, sys, torch, kcache_remote
+from kcache_triton.kernel_keys import KERNEL
+sys.argv[1:] = "2", "3", "4"
+with kcache_remote.active_cache().sweeping(KERNEL):
+    runpy.run_path({str(PROGRAMS / "triton_kernel.py")!r})
+"""
+    kernels = fleet.writer(empty_store()).python(code).summary.kinds["triton-kernel"]
+    assert (kernels.misses, kernels.writes) == ({"absent": 1, "not-indexed": 2}, 3)
