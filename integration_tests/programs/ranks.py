@@ -16,9 +16,6 @@ from torch.distributed.tensor import DeviceMesh, Shard, distribute_tensor
 from kcache_remote import active_cache
 from kcache_remote._journal import RUN_VARIABLE
 
-# In 2.11, PyTorch's own AOTAutograd key for a DTensor differs from process to process.
-STABLE_KINDS = ("fx-graph",) if torch.__version__ < "2.12" else ("aot-autograd", "fx-graph")
-
 
 class Model(nn.Linear):
     def forward(self, x):  # Dynamo leaves PyTorch's own modules alone
@@ -51,12 +48,15 @@ def collective(rank):
     torch.testing.assert_close(summed(x), torch.full((4, 4), 3.0) @ x)
 
 
-def graph_keys():
+def graph_keys(work):
     """Those that this rank looked up. It may also upload what the other left in the outbox."""
     run = active_cache().settings.dir / "runs" / os.environ[RUN_VARIABLE] / f"{os.getpid()}.jsonl"
     events = map(json.loads, run.read_text().splitlines() if run.exists() else [])
     lookups = (e for e in events if e["outcome"] in ("hit", "miss"))
-    return {e["key"] for e in lookups if e["kind"] in STABLE_KINDS}
+    # In 2.11, PyTorch's own AOTAutograd key for a DTensor differs from process to process.
+    is_unstable = work is dtensor and torch.__version__ < "2.12"
+    kinds = ("fx-graph",) if is_unstable else ("aot-autograd", "fx-graph")
+    return {e["key"] for e in lookups if e["kind"] in kinds}
 
 
 def run_rank(rank, folder):
@@ -64,9 +64,9 @@ def run_rank(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
     keys = {}
     for work in (ddp, dtensor, collective):
-        before = graph_keys()
+        before = graph_keys(work)
         work(rank)
-        keys[work.__name__] = sorted(graph_keys() - before)
+        keys[work.__name__] = sorted(graph_keys(work) - before)
     Path(folder, f"{rank}.json").write_text(json.dumps({**observed.work, "keys": keys}))
     dist.destroy_process_group()
 
