@@ -20,6 +20,7 @@ Scan = Callable[[Kind], Iterable[Record]]
 _TRACED, _LOWERED = "aot-autograd", "fx-graph"
 _PROBE = "cpu-probe"
 _EXPLAINED = (Outcome.MISS, Outcome.BYPASS)
+_NOT_FOUND = ("absent", "not-indexed")
 _ONLY_IN_STORE = (
     "the store had it, but only the index was asked, since an earlier candidate was new. "
     "`kcache reindex` fills the index."
@@ -121,7 +122,7 @@ class _Run:
             return [f"it could not be cached: {event.reason}"]
         if event.reason == "absent" and event.kind == _LOWERED and _is_only_named(event):
             return ["the store had its AOTAutograd entry, but not the FX graph that this refers to"]
-        if event.reason in ("absent", "not-indexed", "other-variants"):
+        if event.reason in (*_NOT_FOUND, "other-variants"):
             return []
         if event.reason == "store-unavailable":
             return [self._outage]
@@ -134,8 +135,7 @@ class _Run:
         leader = self._traced_by.get(each.key) or self._graph_behind(each)
         if each.causes or leader is None or leader.outcome is not Outcome.MISS:
             return each
-        follows = each.reason in ("absent", "not-indexed", leader.reason)
-        return self.root_of(leader) if follows else each
+        return self.root_of(leader) if each.reason in (*_NOT_FOUND, leader.reason) else each
 
     def _graph_behind(self, each: Explanation) -> Explanation | None:
         """By time, since a compile worker does not know which function it builds for."""
