@@ -1,12 +1,13 @@
 """Round trips do not grow with the number of kernels behind a graph."""
 
+import json
 import os
 import threading
 from unittest import mock
 
 import pytest
 
-from kcache_remote import Cache, Entry, Key, Kind
+from kcache_remote import Cache, Entry, Key, Kind, Policy
 from kcache_remote._deadline import STEP_BYTES, start
 from kcache_remote._journal import runs
 from kcache_remote._shelf import record_name
@@ -130,8 +131,33 @@ class TestSweep:
         assert summarize(runs(host.cache_dir)).total.misses == {"absent": 1, "not-indexed": 2}
         assert cache.get(self.key("also in S3"))
 
-        explained = host.kcache("explain", "--json", self.key("in S3").digest).stdout
-        assert "the store had it, but only the index was asked" in explained
+        for name, was_made in {"in S3": True, "also new": False}.items():
+            explained = host.kcache("explain", "--json", self.key(name).digest).stdout
+            assert ("had been made, but only the index was asked" in explained) == was_made
+
+    def test_candidates_are_put_down_to_the_graph_being_compiled(self, fleet, store, open_cache):
+        cache, graph = open_cache(host := fleet.reader(store)), self.key("new", Kind("fx-graph"))
+        cache.get(graph)
+        self.hits(cache, "new", "also new")
+        cache.put(graph, Entry({}, compile_seconds=1))
+        explained = json.loads(host.kcache("explain", "--json").stdout)["explanations"]
+        assert [each["follows"] for each in explained] == [None, graph.digest, graph.digest]
+
+    @pytest.mark.parametrize("kind", [OTHER, Kind("state", Policy.STATE)], ids=["index", "state"])
+    def test_s3_is_spared_after_a_hit_that_shows_no_gap(self, fleet, store, open_cache, kind):
+        fill(open_cache(fleet.writer(store)), {self.key("earlier", kind): ()})
+        cache = open_cache(fleet.reader(store))
+        assert cache.get(self.key("earlier", kind))
+        assert self.hits(cache, "new", "in S3") == []
+
+    def test_s3_is_asked_for_a_candidate_whose_local_copy_is_damaged(
+        self, fleet, store, open_cache
+    ):
+        host, key = fleet.reader(store), self.key("in S3")
+        assert open_cache(host).get(key)
+        (record,) = host.cache_dir.rglob(record_name(RawStore(store).namespace, key, 0))
+        record.write_bytes(b"junk")
+        assert self.hits(open_cache(host), "new", "in S3") == ["in S3"]
 
     @pytest.mark.parametrize(
         ("names", "expected"),

@@ -7,7 +7,6 @@ import pytest
 
 from kcache_triton.launchers import LAUNCHER
 
-from .harness.hosts import PROGRAMS
 from .harness.spoiling import not_a_binary, spoil
 from .harness.stores import RawStore
 
@@ -102,13 +101,15 @@ def test_a_killed_build_is_retried_and_a_real_error_is_not(fleet, empty_store):
     assert len(RawStore(store).names("records/triton-kernel/")) == 1
 
 
-def test_s3_is_asked_for_one_of_a_sweep_s_new_kernels(fleet, empty_store):
-    code = f"""
-import runpy, sys, torch, kcache_remote
-from kcache_triton.kernel_keys import KERNEL
-sys.argv[1:] = "2", "3", "4"
-with kcache_remote.active_cache().sweeping(KERNEL):
-    runpy.run_path({str(PROGRAMS / "triton_kernel.py")!r})
-"""
-    kernels = fleet.writer(empty_store()).python(code).summary.kinds["triton-kernel"]
+def test_a_tuning_asks_s3_for_one_of_its_new_candidates(fleet, empty_store, own_redis):
+    store = empty_store() | {"KCACHE_REDIS_URL": own_redis.url}
+    kernels = fleet.writer(store).run("candidates.py", 32, 64, 128).summary.kinds["triton-kernel"]
     assert (kernels.misses, kernels.writes) == ({"absent": 1, "not-indexed": 2}, 3)
+
+    own_redis.client.flushall()
+    assert fleet.reader(store).run("candidates.py", 32, 16, 64).builds["ptxas"] == 1
+    host = fleet.reader(store)
+    assert host.run("candidates.py", 16, 32, 64, 128).builds["ptxas"] == 4
+    explained = host.kcache("explain").stdout
+    assert "the kernel's signature or constants is different" in explained
+    assert "only the index was asked" in explained

@@ -117,7 +117,7 @@ class Cache:
 
     def sweeping(self, kind: Kind) -> AbstractContextManager[None]:
         """Enclose lookups of entries that are made together. Once one was absent and is `put`, the
-        others are sought no farther than the index, unless this cache has found a gap in it."""
+        index's word that it lacks another is final, unless this cache has found a gap in it."""
         return self._sweeps.scope(kind)
 
     def preload(self) -> None:

@@ -21,9 +21,9 @@ _TRACED, _LOWERED = "aot-autograd", "fx-graph"
 _PROBE = "cpu-probe"
 _EXPLAINED = (Outcome.MISS, Outcome.BYPASS)
 _NOT_FOUND = ("absent", "not-indexed")
-_ONLY_IN_STORE = (
-    "the store had it, but only the index was asked, since an earlier candidate was new. "
-    "`kcache reindex` fills the index."
+_NOT_IN_INDEX = (
+    "its entry had been made, but only the index was asked, since an earlier candidate was new. "
+    "Either it was still on its way, or the index has lost it and needs `kcache reindex`."
 )
 _PLAIN_REASONS = {
     "being-verified": "it was a hit, but KCACHE_VERIFY had it compiled afresh to compare",
@@ -170,7 +170,9 @@ class _Run:
         def explains_nothing(record: Record) -> bool:
             """What this run went on to store, and its probes of other instruction sets."""
             own = self._misses.get(record.key.digest)
-            return own is not None and (own.time >= each.time or each.kind == _PROBE)
+            if own is None or (own.reason == "not-indexed" and record.created <= own.time):
+                return False
+            return own.time >= each.time or each.kind == _PROBE
 
         key = Key(kind, each.key, evidence.get("parts", {}))
         return Search(key, details, each.function, each.time, explains_nothing)
@@ -179,9 +181,9 @@ class _Run:
         each.stored_since = any(record.created > each.time for record in search.same_key)
         if each.reason == "other-variants":
             each.causes = [search.guards()]
-        elif each.reason == "not-indexed" and search.came_too_late:
-            each.causes = [_ONLY_IN_STORE]
-        elif search.nearest and not search.came_too_late:
+        elif each.reason == "not-indexed" and search.was_already_made:
+            each.causes = [_NOT_IN_INDEX]
+        elif search.nearest and not search.was_already_made:
             each.nearest = search.describe_nearest()
             each.causes = list(map(str, search.differences))
         elif self.root_of(each) is each:

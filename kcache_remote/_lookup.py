@@ -31,7 +31,7 @@ class Lookup:
     key: Key
     accept: Callable[[str], bool]
     is_likely_new: bool = False
-    """If so, and the index answers that it has nothing, the store is not asked."""
+    """If so, and the nearer tiers answer that they have no record, the store is not asked."""
     refusals: list[tuple[Shelf, EntryError]] = field(default_factory=list)
     unreadable: list[SignedRecord] = field(default_factory=list)
     """Trusted, with the blobs that they name, which yet do not unpack or were set aside."""
@@ -103,8 +103,8 @@ class Lookup:
             except StoreError:
                 self._store_failed |= shelf is self.shelves.store
             else:
-                if ends_here:
-                    self._passed_over = self._passed_over or "not-indexed"
+                if ends_here and self.miss_reason == "absent":
+                    self._passed_over = "not-indexed"
                     return
 
     def _is_another_program_s(self, shelf: Shelf, refusal: EntryError) -> bool:

@@ -60,8 +60,8 @@ class Search:
         return []
 
     @property
-    def came_too_late(self) -> bool:
-        """Whether the very entry had been made, yet had not reached the store."""
+    def was_already_made(self) -> bool:
+        """Whether the very entry was signed before the miss. It may not have been sent yet."""
         return any(record.created <= self.time for record in self.same_key)
 
     def describe_nearest(self) -> dict[str, Any]:
@@ -77,7 +77,7 @@ class Search:
 
     def why_nothing_is_near(self) -> str:
         kind = self.key.kind.name
-        if self.came_too_late:
+        if self.was_already_made:
             return "its entry had been made, but had not reached the store yet"
         if not self.key.parts:
             return "the store did not have it, and the run recorded nothing to compare"

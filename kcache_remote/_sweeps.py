@@ -12,7 +12,7 @@ from ._key import Key, Kind
 class _Sweep:
     kind: Kind
     absent: set[Key] = field(default_factory=set)
-    is_new: bool = False
+    has_made_one: bool = False
 
 
 class Sweeps:
@@ -32,7 +32,7 @@ class Sweeps:
 
     def is_likely_new(self, key: Key) -> bool:
         sweep = self._sweep_of(key)
-        return sweep is not None and sweep.is_new and not self._index_has_gaps
+        return sweep is not None and sweep.has_made_one and not self._index_has_gaps
 
     def note_absent(self, key: Key) -> None:
         if sweep := self._sweep_of(key):
@@ -41,7 +41,7 @@ class Sweeps:
     def note_made(self, key: Key) -> None:
         """Absence alone says nothing: what cannot be built is absent from every sweep."""
         if (sweep := self._sweep_of(key)) and key in sweep.absent:
-            sweep.is_new = True
+            sweep.has_made_one = True
 
     def note_gap_in_index(self) -> None:
         self._index_has_gaps = True
