@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kcache_remote import Cache, Call
+from kcache_triton.kernel_keys import KERNEL
 
 from .autotune import key_of_tuner, unbundled
 from .identities import IDENTITY, is_refined, winners
@@ -125,7 +126,7 @@ def _refine(call: Call) -> Any:
     tuner, started = call["self"], time.time_ns()
     if _adopt_from_twin(call.cache, tuner):
         return tuner.launchers[0]
-    with _unsaved(tuner), call.cache.quiet():
+    with _unsaved(tuner), call.cache.quiet(), call.cache.sweeping(KERNEL):
         launcher = call.proceed()
     _save(call.cache, tuner, launcher, time.time_ns() - started, found_by_coordesc=True)
     return launcher

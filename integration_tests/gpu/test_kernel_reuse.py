@@ -44,6 +44,9 @@ class TestMaxAutotuneLlama:
         timings = filled[1].summary.kinds["timings"]
         assert 0 < timings.misses.total() <= 2 * timings.writes  # before building, and timing
 
+    def test_s3_is_not_asked_at_every_step_of_coordinate_descent(self, filled):
+        assert filled[1].summary.kinds["triton-kernel"].misses["not-indexed"] > 0
+
     def test_a_second_writer_builds_times_and_uploads_nothing(self, fleet, filled):
         store, cold = filled
         blobs = RawStore(store).names("blobs/")
