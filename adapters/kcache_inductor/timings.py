@@ -28,6 +28,8 @@ timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding ti
 quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
 
 _misses: Counter[Key] = Counter()
+_known: dict[Key, Any] = {}
+"""What this process has fetched or measured. Inductor asks again at every layer."""
 
 
 @quiet.wraps(f"{_BENCHMARKING}:Benchmarker.benchmark_cpu")
@@ -71,12 +73,10 @@ def _choices(call: Call) -> Any:
 
 
 def _get_sparingly(cache: Cache, key: Key, *, is_due: bool) -> Any:
-    """Inductor asks at every layer. After a miss the fleet is asked once more, before timing."""
-    if _misses[key] >= (2 if is_due else 1):
-        return None
-    known = _get(cache, key)
-    _misses[key] = 0 if known else _misses[key] + 1
-    return known
+    """After a miss the fleet is asked once more, before timing."""
+    if _misses[key] < (2 if is_due else 1) and _get(cache, key) is None:
+        _misses[key] += 1
+    return _known.get(key)
 
 
 def _name_of(cache: Cache, choice: Any) -> str:
@@ -147,12 +147,12 @@ def _key(cache: Cache, problem: list[Any], *, on_cpu: bool = False) -> Key | Non
 
 
 def _get(cache: Cache, key: Key | None) -> Any:
-    entry = key and cache.get(key)
-    return json.loads(entry.files[_FILE]) if entry else None
+    if key and key not in _known and (entry := cache.get(key)):
+        _known[key] = json.loads(entry.files[_FILE])
+    return key and _known.get(key)
 
 
 def _put(cache: Cache, key: Key | None, value: Any, seconds: float = 0.0) -> None:
     if key:
         cache.put(key, Entry({_FILE: json.dumps(value).encode()}, compile_seconds=seconds))
-        if cache.settings.writes:  # the local tier answers from now on
-            del _misses[key]
+        _known[key] = value

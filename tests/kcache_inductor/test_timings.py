@@ -13,15 +13,16 @@ def test_collectives_are_told_from_digests_that_happen_to_spell_one():
     assert not _COLLECTIVE.search("c10d" + "0" * 60)
 
 
-@pytest.mark.parametrize(("mode", "after_timing"), [("read-write", [1.5]), ("read-only", None)])
-def test_a_problem_that_recurs_at_every_layer_misses_twice(host, mode, after_timing):
+@pytest.mark.parametrize("mode", ["read-write", "read-only"])
+def test_a_problem_that_recurs_at_every_layer_is_looked_up_twice(host, mode):
     cache = host("host", KCACHE_MODE=mode)
     key = cache.key(TIMINGS, {"problem": mode})
     assert [_get_sparingly(cache, key, is_due=False) for _ in range(5)] == [None] * 5
     assert _get_sparingly(cache, key, is_due=True) is None
     _put(cache, key, [1.5])
-    assert [_get_sparingly(cache, key, is_due=True) for _ in range(5)] == [after_timing] * 5
-    assert summarize(runs(cache.settings.dir)).total.misses.total() == 2
+    assert [_get_sparingly(cache, key, is_due=True) for _ in range(5)] == [[1.5]] * 5
+    total = summarize(runs(cache.settings.dir)).total
+    assert (total.misses.total(), total.hits.total()) == (2, 0)
 
 
 def test_a_timing_that_another_host_made_meanwhile_is_found_when_it_is_due(host):
@@ -30,4 +31,5 @@ def test_a_timing_that_another_host_made_meanwhile_is_found_when_it_is_due(host)
     assert _get_sparingly(first, key, is_due=False) is None
     second.put(key, Entry({"timings.json": b"[2.5]"}))
     assert second.flush()
-    assert _get_sparingly(first, key, is_due=True) == [2.5]
+    assert [_get_sparingly(first, key, is_due=True) for _ in range(5)] == [[2.5]] * 5
+    assert summarize(runs(first.settings.dir)).total.hits.total() == 1
