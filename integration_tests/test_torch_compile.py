@@ -169,3 +169,14 @@ def test_a_run_s_bundle_warms_a_host_that_has_no_store(compilers, fleet, filled,
     run = compilers.run(island, *WORKLOADS, KCACHE_URL=island.cache_dir / "store")
     assert_nothing_was_compiled(run)
     assert set(run.stats.hits) == {"folder"}
+
+
+def test_workers_start_for_a_miss_and_ahead_of_one_that_is_expected(fleet, empty_store):
+    def run(host, patience):
+        report = host.run("worker_start.py", patience).report
+        return report["lowerings"], report["before_lookup"], report["at_all"]
+
+    store = empty_store() | {"TORCHINDUCTOR_COMPILE_THREADS": "2", "TORCHINDUCTOR_VEC_ISA_OK": "1"}
+    assert run(fleet.reader(store, KCACHE_REDIS_URL=""), patience=1) == (1, False, True)
+    assert run(fleet.writer(store), patience=20) == (1, True, True)
+    assert run(fleet.reader(store), patience=1) == (0, False, False)

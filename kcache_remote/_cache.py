@@ -106,14 +106,17 @@ class Cache:
         return _links.collecting(kinds)
 
     @contextmanager
-    def anticipating(self, work: str, kinds: Collection[Kind]) -> Iterator[None]:
-        """Fetch in the background the entries of these kinds that like work asked for last time."""
+    def anticipating(self, work: str, kinds: Collection[Kind]) -> Iterator[Callable[[], bool]]:
+        """Fetch in the background the entries of these kinds that like work asked for last time.
+
+        Gives a function that tells whether the index has by now answered that it knows none.
+        """
         name, writes = Key.of(Kind("hint"), {"work": work}).digest, self.settings.writes
         with (
             self.collecting(kinds) as needed,
-            self._prefetcher.anticipating(name, needed, writes=writes),
+            self._prefetcher.anticipating(name, needed, writes=writes) as seems_new,
         ):
-            yield
+            yield seems_new
 
     def sweeping(self, kind: Kind) -> AbstractContextManager[None]:
         """Enclose lookups of entries that are made together. Once one was absent and is `put`, the

@@ -6,7 +6,7 @@ check of a signature that has held already is not repeated.
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -132,13 +132,15 @@ class Prefetcher:
             done.set()
 
     @contextmanager
-    def anticipating(self, name: str, needed: list[Key], *, writes: bool) -> Iterator[None]:
+    def anticipating(
+        self, name: str, needed: list[Key], *, writes: bool
+    ) -> Iterator[Callable[[], bool]]:
         """Follow the hint of this name in the background, and leave what was `needed` as the next.
 
         Hints are in the index alone, where they expire. Without one, this only connects.
         """
         index, path = self.shelves.index, self.shelves.store.name(f"hints/{name}")
-        hint = ""
+        hint: str | None = None
 
         def prepare() -> None:
             nonlocal hint
@@ -152,7 +154,7 @@ class Prefetcher:
 
         start(prepare)  # the lookups meet any fault of it again, and report it
         try:
-            yield
+            yield lambda: hint == ""
         finally:
             self._followed().clear()
             self._local.forget()

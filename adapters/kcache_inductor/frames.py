@@ -5,7 +5,7 @@ from typing import Any
 from kcache_remote import Call, Hook
 from kcache_triton.launchers import LAUNCHER
 
-from . import traits
+from . import traits, workers
 from .cpp import CPU_PROBE
 from .graph_keys import AOT_AUTOGRAD, FX_GRAPH
 
@@ -24,7 +24,8 @@ def _trace(call: Call) -> Any:
     with call.cache.contained("describe a function's arguments"):
         looks = [_look_of(value) for value in call["locals"].values()]
     work = (code.co_qualname, code.co_code, looks, torch.is_grad_enabled(), traits.torch_build())
-    with call.cache.anticipating(repr(work), (AOT_AUTOGRAD, FX_GRAPH, CPU_PROBE, LAUNCHER)):
+    kinds = (AOT_AUTOGRAD, FX_GRAPH, CPU_PROBE, LAUNCHER)
+    with call.cache.anticipating(repr(work), kinds) as seems_new, workers.wanted_if(seems_new):
         return call.proceed()
 
 

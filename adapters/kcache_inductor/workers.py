@@ -1,6 +1,6 @@
 """Inductor's compile workers: started only for work, and given what they would each lack."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -15,6 +15,7 @@ preloading = Hook("inductor.preloading", "imports the store's libraries once for
 
 _put_off: list[Call] = []
 _is_needless: ContextVar[bool] = ContextVar("is_needless", default=False)
+_is_wanted: ContextVar[Callable[[], bool]] = ContextVar("is_wanted", default=lambda: False)
 
 
 @workers.wraps(
@@ -36,7 +37,7 @@ def _put_off_start(call: Call) -> None:
     """Inductor starts them ahead of its first lookup. Its first kernel starts them in any case."""
     from torch._functorch._aot_autograd.autograd_cache import should_use_remote_autograd_cache
 
-    if should_use_remote_autograd_cache():
+    if should_use_remote_autograd_cache() and not _is_wanted.get()():
         _put_off[:] = [call]
     else:
         call.proceed()
@@ -46,6 +47,16 @@ def start() -> None:
     """A lookup has missed."""
     while _put_off:  # one of the calls makes the other
         _put_off.pop().proceed()
+
+
+@contextmanager
+def wanted_if(expects_miss: Callable[[], bool]) -> Iterator[None]:
+    """Until the workers are up, Inductor builds in the program, so a late start slows a compile."""
+    token = _is_wanted.set(expects_miss)
+    try:
+        yield
+    finally:
+        _is_wanted.reset(token)
 
 
 @contextmanager
