@@ -31,6 +31,27 @@ print('boto3' in sys.modules)
 
 
 @pytest.mark.adapter
+def test_a_pool_s_workers_send_their_own_entries_and_not_the_program_s(fleet, empty_store):
+    code = """
+import json, multiprocessing, torch
+from torch._inductor.async_compile import pre_fork_setup
+from kcache_remote import Cache, Entry, Key, Kind, active_cache
+def put(cache, name):
+    cache.put(Key.of(Kind('test'), {'name': name}), Entry({}, notes={'name': name}))
+program = Cache.from_environment()
+with program.quiet():
+    put(program, 'program')
+    pre_fork_setup()
+    forking = multiprocessing.get_context('fork')
+    worker = forking.Process(target=put, args=(active_cache(), 'worker'))
+    worker.start()
+    worker.join()
+    print(json.dumps([notes['name'] for _, notes in program.scan(Kind('test'))]))
+"""
+    assert fleet.writer(empty_store()).python(code).report == ["worker"]
+
+
+@pytest.mark.adapter
 @pytest.mark.parametrize("mode", ["off", "read-write"])
 def test_full_collections_wait_while_inductor_is_imported(fleet, mode):
     code = """

@@ -123,8 +123,12 @@ class Cache:
         index's word that it lacks another is final, unless this cache has found a gap in it."""
         return self._sweeps.scope(kind)
 
-    def preload(self) -> None:
-        """Import the store's libraries now, so that the processes forked from this one need not."""
+    def preload(self, *, own_uploads_only: bool = False) -> None:
+        """Import the store's libraries now, so that the processes forked from this one need not.
+
+        With `own_uploads_only`, what others left unsent is left to a program that outlives them.
+        """
+        self._outbox.is_left_to_others = own_uploads_only
         with self.contained("import the store's libraries"):
             self._shelves.store.tier.store.import_libraries()
 

@@ -16,6 +16,8 @@ class Outbox:
         self._local = shelves.local
         destination = f"{shelves.store.tier.store.url} {shelves.store.namespace}"
         self._folder = f".outbox/{hashlib.sha256(destination.encode()).hexdigest()[:16]}/"
+        self.is_left_to_others = False
+        """If so, this process sees nothing waiting, and so sends only what it made."""
 
     def add(self, signed: SignedRecord) -> None:
         with suppress(StoreError):
@@ -25,7 +27,15 @@ class Outbox:
         with suppress(StoreError):
             self._local.tier.store.delete(self._folder + signed.id)
 
+    def __contains__(self, signed: SignedRecord) -> bool:
+        """True when in doubt."""
+        with suppress(StoreError):
+            return self._local.tier.store.get(self._folder + signed.id, 1) is not None
+        return True
+
     def __iter__(self) -> Iterator[SignedRecord]:
+        if self.is_left_to_others:
+            return
         with suppress(StoreError):
             for listed in self._local.tier.store.list(self._folder):
                 data = self._local.tier.get(listed.name, MAX_RECORD_BYTES + 1)

@@ -21,6 +21,8 @@ class Upload:
     """Those that the local tier could not keep."""
     in_store: bool = False
     """It was just read from the store, so only the index can lack it."""
+    from_outbox: bool = False
+    """Another process may be sending it too."""
 
 
 @dataclass(frozen=True)

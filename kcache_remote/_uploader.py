@@ -2,6 +2,7 @@
 
 import concurrent.futures.thread  # noqa: F401 - boto3 needs it, and it cannot be imported at exit
 import multiprocessing.util
+import random
 import threading
 import time
 from collections import deque
@@ -73,8 +74,10 @@ class Uploader:
     def gather(self) -> set[str]:
         """Queue all that waits, whoever left it. Returns the ids of the records under way."""
         self._resubmit()
-        for signed in self._outbox:
-            self.submit(Upload(signed))
+        waiting = list(self._outbox)
+        random.SystemRandom().shuffle(waiting)  # so processes that end together divide the work
+        for signed in waiting:
+            self.submit(Upload(signed, from_outbox=True))
         with self._changed:
             return set(self._unfinished)
 
@@ -168,6 +171,8 @@ class Uploader:
 
     def _upload(self, upload: Upload) -> bool:
         """False if it is worth another try."""
+        if upload.from_outbox and upload.signed not in self._outbox:
+            return True
         try:
             with listening(self._note_progress):
                 self._publish(upload)

@@ -80,5 +80,5 @@ def _prepare_to_fork(call: Call) -> Any:
     from torch._inductor import config
 
     if config.worker_start_method == "subprocess":
-        call.cache.preload()
+        call.cache.preload(own_uploads_only=True)
     return call.proceed()

@@ -43,3 +43,15 @@ def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host,
     assert uploader.drain(10)
     assert sent[:2] == [quick, slow]
     assert graph in sent[2:]
+
+
+def test_what_another_process_has_sent_meanwhile_is_not_sent_again(host, monkeypatch):
+    maker, other, sent = host("machine"), host("machine"), []
+    monkeypatch.setattr(other, "_publish", sent.append)
+    with other.quiet():
+        with maker.quiet():
+            maker.put(Key.of(Kind("test"), {}), Entry({}))
+            assert len(other._uploader().gather()) == 1
+        assert maker.flush()
+    assert other.flush()
+    assert sent == []
