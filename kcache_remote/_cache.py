@@ -126,7 +126,7 @@ class Cache:
     def preload(self, *, own_uploads_only: bool = False) -> None:
         """Import the store's libraries now, so that the processes forked from this one need not.
 
-        With `own_uploads_only`, what others left unsent is left to a program that outlives them.
+        With `own_uploads_only`, this process and those send nothing that others left unsent.
         """
         self._outbox.is_left_to_others = own_uploads_only
         with self.contained("import the store's libraries"):

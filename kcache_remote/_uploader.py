@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ._deadline import STEP_BYTES, listening
 from ._errors import EntryError, Fault, Refusal, StoreError
@@ -76,9 +77,10 @@ class Uploader:
         self._resubmit()
         waiting = list(self._outbox)
         random.SystemRandom().shuffle(waiting)  # so processes that end together divide the work
-        for signed in waiting:
-            self.submit(Upload(signed, from_outbox=True))
         with self._changed:
+            for signed in waiting:
+                if signed.id not in self._unsent:
+                    self.submit(Upload(signed, from_outbox=True))
             return set(self._unfinished)
 
     def await_tried(self, ids: set[str], seconds: float) -> bool:
@@ -189,7 +191,8 @@ class Uploader:
             self._last_moved = time.monotonic()
 
     def _keep(self, upload: Upload) -> None:
-        self._unsent[upload.signed.id] = upload
+        # If it leaves the outbox during an outage, it was trimmed and not sent.
+        self._unsent[upload.signed.id] = replace(upload, from_outbox=False)
         self._held_bytes += _size(upload)
         while self._held_bytes > _HELD_BYTES and len(self._unsent) > 1:
             if self._forget(oldest := next(iter(self._unsent))):

@@ -1,6 +1,11 @@
+import os
 import threading
 
+import pytest
+
 from kcache_remote import Entry, Key, Kind, _uploader
+from kcache_remote._journal import runs
+from kcache_remote._stats import summarize
 from kcache_remote._uploader import Uploader
 
 
@@ -55,3 +60,32 @@ def test_what_another_process_has_sent_meanwhile_is_not_sent_again(host, monkeyp
         assert maker.flush()
     assert other.flush()
     assert sent == []
+
+
+def test_processes_that_end_together_begin_with_different_entries(host):
+    caches = [host("machine") for _ in range(3)]
+    with caches[0].quiet(), caches[1].quiet(), caches[2].quiet():
+        for number in range(20):
+            caches[0].put(Key.of(Kind("test"), {"number": str(number)}), Entry({}))
+        first, second = (cache._uploader() for cache in caches[1:])
+        assert first.gather() == second.gather()
+        assert first._queue != second._queue
+
+
+@pytest.mark.parametrize("sender", ["its maker", "the next writer"])
+def test_an_entry_that_was_trimmed_in_an_outage_is_not_taken_for_sent(host, tmp_path, sender):
+    (mount := tmp_path / "mount").touch()
+    settings = {"KCACHE_URL": str(mount / "store"), "KCACHE_DIR_SIZE": "2MB"}
+    cache = host("machine", **settings)
+    cache.put(Key.of(Kind("test"), {}), Entry({"file": os.urandom(20_000)}))
+    assert not cache.flush()
+    if sender == "the next writer":
+        cache = host("machine", **settings)
+    assert not cache.flush()
+    crowding = host("machine", KCACHE_DIR_SIZE="2MB")
+    for number in range(30):
+        key = Key.of(Kind("test"), {"number": str(number)})
+        crowding.put(key, Entry({"file": os.urandom(100_000)}))
+    mount.unlink()
+    assert not cache.flush()
+    assert summarize(runs(cache.settings.dir)).total.errors["upload queue: full"] == 1
