@@ -13,6 +13,7 @@ from dataclasses import replace
 from ._deadline import STEP_BYTES, listening
 from ._errors import EntryError, Fault, Refusal, StoreError
 from ._journal import Event, Journal, Outcome
+from ._key import Key
 from ._outbox import Outbox
 from ._publisher import Upload
 from ._tier import Tier
@@ -48,6 +49,7 @@ class Uploader:
         self._queue: deque[tuple[Upload, bool]] = deque()
         """Each with whether it starts only once those before it have ended."""
         self._unfinished: set[str] = set()
+        self._keys_in_flight: set[Key] = set()
         self._unsent: dict[str, Upload] = {}
         self._held_bytes = 0
         self._lost: set[str] = set()
@@ -147,13 +149,19 @@ class Uploader:
             while True:
                 lull = 0 if self._drains else self._resume_at - time.monotonic()
                 is_paused = self._pauses and not self._drains
-                if not self._queue or is_paused or (self._queue[0][1] and not self._is_idle()):
+                if not self._queue or is_paused or self._must_wait(*self._queue[0]):
                     self._has_work.wait()
                 elif lull > 0:
                     self._has_work.wait(lull)
                 else:
                     self._has_work.notify()
-                    return self._queue.popleft()[0]
+                    upload, _ = self._queue.popleft()
+                    self._keys_in_flight.add(upload.signed.record.key)
+                    return upload
+
+    def _must_wait(self, upload: Upload, is_last: bool) -> bool:
+        """Two versions of an entry go one after the other, or the older could land last."""
+        return upload.signed.record.key in self._keys_in_flight or (is_last and not self._is_idle())
 
     def _upload_forever(self) -> None:
         while True:
@@ -168,6 +176,7 @@ class Uploader:
                 else:
                     self._keep(upload)
                 self._unfinished.discard(upload.signed.id)
+                self._keys_in_flight.discard(upload.signed.record.key)
                 self._changed.notify_all()
             del upload  # its blobs are not kept alive while this thread idles
 

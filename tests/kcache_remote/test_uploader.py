@@ -89,3 +89,21 @@ def test_an_entry_that_was_trimmed_in_an_outage_is_not_taken_for_sent(host, tmp_
     mount.unlink()
     assert not cache.flush()
     assert summarize(runs(cache.settings.dir)).total.errors["upload queue: full"] == 1
+
+
+def test_a_replacement_is_not_overtaken_by_what_it_replaces(host, monkeypatch):
+    cache, key, landed = host("writer"), Key.of(Kind("test"), {}), []
+    overtaken = threading.Event()
+
+    def publish(upload):
+        version = upload.signed.record.notes["version"]
+        if version == "old":
+            overtaken.wait(0.5)
+        landed.append(version)
+        overtaken.set()
+
+    monkeypatch.setattr(cache, "_publish", publish)
+    for version in ("old", "new"):
+        cache.put(key, Entry({}, notes={"version": version}))
+    assert cache.flush()
+    assert landed == ["old", "new"]
