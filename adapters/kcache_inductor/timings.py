@@ -27,8 +27,8 @@ _COLLECTIVE = re.compile(r"(?<![0-9a-z])(c10d|symm_mem)(?![0-9a-z])")  # a diges
 timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding timings")
 quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
 
-_misses: Counter[Key] = Counter()
-_known: dict[Key, Any] = {}
+_misses: Counter[tuple[Cache, Key]] = Counter()
+_known: dict[tuple[Cache, Key | None], Any] = {}
 """What this process has fetched or measured. Inductor asks again at every layer."""
 
 
@@ -74,9 +74,9 @@ def _choices(call: Call) -> Any:
 
 def _get_sparingly(cache: Cache, key: Key, *, is_due: bool) -> Any:
     """After a miss the fleet is asked once more, before timing."""
-    if _misses[key] < (2 if is_due else 1) and _get(cache, key) is None:
-        _misses[key] += 1
-    return _known.get(key)
+    if _misses[cache, key] < (2 if is_due else 1) and _get(cache, key) is None:
+        _misses[cache, key] += 1
+    return _known.get((cache, key))
 
 
 def _name_of(cache: Cache, choice: Any) -> str:
@@ -147,12 +147,12 @@ def _key(cache: Cache, problem: list[Any], *, on_cpu: bool = False) -> Key | Non
 
 
 def _get(cache: Cache, key: Key | None) -> Any:
-    if key and key not in _known and (entry := cache.get(key)):
-        _known[key] = json.loads(entry.files[_FILE])
-    return key and _known.get(key)
+    if key and (cache, key) not in _known and (entry := cache.get(key)):
+        _known[cache, key] = json.loads(entry.files[_FILE])
+    return _known.get((cache, key))
 
 
 def _put(cache: Cache, key: Key | None, value: Any, seconds: float = 0.0) -> None:
     if key:
         cache.put(key, Entry({_FILE: json.dumps(value).encode()}, compile_seconds=seconds))
-        _known[key] = value
+        _known[cache, key] = value

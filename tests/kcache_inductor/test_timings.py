@@ -33,3 +33,9 @@ def test_a_timing_that_another_host_made_meanwhile_is_found_when_it_is_due(host)
     assert second.flush()
     assert [_get_sparingly(first, key, is_due=True) for _ in range(5)] == [[2.5]] * 5
     assert summarize(runs(first.settings.dir)).total.hits.total() == 1
+
+
+def test_a_timing_is_remembered_only_for_the_cache_that_has_it(host):
+    first, second = host("host"), host("host", KCACHE_NAMESPACE="other")
+    _put(first, key := first.key(TIMINGS, {"problem": "in one namespace"}), [1.5])
+    assert _get_sparingly(second, key, is_due=True) is None
