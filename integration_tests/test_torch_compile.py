@@ -177,6 +177,6 @@ def test_workers_start_for_a_miss_and_ahead_of_one_that_is_expected(fleet, empty
         return report["lowerings"], report["before_lookup"], report["at_all"]
 
     store = empty_store() | {"TORCHINDUCTOR_COMPILE_THREADS": "2", "TORCHINDUCTOR_VEC_ISA_OK": "1"}
-    assert run(fleet.reader(store, KCACHE_REDIS_URL=""), patience=1) == (1, False, True)
+    assert run(fleet.reader(store), patience=1) == (1, False, True)
     assert run(fleet.writer(store), patience=20) == (1, True, True)
-    assert run(fleet.reader(store), patience=1) == (0, False, False)
+    assert run(fleet.writer(store), patience=1) == (0, False, False)

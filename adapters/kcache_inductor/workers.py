@@ -15,7 +15,7 @@ preloading = Hook("inductor.preloading", "imports the store's libraries once for
 
 _put_off: list[Call] = []
 _is_needless: ContextVar[bool] = ContextVar("is_needless", default=False)
-_is_wanted: ContextVar[Callable[[], bool]] = ContextVar("is_wanted", default=lambda: False)
+_seems_new: ContextVar[Callable[[], bool]] = ContextVar("seems_new", default=lambda: False)
 
 
 @workers.wraps(
@@ -37,7 +37,9 @@ def _put_off_start(call: Call) -> None:
     """Inductor starts them ahead of its first lookup. Its first kernel starts them in any case."""
     from torch._functorch._aot_autograd.autograd_cache import should_use_remote_autograd_cache
 
-    if should_use_remote_autograd_cache() and not _is_wanted.get()():
+    # Only a writer leaves a hint, so a reader could lack one at every start and still hit.
+    expects_miss = call.cache.settings.writes and _seems_new.get()()
+    if should_use_remote_autograd_cache() and not expects_miss:
         _put_off[:] = [call]
     else:
         call.proceed()
@@ -50,13 +52,13 @@ def start() -> None:
 
 
 @contextmanager
-def wanted_if(expects_miss: Callable[[], bool]) -> Iterator[None]:
+def wanted_if(seems_new: Callable[[], bool]) -> Iterator[None]:
     """Until the workers are up, Inductor builds in the program, so a late start slows a compile."""
-    token = _is_wanted.set(expects_miss)
+    token = _seems_new.set(seems_new)
     try:
         yield
     finally:
-        _is_wanted.reset(token)
+        _seems_new.reset(token)
 
 
 @contextmanager
