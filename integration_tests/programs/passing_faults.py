@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import torch
+import torch._inductor.config
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
@@ -67,7 +68,9 @@ def wrong_source():
 
 
 def ptxas_killed_under_inductor():
-    return with_orders(["die"], lambda: check(lambda x: x.sum()))[0]
+    """In the program itself, since Inductor hides what its workers print."""
+    with torch._inductor.config.patch(compile_threads=1):
+        return with_orders(["die"], lambda: check(lambda x: x.sum()))[0]
 
 
 def worker_killed():
