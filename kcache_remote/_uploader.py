@@ -79,10 +79,9 @@ class Uploader:
         self._resubmit()
         waiting = list(self._outbox)
         random.SystemRandom().shuffle(waiting)  # so processes that end together divide the work
+        for signed in waiting:
+            self.submit(Upload(signed, from_outbox=True))
         with self._changed:
-            for signed in waiting:
-                if signed.id not in self._unsent:
-                    self.submit(Upload(signed, from_outbox=True))
             return set(self._unfinished)
 
     def await_tried(self, ids: set[str], seconds: float) -> bool:
