@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Self
 
 from . import _links
@@ -73,9 +74,12 @@ class Cache:
         if self.settings.writes:
             with self.contained("store an entry"):
                 earlier = self._known.get((key, entry.variant))
-                replaces = earlier.id if earlier else ""
+                replaces = earlier.lineage if earlier else ""
                 is_state = key.kind.policy is Policy.STATE
-                self._send(self._packer.sign(key, entry, ANY_OLDER if is_state else replaces))
+                upload = self._packer.sign(key, entry, ANY_OLDER if is_state else replaces)
+                if earlier:
+                    self._outbox.remove(earlier)
+                self._send(upload)
 
     def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
         """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
@@ -232,7 +236,7 @@ class Cache:
         record = upload.signed.record
         self._known[record.key, record.variant] = upload.signed
         if not upload.held_blobs:
-            self._outbox.add(upload.signed)
+            upload = replace(upload, in_outbox=self._outbox.add(upload.signed))
         self._uploader().submit(upload, last=self._flights.made(record.key, upload.signed.id))
         if self.settings.strict:  # a failed upload must reach the caller
             self.flush()

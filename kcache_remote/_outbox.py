@@ -19,19 +19,22 @@ class Outbox:
         self.is_left_to_others = False
         """If so, this process sees nothing waiting, and so sends only what it made."""
 
-    def add(self, signed: SignedRecord) -> None:
+    def add(self, signed: SignedRecord) -> bool:
+        """False if the disk refused it."""
         with suppress(StoreError):
-            self._local.tier.put(self._folder + signed.id, signed.data)
+            return self._local.tier.put(self._folder + signed.id, signed.data)
+        return False
 
     def remove(self, signed: SignedRecord) -> None:
         with suppress(StoreError):
             self._local.tier.store.delete(self._folder + signed.id)
 
-    def __contains__(self, signed: SignedRecord) -> bool:
-        """True when in doubt."""
+    def is_done_with(self, signed: SignedRecord) -> bool:
+        """Whether it was taken out on purpose. Trimming would have taken its older blobs first."""
         with suppress(StoreError):
-            return self._local.tier.store.get(self._folder + signed.id, 1) is not None
-        return True
+            is_gone = self._local.tier.store.get(self._folder + signed.id, 1) is None
+            return is_gone and self._local.is_whole(signed)
+        return False
 
     def __iter__(self) -> Iterator[SignedRecord]:
         if self.is_left_to_others:

@@ -9,7 +9,7 @@ from ._blobs import BlobRef
 from ._errors import EntryError, StoreError
 from ._journal import Event, Journal, Outcome
 from ._key import Policy
-from ._record import ANY_OLDER, SignedRecord
+from ._record import SignedRecord
 from ._shelf import Shelf
 from ._shelves import Shelves
 
@@ -21,8 +21,8 @@ class Upload:
     """Those that the local tier could not keep."""
     in_store: bool = False
     """It was just read from the store, so only the index can lack it."""
-    from_outbox: bool = False
-    """Another process may be sending it too."""
+    in_outbox: bool = False
+    """So another process may send it, or a newer version take its place."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,7 @@ class Publisher:
 
     def _outranks(self, signed: SignedRecord, rival: SignedRecord) -> bool:
         """A rival stays only if a reader would accept it, so every writer repairs what it finds."""
-        record = signed.record
-        if rival.id == record.replaces or self._is_withdrawn(rival):
-            return False
-        if record.replaces == ANY_OLDER and rival.record.created < record.created:
+        if signed.record.supersedes(rival) or self._is_withdrawn(rival):
             return False
         return self.shelves.store.is_whole(rival)
 
@@ -76,7 +73,7 @@ class Publisher:
         signed = upload.signed
 
         def keeps(rival: SignedRecord) -> bool:
-            is_current = rival.data == signed.data or rival.record.replaces == signed.id
+            is_current = rival.data == signed.data or rival.record.supersedes(signed)
             return is_current and shelf.is_whole(rival)
 
         with suppress(StoreError, EntryError):

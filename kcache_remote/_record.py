@@ -21,6 +21,7 @@ from ._signing import PublicKey, SigningKey
 FORMAT = 1
 MAX_RECORD_BYTES = 1 << 20
 ANY_OLDER = "*"
+_MOST_REPLACED = 32
 
 _HEADER = re.compile(rb"(kcache ([1-9]\d{0,5}) (\d{1,9}) ([0-9a-f]{64})) ([0-9a-f]{128})\n")
 _HEADER_START = re.compile(rb"kcache [0-9a-f ]*|kcache|kcach|kcac|kca|kc|k|")
@@ -38,8 +39,13 @@ class Record:
     compile_seconds: float
     created: float
     replaces: str = ""
-    """The id of a record that this one's writer had and found wanting, or `ANY_OLDER`."""
+    """The ids of the records that this one's writer found wanting, or `ANY_OLDER`."""
     notes: Mapping[str, str] = field(default_factory=dict)
+
+    def supersedes(self, other: "SignedRecord") -> bool:
+        if self.replaces == ANY_OLDER:
+            return other.record.created < self.created
+        return other.id in self.replaces.split()
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,11 @@ class SignedRecord:
     @property
     def id(self) -> str:
         return id_of(self.data)
+
+    @property
+    def lineage(self) -> str:
+        """What its successor `replaces`. If this one never arrives, a store holds an older one."""
+        return " ".join([self.id, *self.record.replaces.split()][:_MOST_REPLACED])
 
 
 def id_of(data: bytes) -> str:

@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from ._deadline import STEP_BYTES, listening
 from ._errors import EntryError, Fault, Refusal, StoreError
@@ -49,7 +48,7 @@ class Uploader:
         self._queue: deque[tuple[Upload, bool]] = deque()
         """Each with whether it starts only once those before it have ended."""
         self._unfinished: set[str] = set()
-        self._keys_in_flight: set[Key] = set()
+        self._in_flight: set[tuple[Key, str]] = set()
         self._unsent: dict[str, Upload] = {}
         self._held_bytes = 0
         self._lost: set[str] = set()
@@ -80,7 +79,7 @@ class Uploader:
         waiting = list(self._outbox)
         random.SystemRandom().shuffle(waiting)  # so processes that end together divide the work
         for signed in waiting:
-            self.submit(Upload(signed, from_outbox=True))
+            self.submit(Upload(signed, in_outbox=True))
         with self._changed:
             return set(self._unfinished)
 
@@ -148,19 +147,25 @@ class Uploader:
             while True:
                 lull = 0 if self._drains else self._resume_at - time.monotonic()
                 is_paused = self._pauses and not self._drains
-                if not self._queue or is_paused or self._must_wait(*self._queue[0]):
+                if is_paused or (place := self._first_ready()) is None:
                     self._has_work.wait()
                 elif lull > 0:
                     self._has_work.wait(lull)
                 else:
                     self._has_work.notify()
-                    upload, _ = self._queue.popleft()
-                    self._keys_in_flight.add(upload.signed.record.key)
+                    upload, _ = self._queue[place]
+                    del self._queue[place]
+                    self._in_flight.add(_entry_of(upload))
                     return upload
 
-    def _must_wait(self, upload: Upload, is_last: bool) -> bool:
-        """Two versions of an entry go one after the other, or the older could land last."""
-        return upload.signed.record.key in self._keys_in_flight or (is_last and not self._is_idle())
+    def _first_ready(self) -> int | None:
+        """Two versions of an entry never go at once, or the older could land last."""
+        for place, (upload, is_last) in enumerate(self._queue):
+            if is_last and not self._is_idle():
+                break
+            if _entry_of(upload) not in self._in_flight:
+                return place
+        return None
 
     def _upload_forever(self) -> None:
         while True:
@@ -175,13 +180,13 @@ class Uploader:
                 else:
                     self._keep(upload)
                 self._unfinished.discard(upload.signed.id)
-                self._keys_in_flight.discard(upload.signed.record.key)
+                self._in_flight.discard(_entry_of(upload))
                 self._changed.notify_all()
             del upload  # its blobs are not kept alive while this thread idles
 
     def _upload(self, upload: Upload) -> bool:
         """False if it is worth another try."""
-        if upload.from_outbox and upload.signed not in self._outbox:
+        if upload.in_outbox and self._outbox.is_done_with(upload.signed):
             return True
         try:
             with listening(self._note_progress):
@@ -199,8 +204,7 @@ class Uploader:
             self._last_moved = time.monotonic()
 
     def _keep(self, upload: Upload) -> None:
-        # If it leaves the outbox during an outage, it was trimmed and not sent.
-        self._unsent[upload.signed.id] = replace(upload, from_outbox=False)
+        self._unsent[upload.signed.id] = upload
         self._held_bytes += _size(upload)
         while self._held_bytes > _HELD_BYTES and len(self._unsent) > 1:
             if self._forget(oldest := next(iter(self._unsent))):
@@ -254,6 +258,10 @@ class Uploader:
                 f"{time.monotonic() - started:.0f} s after the program ended. "
                 "The next writer with this KCACHE_DIR sends them.",
             )
+
+
+def _entry_of(upload: Upload) -> tuple[Key, str]:
+    return upload.signed.record.key, upload.signed.record.variant
 
 
 def _size(upload: Upload) -> int:

@@ -53,7 +53,7 @@ def transfer(
         is_state = record.key.kind.policy is Policy.STATE
 
         def keeps(rival: SignedRecord) -> bool:
-            is_outdated = rival.id == record.replaces or any(p.covers(rival) for p in purges)
+            is_outdated = record.supersedes(rival) or any(p.covers(rival) for p in purges)
             is_older_state = is_state and rival.record.created < record.created
             return not (is_outdated or is_older_state) and to.store.is_whole(rival)
 

@@ -1,9 +1,10 @@
 import os
+import queue
 import threading
 
 import pytest
 
-from kcache_remote import Entry, Key, Kind, _uploader
+from kcache_remote import Entry, Key, Kind, Policy, _uploader
 from kcache_remote._journal import runs
 from kcache_remote._stats import summarize
 from kcache_remote._uploader import Uploader
@@ -107,3 +108,69 @@ def test_a_replacement_is_not_overtaken_by_what_it_replaces(host, monkeypatch):
         cache.put(key, Entry({}, notes={"version": version}))
     assert cache.flush()
     assert landed == ["old", "new"]
+
+
+def test_other_entries_pass_a_version_that_waits_for_the_one_before(host, monkeypatch):
+    cache, key, landed = host("writer"), Key.of(Kind("test"), {}), queue.Queue()
+    began, released = threading.Event(), threading.Event()
+
+    def publish(upload):
+        if (name := upload.signed.record.notes["name"]) == "old":
+            began.set()
+            released.wait(60)
+        landed.put(name)
+
+    monkeypatch.setattr(cache, "_publish", publish)
+    cache.put(key, Entry({}, notes={"name": "old"}))
+    assert began.wait(60)
+    cache.put(key, Entry({}, notes={"name": "new"}))
+    cache.put(key, Entry({}, variant="other", notes={"name": "other variant"}))
+    cache.put(Key.of(Kind("other"), {}), Entry({}, notes={"name": "other key"}))
+    try:
+        assert {landed.get(timeout=10) for _ in range(2)} == {"other variant", "other key"}
+    finally:
+        released.set()
+    assert [landed.get(timeout=10) for _ in range(2)] == ["old", "new"]
+
+
+@pytest.mark.parametrize("policy", Policy)
+def test_of_the_versions_that_wait_only_the_last_is_sent(host, policy):
+    cache, key = host("writer"), Key.of(Kind("test", policy), {})
+    with cache.quiet():
+        for number in range(20):
+            cache.put(key, Entry({"file": b"%d" % number}))
+    assert cache.flush()
+    assert host("fresh").get(key).files == {"file": b"19"}
+    assert summarize(runs(cache.settings.dir)).total.writes == 1
+
+
+def test_an_entry_that_was_mended_twice_in_an_outage_replaces_the_stored_one(host, tmp_path):
+    cache, key, store = host("machine"), Key.of(Kind("test"), {}), tmp_path / "store"
+    cache.put(key, Entry({"file": b"two faults"}))
+    assert cache.flush()
+    store.rename(tmp_path / "away")
+    store.touch()
+    for content in (b"one fault", b"mended"):
+        cache.set_aside(key, "it does not load")
+        cache.put(key, Entry({"file": content}))
+    assert not cache.flush()
+    store.unlink()
+    (tmp_path / "away").rename(store)
+    assert host("machine").flush()
+    assert host("fresh").get(key).files == {"file": b"mended"}
+
+
+def test_what_another_process_has_sent_since_an_outage_is_not_sent_again(
+    host, tmp_path, monkeypatch
+):
+    (mount := tmp_path / "mount").touch()
+    maker, first, second = (host("machine", KCACHE_URL=str(mount / "store")) for _ in range(3))
+    maker.put(Key.of(Kind("test"), {}), Entry({"file": b"content"}))
+    assert not any(cache.flush() for cache in (maker, first, second))
+    mount.unlink()
+    assert first.flush()
+    sent = []
+    for cache in (maker, second):
+        monkeypatch.setattr(cache._uploader(), "_publish", sent.append)
+        assert cache.flush()
+    assert sent == []
