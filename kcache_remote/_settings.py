@@ -226,7 +226,10 @@ def _misspelling(name: str, names: Iterable[str]) -> str:
 def conflicts(values: Mapping[str, Any]) -> list[str]:
     """What is wrong with settings that are each right on their own."""
     if values["url"] is None:
-        return ["KCACHE_URL is not set. Set it to s3://BUCKET/PREFIX, a Redis URL or a folder."]
+        return [
+            "KCACHE_URL is not set. Set it to s3://BUCKET/PREFIX, a Redis URL or a folder, "
+            "or put `kcache run --` before the command."
+        ]
     problems = []
     if values["signing_key"] is None and not values["trusted_keys"]:
         problems.append(
