@@ -39,3 +39,11 @@ def test_a_timing_is_remembered_only_for_the_cache_that_has_it(host):
     first, second = host("host"), host("host", KCACHE_NAMESPACE="other")
     _put(first, key := first.key(TIMINGS, {"problem": "in one namespace"}), [1.5])
     assert _get_sparingly(second, key, is_due=True) is None
+
+
+def test_a_miss_is_remembered_only_for_the_cache_that_had_it(host):
+    first, second = host("host"), host("host", KCACHE_NAMESPACE="other")
+    key = first.key(TIMINGS, {"problem": "in the other namespace"})
+    second.put(key, Entry({"timings.json": b"[3.5]"}))
+    assert _get_sparingly(first, key, is_due=False) is None
+    assert _get_sparingly(second, key, is_due=False) == [3.5]
