@@ -4,7 +4,6 @@ import os
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from typing import Self
 
 from . import _links
@@ -19,8 +18,7 @@ from ._packer import Packer
 from ._per_process import PerProcess
 from ._prefetch import Prefetcher
 from ._publisher import Publisher, Upload
-from ._purges import FRESH_SECONDS
-from ._record import ANY_OLDER, SignedRecord
+from ._record import SignedRecord
 from ._reporter import Load, Reporter
 from ._settings import Settings
 from ._shelves import Shelves
@@ -74,12 +72,7 @@ class Cache:
         if self.settings.writes:
             with self.contained("store an entry"):
                 earlier = self._known.get((key, entry.variant))
-                replaces = earlier.lineage if earlier else ""
-                is_state = key.kind.policy is Policy.STATE
-                upload = self._packer.sign(key, entry, ANY_OLDER if is_state else replaces)
-                if earlier:
-                    self._outbox.remove(earlier)
-                self._send(upload)
+                self._send(self._packer.sign(key, entry, earlier))
 
     def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
         """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
@@ -91,8 +84,7 @@ class Cache:
                 if kept := self._packer.kept(key, variant):
                     self._send(Upload(kept))
                 elif not self._shelves.purges.may_cover(key):
-                    # Dated before any purge that this process has not heard of yet.
-                    self._send(self._packer.sign(key, read(), replaces="", age=FRESH_SECONDS))
+                    self._send(self._packer.sign_found(key, read()))
 
     def set_aside(self, key: Key, cause: Exception | str, *, variant: str = "") -> None:
         """Report an entry that does not work. This process misses it, and its `put` replaces it."""
@@ -236,7 +228,7 @@ class Cache:
         record = upload.signed.record
         self._known[record.key, record.variant] = upload.signed
         if not upload.held_blobs:
-            upload = replace(upload, in_outbox=self._outbox.add(upload.signed))
+            self._outbox.add(upload.signed)
         self._uploader().submit(upload, last=self._flights.made(record.key, upload.signed.id))
         if self.settings.strict:  # a failed upload must reach the caller
             self.flush()

@@ -19,18 +19,16 @@ class Outbox:
         self.is_left_to_others = False
         """If so, this process sees nothing waiting, and so sends only what it made."""
 
-    def add(self, signed: SignedRecord) -> bool:
-        """False if the disk refused it."""
+    def add(self, signed: SignedRecord) -> None:
         with suppress(StoreError):
-            return self._local.tier.put(self._folder + signed.id, signed.data)
-        return False
+            self._local.tier.put(self._folder + signed.id, signed.data)
 
     def remove(self, signed: SignedRecord) -> None:
         with suppress(StoreError):
             self._local.tier.store.delete(self._folder + signed.id)
 
-    def is_done_with(self, signed: SignedRecord) -> bool:
-        """Whether it was taken out on purpose. Trimming would have taken its older blobs first."""
+    def seems_sent(self, signed: SignedRecord) -> bool:
+        """It has left, and its blobs have not. Trimming can do that too, so a maker never asks."""
         with suppress(StoreError):
             is_gone = self._local.tier.store.get(self._folder + signed.id, 1) is None
             return is_gone and self._local.is_whole(signed)

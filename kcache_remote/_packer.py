@@ -10,9 +10,10 @@ from . import _links
 from ._blobs import BlobRef, check_listing, pack
 from ._entry import Entry
 from ._errors import EntryError, StoreError
-from ._key import Key
+from ._key import Key, Policy
 from ._publisher import Upload
-from ._record import Record, SignedRecord, sign
+from ._purges import FRESH_SECONDS
+from ._record import ANY_OLDER, Record, SignedRecord, sign
 from ._settings import Settings
 from ._shelf import Shelf
 
@@ -32,7 +33,27 @@ class Packer:
                     return held if self.local.is_whole(held) else None
         return None
 
-    def sign(self, key: Key, entry: Entry, replaces: str, age: float = 0.0) -> Upload:
+    def sign(self, key: Key, entry: Entry, earlier: SignedRecord | None) -> Upload:
+        """Fresh work, to replace the `earlier` record. New state replaces any older."""
+        if key.kind.policy is Policy.STATE:
+            return self._sign(key, entry, replaces=ANY_OLDER)
+        if earlier:
+            return self._sign(key, entry, replaces=earlier.id, ancestors=earlier.record.lineage)
+        return self._sign(key, entry)
+
+    def sign_found(self, key: Key, entry: Entry) -> Upload:
+        """Older work, dated before any purge that this process has not heard of yet."""
+        return self._sign(key, entry, age=FRESH_SECONDS)
+
+    def _sign(
+        self,
+        key: Key,
+        entry: Entry,
+        *,
+        replaces: str = "",
+        ancestors: tuple[str, ...] = (),
+        age: float = 0.0,
+    ) -> Upload:
         """Pack and sign an entry, and keep it in the local tier if there is room."""
         assert self.settings.signing_key is not None
         sizes = {name: len(content) for name, content in entry.files.items()}
@@ -59,6 +80,7 @@ class Packer:
             created=time.time() - age,
             replaces=replaces,
             notes=notes,
+            ancestors=ancestors,
         )
         signed = sign(record, self.settings.signing_key)
         if not held_blobs:

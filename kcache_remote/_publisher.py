@@ -21,8 +21,8 @@ class Upload:
     """Those that the local tier could not keep."""
     in_store: bool = False
     """It was just read from the store, so only the index can lack it."""
-    in_outbox: bool = False
-    """So another process may send it, or a newer version take its place."""
+    from_outbox: bool = False
+    """Another process made it, and any may be sending it too."""
 
 
 @dataclass(frozen=True)

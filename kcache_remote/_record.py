@@ -21,7 +21,7 @@ from ._signing import PublicKey, SigningKey
 FORMAT = 1
 MAX_RECORD_BYTES = 1 << 20
 ANY_OLDER = "*"
-_MOST_REPLACED = 32
+_MOST_ANCESTORS = 32
 
 _HEADER = re.compile(rb"(kcache ([1-9]\d{0,5}) (\d{1,9}) ([0-9a-f]{64})) ([0-9a-f]{128})\n")
 _HEADER_START = re.compile(rb"kcache [0-9a-f ]*|kcache|kcach|kcac|kca|kc|k|")
@@ -39,13 +39,20 @@ class Record:
     compile_seconds: float
     created: float
     replaces: str = ""
-    """The ids of the records that this one's writer found wanting, or `ANY_OLDER`."""
+    """The id of a record that this one's writer had and found wanting, or `ANY_OLDER`."""
     notes: Mapping[str, str] = field(default_factory=dict)
+    ancestors: tuple[str, ...] = ()
+    """Those that the replaced record replaced. A store that never got it holds one of these."""
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """The `ancestors` of a record that replaces this one."""
+        return (self.replaces, *self.ancestors)[:_MOST_ANCESTORS] if self.replaces else ()
 
     def supersedes(self, other: "SignedRecord") -> bool:
         if self.replaces == ANY_OLDER:
             return other.record.created < self.created
-        return other.id in self.replaces.split()
+        return other.id in (self.replaces, *self.ancestors)
 
 
 @dataclass(frozen=True)
@@ -59,11 +66,6 @@ class SignedRecord:
     @property
     def id(self) -> str:
         return id_of(self.data)
-
-    @property
-    def lineage(self) -> str:
-        """What its successor `replaces`. If this one never arrives, a store holds an older one."""
-        return " ".join([self.id, *self.record.replaces.split()][:_MOST_REPLACED])
 
 
 def id_of(data: bytes) -> str:
@@ -92,6 +94,8 @@ def sign(record: Record, key: SigningKey) -> SignedRecord:
         "replaces": record.replaces,
         "notes": dict(record.notes),
     }
+    if record.ancestors:
+        body["ancestors"] = record.ancestors
     data = seal(json.dumps(body, separators=(",", ":")).encode(), key)
     _check_size(data)
     return SignedRecord(record, key.public, data)
@@ -151,6 +155,7 @@ def _parse(body: bytes) -> Record:
             created=float(fields["created"]),
             replaces=_typed(fields["replaces"], str),
             notes=_texts(fields["notes"]),
+            ancestors=tuple(_typed(a, str) for a in _typed(fields.get("ancestors", []), list)),
         )
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise EntryError(Refusal.MALFORMED, f"the record's body is invalid ({error!r})") from None

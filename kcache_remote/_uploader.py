@@ -15,6 +15,7 @@ from ._journal import Event, Journal, Outcome
 from ._key import Key
 from ._outbox import Outbox
 from ._publisher import Upload
+from ._record import ANY_OLDER
 from ._tier import Tier
 
 EXIT_SECONDS = 20.0
@@ -30,6 +31,8 @@ _RESEND_SECONDS = 10.0
 _SETTLE_SECONDS = 1.0
 # For entries that wait in memory because the local tier could not keep them.
 _HELD_BYTES = 256 << 20
+
+_EntryName = tuple[str, Key, str]
 
 
 class Uploader:
@@ -48,7 +51,8 @@ class Uploader:
         self._queue: deque[tuple[Upload, bool]] = deque()
         """Each with whether it starts only once those before it have ended."""
         self._unfinished: set[str] = set()
-        self._in_flight: set[tuple[Key, str]] = set()
+        self._in_flight: set[_EntryName] = set()
+        self._newest_state: dict[_EntryName, float] = {}
         self._unsent: dict[str, Upload] = {}
         self._held_bytes = 0
         self._lost: set[str] = set()
@@ -69,6 +73,9 @@ class Uploader:
         with self._changed:
             if upload.signed.id not in self._unfinished:
                 self._forget(upload.signed.id)
+                if (record := upload.signed.record).replaces == ANY_OLDER:
+                    newest = self._newest_state.get(name := _name_of(upload), 0.0)
+                    self._newest_state[name] = max(newest, record.created)
                 self._queue.append((upload, last))
                 self._unfinished.add(upload.signed.id)
                 self._has_work.notify()
@@ -78,9 +85,10 @@ class Uploader:
         self._resubmit()
         waiting = list(self._outbox)
         random.SystemRandom().shuffle(waiting)  # so processes that end together divide the work
-        for signed in waiting:
-            self.submit(Upload(signed, in_outbox=True))
         with self._changed:
+            for signed in waiting:
+                if signed.id not in self._unsent:  # or this process's own would pass for another's
+                    self.submit(Upload(signed, from_outbox=True))
             return set(self._unfinished)
 
     def await_tried(self, ids: set[str], seconds: float) -> bool:
@@ -155,7 +163,7 @@ class Uploader:
                     self._has_work.notify()
                     upload, _ = self._queue[place]
                     del self._queue[place]
-                    self._in_flight.add(_entry_of(upload))
+                    self._in_flight.add(_name_of(upload))
                     return upload
 
     def _first_ready(self) -> int | None:
@@ -163,7 +171,7 @@ class Uploader:
         for place, (upload, is_last) in enumerate(self._queue):
             if is_last and not self._is_idle():
                 break
-            if _entry_of(upload) not in self._in_flight:
+            if _name_of(upload) not in self._in_flight:
                 return place
         return None
 
@@ -180,17 +188,18 @@ class Uploader:
                 else:
                     self._keep(upload)
                 self._unfinished.discard(upload.signed.id)
-                self._in_flight.discard(_entry_of(upload))
+                self._in_flight.discard(_name_of(upload))
                 self._changed.notify_all()
             del upload  # its blobs are not kept alive while this thread idles
 
     def _upload(self, upload: Upload) -> bool:
         """False if it is worth another try."""
-        if upload.in_outbox and self._outbox.is_done_with(upload.signed):
+        if upload.from_outbox and self._outbox.seems_sent(upload.signed):
             return True
         try:
-            with listening(self._note_progress):
-                self._publish(upload)
+            if not self._is_outdated_state(upload):
+                with listening(self._note_progress):
+                    self._publish(upload)
         except StoreError:
             return False
         except EntryError as refusal:  # its blobs were trimmed, or newer records hold the key
@@ -198,6 +207,10 @@ class Uploader:
                 self._lose(upload.signed.id)
         self._outbox.remove(upload.signed)
         return True
+
+    def _is_outdated_state(self, upload: Upload) -> bool:
+        """Dynamo saves its profile after every frame, faster than a store takes it."""
+        return upload.signed.record.created < self._newest_state.get(_name_of(upload), 0.0)
 
     def _note_progress(self, size: int) -> None:
         if size >= STEP_BYTES:
@@ -260,8 +273,9 @@ class Uploader:
             )
 
 
-def _entry_of(upload: Upload) -> tuple[Key, str]:
-    return upload.signed.record.key, upload.signed.record.variant
+def _name_of(upload: Upload) -> _EntryName:
+    record = upload.signed.record
+    return record.namespace, record.key, record.variant
 
 
 def _size(upload: Upload) -> int:

@@ -27,7 +27,7 @@ def test_timings_wait_once_for_an_upload_that_hangs(host, monkeypatch):
 def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host, monkeypatch):
     cache, released, sent = host("writer"), threading.Event(), []
     quick, slow, graph = (
-        cache._packer.sign(Key.of(Kind("test"), {"name": name}), Entry({}), "") for name in "abc"
+        cache._packer.sign(Key.of(Kind("test"), {"name": name}), Entry({}), None) for name in "abc"
     )
 
     gates = {quick.signed.id: threading.Event(), slow.signed.id: released}
@@ -133,24 +133,27 @@ def test_other_entries_pass_a_version_that_waits_for_the_one_before(host, monkey
     assert [landed.get(timeout=10) for _ in range(2)] == ["old", "new"]
 
 
-@pytest.mark.parametrize("policy", Policy)
-def test_of_the_versions_that_wait_only_the_last_is_sent(host, policy):
+@pytest.mark.parametrize(("policy", "writes"), [(Policy.CONTENT, 40), (Policy.STATE, 1)])
+def test_the_last_version_wins_and_outdated_state_is_not_sent(host, policy, writes):
     cache, key = host("writer"), Key.of(Kind("test", policy), {})
     with cache.quiet():
-        for number in range(20):
+        for number in range(40):
             cache.put(key, Entry({"file": b"%d" % number}))
     assert cache.flush()
-    assert host("fresh").get(key).files == {"file": b"19"}
-    assert summarize(runs(cache.settings.dir)).total.writes == 1
+    assert host("fresh").get(key).files == {"file": b"39"}
+    assert summarize(runs(cache.settings.dir)).total.writes == writes
+    assert not list(cache._outbox)
 
 
-def test_an_entry_that_was_mended_twice_in_an_outage_replaces_the_stored_one(host, tmp_path):
+def test_an_entry_that_was_mended_again_and_again_in_an_outage_replaces_the_stored_one(
+    host, tmp_path
+):
     cache, key, store = host("machine"), Key.of(Kind("test"), {}), tmp_path / "store"
-    cache.put(key, Entry({"file": b"two faults"}))
+    cache.put(key, Entry({"file": b"five faults"}))
     assert cache.flush()
     store.rename(tmp_path / "away")
     store.touch()
-    for content in (b"one fault", b"mended"):
+    for content in (b"four", b"three", b"two", b"one", b"mended"):
         cache.set_aside(key, "it does not load")
         cache.put(key, Entry({"file": content}))
     assert not cache.flush()
@@ -170,7 +173,18 @@ def test_what_another_process_has_sent_since_an_outage_is_not_sent_again(
     mount.unlink()
     assert first.flush()
     sent = []
-    for cache in (maker, second):
-        monkeypatch.setattr(cache._uploader(), "_publish", sent.append)
-        assert cache.flush()
+    monkeypatch.setattr(second._uploader(), "_publish", sent.append)
+    assert second.flush()
     assert sent == []
+
+
+def test_a_maker_sends_its_entry_though_the_outbox_has_lost_it(host, tmp_path):
+    (mount := tmp_path / "mount").touch()
+    maker, key = host("machine", KCACHE_URL=str(mount / "store")), Key.of(Kind("test"), {})
+    maker.put(key, Entry({"file": b"content"}))
+    assert not any(maker.flush() for _ in range(20))
+    [waiting] = maker._outbox
+    maker._outbox.remove(waiting)
+    mount.unlink()
+    assert maker.flush()
+    assert host("fresh", KCACHE_URL=str(mount / "store")).get(key).files == {"file": b"content"}
