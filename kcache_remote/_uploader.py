@@ -60,7 +60,7 @@ class Uploader:
         self._ends_soon = True
         """Off from a wait in vain until an upload is quick again, so an outage costs one wait."""
         self._pauses = self._drains = 0
-        self._last_moved = self._last_settled = self._resume_at = 0.0
+        self._last_moved = self._last_taken = self._resume_at = 0.0
         threads = _THREADS_IN_WORKERS if self._is_worker else _THREADS
         for work in [self._upload_forever] * threads + [self._resend_forever]:
             threading.Thread(target=work, name="kcache-upload", daemon=True).start()
@@ -181,12 +181,11 @@ class Uploader:
             is_settled = self._upload(upload)
             with self._changed:
                 is_last = len(self._unfinished) == len(self._queue) + 1
-                if is_settled and is_last and time.monotonic() - started < _SETTLE_SECONDS:
-                    self._ends_soon = True
-                if is_settled:
-                    self._last_settled = time.monotonic()
-                else:
+                is_quick = time.monotonic() - started < _SETTLE_SECONDS
+                if not is_settled:
                     self._keep(upload)
+                elif is_last and is_quick and self._last_taken > started:
+                    self._ends_soon = True
                 self._unfinished.discard(upload.signed.id)
                 self._in_flight.discard(_name_of(upload))
                 self._changed.notify_all()
@@ -198,8 +197,7 @@ class Uploader:
             return True
         try:
             if not self._is_outdated_state(upload):
-                with listening(self._note_progress):
-                    self._publish(upload)
+                self._send(upload)
         except StoreError:
             return False
         except EntryError as refusal:  # its blobs were trimmed, or newer records hold the key
@@ -207,6 +205,12 @@ class Uploader:
                 self._lose(upload.signed.id)
         self._outbox.remove(upload.signed)
         return True
+
+    def _send(self, upload: Upload) -> None:
+        with listening(self._note_progress):
+            self._publish(upload)
+        if not upload.in_store:  # a copy for the index says nothing of the store's health
+            self._last_taken = time.monotonic()
 
     def _is_outdated_state(self, upload: Upload) -> bool:
         """Dynamo saves its profile after every frame, faster than a store takes it."""
@@ -257,7 +261,7 @@ class Uploader:
             now = time.monotonic()
             if now - self._last_moved < _STALLED_AFTER_SECONDS:
                 return now - started > _MOVING_EXIT_SECONDS
-            if was_slow and self._last_settled < started:
+            if was_slow and self._last_taken < started:
                 return now - started > _SECOND_CHANCE_SECONDS
             is_late = self._store.late_seconds - late_before > _LATE_EXIT_SECONDS
             return is_late or now - started > EXIT_SECONDS

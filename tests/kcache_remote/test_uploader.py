@@ -1,10 +1,12 @@
 import os
 import queue
 import threading
+from dataclasses import replace
 
 import pytest
 
 from kcache_remote import Entry, Key, Kind, Policy, _uploader
+from kcache_remote._errors import Fault, StoreError
 from kcache_remote._journal import runs
 from kcache_remote._stats import summarize
 from kcache_remote._uploader import Uploader
@@ -188,3 +190,38 @@ def test_a_maker_sends_its_entry_though_the_outbox_has_lost_it(host, tmp_path):
     mount.unlink()
     assert maker.flush()
     assert host("fresh", KCACHE_URL=str(mount / "store")).get(key).files == {"file": b"content"}
+
+
+@pytest.mark.parametrize("spared", ["an outdated profile", "a copy for the index"])
+def test_an_upload_that_spares_a_frozen_store_does_not_prolong_the_exit(host, monkeypatch, spared):
+    cache, key = host("writer"), Key.of(Kind("test", Policy.STATE), {})
+    thawed, landed = threading.Event(), []
+
+    def publish(upload):
+        if not upload.in_store:
+            thawed.wait(10)
+            landed.append(upload)
+
+    monkeypatch.setattr(cache, "_publish", publish)
+    cache._shelves.store.tier.reads.trip(StoreError(Fault.SLOW, "frozen"))
+    with cache.quiet():
+        if spared == "an outdated profile":
+            cache.put(key, Entry({"file": b"outdated"}))
+        else:
+            found = cache._packer.sign(Key.of(Kind("test"), {}), Entry({}), None)
+            cache._uploader().submit(replace(found, in_store=True))
+        cache.put(key, Entry({"file": b"newest"}))
+        cache._uploader()._drain_at_exit()
+    assert landed == []
+    thawed.set()
+
+
+def test_state_that_is_queued_behind_a_newer_version_is_not_sent(host, monkeypatch):
+    cache, key, sent = host("writer"), Key.of(Kind("test", Policy.STATE), {}), []
+    monkeypatch.setattr(cache, "_publish", sent.append)
+    old, new = (cache._packer.sign(key, Entry({"file": each}), None) for each in (b"old", b"new"))
+    with cache.quiet():
+        cache._uploader().submit(new)
+        cache._uploader().submit(old)
+    assert cache.flush()
+    assert sent == [new]
