@@ -225,3 +225,24 @@ def test_state_that_is_queued_behind_a_newer_version_is_not_sent(host, monkeypat
         cache._uploader().submit(old)
     assert cache.flush()
     assert sent == [new]
+
+
+def versions(cache, count):
+    made = [cache._packer.sign(Key.of(Kind("test"), {}), Entry({"file": b"0"}), None)]
+    while len(made) < count:
+        earlier = made[-1].signed
+        made.append(cache._packer.sign(earlier.record.key, Entry({"file": b"mended"}), earlier))
+    return made
+
+
+def test_a_late_copy_does_not_displace_a_version_that_is_two_ahead(host):
+    cache = host("writer")
+    first, _, third = versions(cache, 3)
+    cache._publisher._copy(first, cache._shelves.local)
+    assert cache._packer.kept(first.signed.record.key, "").id == third.signed.id
+
+
+def test_a_record_names_its_32_latest_ancestors(host):
+    *older, replaced, newest = (each.signed for each in versions(host("writer"), 40))
+    assert newest.record.replaces == replaced.id
+    assert newest.record.ancestors == tuple(each.id for each in reversed(older[-32:]))
