@@ -234,6 +234,8 @@ class Uploader:
         return bool(upload and upload.held_blobs)
 
     def _lose(self, record_id: str) -> None:
+        if record_id in self._lost:  # an earlier listing of the outbox can queue it again
+            return
         self._lost.add(record_id)
         self._has_new_losses = True
         self._journal.record(Event(Outcome.ERROR, tier="upload queue", reason=Fault.FULL))

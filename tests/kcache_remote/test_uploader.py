@@ -1,5 +1,6 @@
 import os
 import queue
+import shutil
 import threading
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from kcache_remote import Entry, Key, Kind, Policy, _uploader
 from kcache_remote._errors import Fault, StoreError
 from kcache_remote._journal import runs
+from kcache_remote._publisher import Upload
 from kcache_remote._stats import summarize
 from kcache_remote._uploader import Uploader
 
@@ -91,6 +93,17 @@ def test_an_entry_that_was_trimmed_in_an_outage_is_not_taken_for_sent(host, tmp_
         crowding.put(key, Entry({"file": os.urandom(100_000)}))
     mount.unlink()
     assert not cache.flush()
+    assert summarize(runs(cache.settings.dir)).total.errors["upload queue: full"] == 1
+
+
+def test_an_entry_that_is_given_up_while_the_outbox_is_read_is_one_loss(host):
+    cache = host("writer")
+    trimmed = cache._packer.sign(Key.of(Kind("test"), {}), Entry({"file": b"content"}), None).signed
+    shutil.rmtree(cache.settings.dir / "tier")
+    cache._uploader().submit(Upload(trimmed))
+    assert not cache.flush()
+    cache._uploader().submit(Upload(trimmed, from_outbox=True))
+    assert cache.flush()
     assert summarize(runs(cache.settings.dir)).total.errors["upload queue: full"] == 1
 
 
