@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ._key import Key as Key
     from ._key import Kind as Kind
     from ._key import Policy as Policy
+    from ._releases import Releases as Releases
     from ._stores import Listed as Listed
     from ._stores import Store as Store
 
@@ -37,6 +38,7 @@ _HOMES = {
     "Kind": "_key",
     "Listed": "_stores",
     "Policy": "_key",
+    "Releases": "_releases",
     "SettingError": "_errors",
     "Store": "_stores",
     "StoreError": "_errors",

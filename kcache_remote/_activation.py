@@ -10,16 +10,18 @@ from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
 
-from ._errors import SettingError
+from ._errors import KcacheError, SettingError
 from ._journal import RUN_VARIABLE, new_run
 from ._settings import STRICT, Mode, Settings, is_on, misspellings, with_absolute_paths
 
 if TYPE_CHECKING:
     from ._cache import Cache
     from ._hooks import Hook
+    from ._releases import Releases
 
 log = logging.getLogger("kcache")
 
+UNTESTED_MEND = "Upgrade kcache-remote, or set KCACHE_ALLOW_UNTESTED=1 to try it anyway."
 _WARNED_VARIABLE = "_KCACHE_WARNED"
 _state: Cache | SettingError | None = None
 
@@ -47,6 +49,7 @@ def enable(
     normalize: bool | None = None,
     verify: float | None = None,
     wait: float | str | None = None,
+    allow_untested: bool | None = None,
 ) -> None:
     """Do what the KCACHE_ variables of the same names do; those not given keep their values.
 
@@ -88,9 +91,20 @@ def activate_from_environment() -> None:
                 _install_hooks()
 
 
-def all_hooks() -> list[Hook]:
-    """The hooks of every adapter in the entry point group `kcache.adapters`."""
-    return [hook for adapter in entry_points(group="kcache.adapters") for hook in adapter.load()]
+def load_adapters() -> tuple[list[Hook], dict[str, Exception]]:
+    """The hooks in the entry point group `kcache.adapters`, and the adapters that do not load."""
+    from ._hooks import Hook
+
+    hooks, failures = [], {}
+    for adapter in entry_points(group="kcache.adapters"):
+        try:
+            loaded = list(adapter.load())
+            if not all(isinstance(hook, Hook) for hook in loaded):
+                raise TypeError(f"{adapter.value} is not a sequence of hooks")
+            hooks += loaded
+        except Exception as error:
+            failures[adapter.name] = error
+    return hooks, failures
 
 
 def _activate(settings: Settings | None) -> None:
@@ -109,8 +123,30 @@ def _activate(settings: Settings | None) -> None:
 
 @functools.cache
 def _install_hooks() -> None:
-    for hook in all_hooks():
-        hook.install(active_cache)
+    hooks, failures = load_adapters()
+    tested = list(dict.fromkeys(releases for hook in hooks for releases in hook.tested))
+    for hook in hooks:
+        hook.install(functools.partial(_cache_for_hooks, tested))
+    for name, error in failures.items():
+        with suppress(KcacheError):  # a strict cache raises at the first compile
+            if cache := active_cache():
+                with cache.contained(f"load the adapter {name} (see `kcache doctor`)"):
+                    raise error
+
+
+def _cache_for_hooks(tested: Iterable[Releases]) -> Cache | None:
+    """None on an untested release, where every hook then passes its calls through."""
+    cache = active_cache()
+    if cache is None or cache.settings.allow_untested:
+        return cache
+    if not (problems := [problem for releases in tested if (problem := releases.problem)]):
+        return cache
+    message = f"{problems[0]} {UNTESTED_MEND}"
+    if cache.settings.strict:
+        raise KcacheError(f"{message} (Raised because KCACHE_STRICT is set.)")
+    if UNTESTED_MEND not in os.environ.get(_WARNED_VARIABLE, ""):
+        _warn(f"{message} This program runs uncached.")
+    return None
 
 
 def _warn(message: str) -> None:

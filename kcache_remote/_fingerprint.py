@@ -5,11 +5,13 @@ A digest holds no path, line number, address or set order, so it is the same on 
 
 import dis
 import functools
+import gc
 import hashlib
+import itertools
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
 from ._errors import UncertainError
@@ -23,6 +25,7 @@ _PURE_MODULES |= {"copyreg", "dataclasses", "enum", "functools", "itertools", "m
 _PURE_MODULES |= {"re", "reprlib", "types", "typing", "typing_extensions", "warnings"}
 _NAME_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
+_TALLY_TYPES = (int, float, dict, list, set, SimpleNamespace)
 _WRITTEN_IN_PYTHON = 1 << 9  # a heap type
 _MAX_VALUES = 20_000
 
@@ -60,6 +63,8 @@ class Fingerprint:
 
     def describe(self, value: Any) -> str | tuple[Any, ...]:
         """What the value amounts to, as text or as a tuple of simpler values."""
+        if hasattr(type(value), "_self_wrapper"):  # wrapt's, which passes for what it wraps
+            return "wrapper", value._self_wrapper, value.__wrapped__
         if type(value) is list:
             return "list", *value
         if type(value) is dict:
@@ -76,13 +81,25 @@ class Fingerprint:
             return code_digest(value)
         if isinstance(value, BuiltinFunctionType) and value.__module__:
             return self._known(value.__module__, f"{value.__module__}.{value.__name__}")
-        if isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
+        if isinstance(value, staticmethod | classmethod):
             return type(value).__name__, value.__wrapped__
+        if isinstance(value, functools._lru_cache_wrapper):
+            is_ours = self.is_known(getattr(value, "__module__", None))
+            return "memoized", value.__wrapped__, None if is_ours else self.remembered(value)
         if isinstance(value, property):
             return "property", value.fget
         if isinstance(value, logging.Logger):
             return "logger"
         return self._instance(value)
+
+    def remembered(self, memoized: Any) -> str | tuple[Any, ...]:
+        """The arguments and results in an `lru_cache`, which may stem from a value since changed."""
+        size = memoized.cache_info()
+        _, *held = gc.get_referents(memoized)  # nothing else lists them
+        if size.maxsize is None:
+            return tuple(next(each for each in held if type(each) is dict).items())
+        # Of each entry its key, its result and a type of the cache's own.
+        return tuple(each for place, each in enumerate(held[: 3 * size.currsize]) if place % 3 < 2)
 
     def is_known(self, module: str | None) -> bool:
         return (module or "").partition(".")[0] in self.libraries
@@ -91,7 +108,13 @@ class Fingerprint:
         """The globals and cells that a function loads, each followed through modules."""
         for module in _imports(function.__code__):
             self._known(module, f"the module {module}")
-        return self.resolve(function, _loads(function.__code__))
+        found = self.resolve(function, _loads(function.__code__))
+        tallies = _tallies(function.__code__)
+        return tuple(
+            (name, value)
+            for name, value in found
+            if not (name in tallies and isinstance(value, _TALLY_TYPES))
+        )
 
     def resolve(
         self, function: FunctionType, paths: Iterable[Sequence[str]]
@@ -205,6 +228,29 @@ def _loads(code: CodeType) -> list[list[str]]:
             elif instruction.opname != "EXTENDED_ARG":
                 path = None
     return paths
+
+
+@functools.lru_cache(maxsize=4096)
+def _tallies(code: CodeType) -> set[str]:
+    """The names that the code only adds to, as in `calls[name] += 1` or `log.append(name)`.
+
+    What they hold cannot change its result, and differs between a host that hits and one that ran.
+    """
+    added: set[str] = set()
+    read: set[str] = set()
+    for each in _nested(code):
+        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+        sums = {_start(s) for s in steps if (s.opname, s.argrepr) == ("BINARY_OP", "+=")} - {None}
+        for step, following in itertools.pairwise(steps):
+            if step.opname in _NAME_LOADS:
+                is_appended = following.opname in _ATTRIBUTE_LOADS and following.argval == "append"
+                (added if is_appended or _start(step) in sums else read).add(step.argval)
+    return added - read
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int] | None:
+    place = step.positions
+    return None if place is None or place.col_offset is None else (place.lineno, place.col_offset)
 
 
 @functools.lru_cache(maxsize=4096)

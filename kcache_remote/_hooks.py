@@ -1,17 +1,15 @@
 """Named, checked reaches into another library's private code.
 
-A hook wraps functions as their modules are imported. If one of them is not what the hook needs,
-the hook turns itself off, and so does every hook that requires it.
+A hook wraps functions as their modules are imported. If a name that it declares is gone or has
+changed, the hook turns itself off, and so does every hook that requires it.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -19,18 +17,27 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from ._errors import KcacheError
+from ._targets import Function, Target
 
 if TYPE_CHECKING:
     from ._cache import Cache
+    from ._releases import Releases
+
+    CurrentCache = Callable[[], Cache | None]
 
 
-@dataclass(frozen=True)
 class Call:
-    """A call of a wrapped function. Arguments go by name, which outlasts changes of position."""
+    """A call of a wrapped function. Arguments go by name, which outlasts changes of position.
 
-    cache: Cache
-    _function: Callable[..., Any]
-    _bound: inspect.BoundArguments
+    Only the errors of `proceed` and `instead` reach the caller. Any other error in a
+    wrapper is a counted fault, and the caller gets what the wrapped function gives.
+    """
+
+    def __init__(self, cache: Cache, function: Function, bound: inspect.BoundArguments) -> None:
+        self.cache = cache
+        self._function = function
+        self._bound = bound
+        self._outcomes: list[tuple[Any, Exception | None]] = []
 
     def __getitem__(self, parameter: str) -> Any:
         return self._bound.arguments[parameter]
@@ -42,137 +49,157 @@ class Call:
     def proceed(self, /, **replaced: Any) -> Any:
         """Call the function that was wrapped."""
         bound = inspect.BoundArguments(self._bound.signature, self._bound.arguments | replaced)
-        return self._function(*bound.args, **bound.kwargs)
+        return self.instead(functools.partial(self._function, *bound.args, **bound.kwargs))
+
+    def instead(self, work: Callable[[], Any]) -> Any:
+        """Call other code of the library's in place of the function that was wrapped."""
+        try:
+            result = work()
+        except Exception as error:
+            self._outcomes.append((None, error))
+            raise
+        self._outcomes.append((result, None))
+        return result
+
+    def _through(self, wrapper: Wrapper, hook: str) -> Any:
+        try:
+            try:
+                return wrapper(self)
+            except Exception as error:
+                if any(error is raised for _, raised in self._outcomes):
+                    raise
+                with self.cache.contained(f"run the hook {hook}"):
+                    raise
+            if not self._outcomes:
+                return self.proceed()
+            result, failure = self._outcomes[-1]
+            if failure is not None:
+                raise failure
+            return result
+        finally:
+            self._outcomes.clear()  # an error's frames hold tensors, and this call
 
 
 Wrapper = Callable[[Call], Any]
 
 
-@dataclass(frozen=True)
-class _Target:
-    module: str
-    path: str
-    parameters: Sequence[str]
-    wrapper: Wrapper | None
-
-
 class Hook:
-    def __init__(self, name: str, purpose: str, *, requires: Sequence[Hook] = ()) -> None:
+    """Wrappers that are on or off together, and every name of another library that they use.
+
+    No hook runs in a process that has imported a release outside any hook's `tested` ones.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        purpose: str,
+        *,
+        requires: Sequence[Hook] = (),
+        tested: Sequence[Releases] = (),
+    ) -> None:
         self.name = name
         self.purpose = purpose
-        self._requires = requires
-        self._targets: list[_Target] = []
+        self.requires = requires
+        self.tested = tested
+        self._targets: list[tuple[Target, Wrapper | None]] = []
         self._problem: str | None = None
 
-    def wraps(self, target: str, *parameters: str) -> Callable[[Wrapper], Wrapper]:
+    def wraps(self, target: str, *parameters: str, since: str = "") -> Callable[[Wrapper], Wrapper]:
         """Put the decorated function around "module:function", which must have these parameters."""
 
         def declare(wrapper: Wrapper) -> Wrapper:
             module, _, path = target.partition(":")
-            self._targets.append(_Target(module, path, parameters, wrapper))
+            self._targets.append((Target(module, path, parameters, since), wrapper))
             return wrapper
 
         return declare
 
-    def needs(self, target: str, *parameters: str) -> None:
-        """Declare a "module:attribute" that the hook uses but does not wrap."""
-        module, _, path = target.partition(":")
-        self._targets.append(_Target(module, path, parameters, None))
+    def needs(self, target: str, *parameters: str, since: str = "") -> None:
+        """Declare what the hook uses but does not wrap, as "module:name" or "module:one two".
+
+        `since` is the first release, such as "2.15", that has it.
+        """
+        module, _, paths = target.partition(":")
+        self._targets += [(Target(module, path, parameters, since), None) for path in paths.split()]
 
     @property
     def problem(self) -> str | None:
         """Why the hook is off, or None."""
-        unmet = (f"it needs {hook.name}, which is off" for hook in self._requires if hook.problem)
+        unmet = (f"it needs {hook.name}, which is off" for hook in self.requires if hook.problem)
         return self._problem or next(unmet, None)
 
     @property
-    def libraries(self) -> set[str]:
-        return {target.module.partition(".")[0] for target in self._targets}
+    def targets(self) -> list[Target]:
+        return [target for target, _ in self._targets]
 
-    def install(self, current_cache: Callable[[], Cache | None]) -> None:
+    @property
+    def libraries(self) -> set[str]:
+        return {target.library for target in self.targets}
+
+    def install(self, current_cache: CurrentCache) -> None:
         """Attach to each target now, or when its module is imported."""
-        for target in self._targets:
-            attach = functools.partial(self._attach, target, current_cache)
+        for library in self.libraries:
+            look = functools.partial(self._find_modules, current_cache)
+            wrapt.register_post_import_hook(look, library)
+        for target, wrapper in self._targets:
+            attach = functools.partial(self._attach, target, wrapper, current_cache)
             wrapt.register_post_import_hook(attach, target.module)
 
     def check(self) -> None:
         """Import every target now, so that `problem` is final."""
-        for target in self._targets:
-            try:
-                _resolve(import_module(target.module), target)
-            except Exception as error:
-                self._problem = self._problem or f"{target.module}:{target.path}: {error}"
+        for target in self.targets:
+            with self._turning_off(target, lambda: None):
+                import_module(target.library)
+                if target.is_expected:
+                    target.check(import_module(target.module))
+
+    def _find_modules(self, current_cache: CurrentCache, library: ModuleType) -> None:
+        """A module that is gone is never imported, so nothing else would notice."""
+        for target in {target.module: target for target in self.targets}.values():
+            if target.library == library.__name__ and target.is_expected:
+                with self._turning_off(target, current_cache):
+                    target.check_module()
 
     def _attach(
-        self, target: _Target, current_cache: Callable[[], Cache | None], module: ModuleType
+        self,
+        target: Target,
+        wrapper: Wrapper | None,
+        current_cache: CurrentCache,
+        module: ModuleType,
     ) -> None:
+        if target.is_expected:
+            with self._turning_off(target, current_cache):
+                target.check(module)
+                if wrapper is not None:
+                    target.replace(module, functools.partial(self._wrap, wrapper, current_cache))
+
+    @contextmanager
+    def _turning_off(self, target: Target, current_cache: CurrentCache) -> Iterator[None]:
         try:
-            owner, name, member = _resolve(module, target)
-            if target.wrapper is not None:
-                _replace(owner, name, member, functools.partial(self._wrap, target, current_cache))
+            yield
         except Exception as error:
-            self._problem = f"{target.module}:{target.path}: {error}"
+            self._problem = self._problem or f"{target}: {error}"
             # This runs inside an import, so even a strict cache must raise later.
             with suppress(KcacheError):
                 if cache := current_cache():
                     with cache.contained(f"install the hook {self.name} (see `kcache doctor`)"):
-                        raise
+                        raise KcacheError(self._problem) from error
 
-    def _wrap(
-        self,
-        target: _Target,
-        current_cache: Callable[[], Cache | None],
-        function: Callable[..., Any],
-    ) -> Callable[..., Any]:
+    def _wrap(self, wrapper: Wrapper, current_cache: CurrentCache, function: Function) -> Function:
         signature = inspect.signature(function)
 
         @functools.wraps(function)
         def hooked(*args: Any, **kwargs: Any) -> Any:
-            if self.problem or target.wrapper is None or (cache := current_cache()) is None:
+            if self.problem or (cache := current_cache()) is None:
                 return function(*args, **kwargs)
             try:
                 bound = signature.bind(*args, **kwargs)
             except TypeError:  # the function's own error, or a decorator that takes more
                 return function(*args, **kwargs)
             bound.apply_defaults()
-            return target.wrapper(Call(cache, function, bound))
+            return Call(cache, function, bound)._through(wrapper, self.name)
 
         for control in ("cache_clear", "cache_info"):
             if hasattr(function, control):
                 setattr(hooked, control, getattr(function, control))
         return hooked
-
-
-def _resolve(module: ModuleType, target: _Target) -> tuple[Any, str, Any]:
-    *path, name = target.path.split(".")
-    owner = functools.reduce(getattr, path, module)
-    member = getattr(owner, name) if owner is module else inspect.getattr_static(owner, name)
-    if target.parameters:
-        function = getattr(member, "__func__", member)
-        if missing := set(target.parameters) - set(inspect.signature(function).parameters):
-            raise KcacheError(f"it has no parameter {', '.join(sorted(missing))}")
-    return owner, name, member
-
-
-def _replace(
-    owner: Any, name: str, member: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
-) -> None:
-    if isinstance(member, staticmethod | classmethod):
-        setattr(owner, name, type(member)(wrap(member.__func__)))
-        return
-    hooked = wrap(member)
-    setattr(owner, name, hooked)
-    if isinstance(owner, ModuleType):
-        for module in _possible_holders(owner, member):
-            if type(module) is ModuleType and vars(module).get(name) is member:
-                setattr(module, name, hooked)
-
-
-def _possible_holders(owner: ModuleType, function: object) -> list[object]:
-    """The modules of its library that may hold the function by name already."""
-    names = list(sys.modules)
-    is_importing = getattr(owner.__spec__, "_initializing", False) and owner.__name__ in names
-    if is_importing and getattr(function, "__module__", None) == owner.__name__:
-        del names[: names.index(owner.__name__)]  # those that it has imported are listed after it
-    library = owner.__name__.partition(".")[0]
-    return [sys.modules.get(name) for name in names if name.startswith(library)]

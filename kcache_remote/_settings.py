@@ -143,6 +143,7 @@ MODE = Variable("mode", _mode)
 DIR = Variable("dir", _directory, _default_directory)
 STRICT = Variable("strict", _switch, lambda: False)
 WAIT = Variable("wait", _wait, lambda: 300.0)
+ALLOW_UNTESTED = Variable("allow_untested", _switch, lambda: False)
 VARIABLES = (
     URL,
     REDIS_URL,
@@ -158,6 +159,7 @@ VARIABLES = (
     Variable("normalize", _switch, lambda: True),
     Variable("verify", _share, float),
     WAIT,
+    ALLOW_UNTESTED,
 )
 
 
@@ -177,6 +179,7 @@ class Settings:
     normalize: bool
     verify: float
     wait: float = 300.0
+    allow_untested: bool = False
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:

@@ -4,15 +4,18 @@ from . import (
     autotune,
     bundles,
     collector,
+    conditions,
     cpp,
+    donations,
     explaining,
     flights,
     frames,
-    graph_keys,
     graphs,
     head_start,
     interface,
+    key_hook,
     links,
+    lockstep,
     profiles,
     repairs,
     retries,
@@ -21,10 +24,12 @@ from . import (
     workers,
 )
 
+__all__ = ["HOOKS", "conditions", "donations"]  # which add their wrappers to `graph_keys`
+
 HOOKS = (
     interface.interface,
-    graph_keys.graph_keys,
     graphs.graphs,
+    key_hook.graph_keys,  # around `graphs`, which so sees only complete keys and guards
     autotune.autotune,
     autotune.bundled_autotune,
     winners.winners,
@@ -47,6 +52,6 @@ HOOKS = (
     retries.retries,
     repairs.repairs,
     # Last, so that they enclose the other hooks of the same functions.
-    flights.lockstep,
+    lockstep.lockstep,
     flights.flights,
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+from kcache_triton.digests import whole
 from kcache_triton.kernel_keys import KERNEL
 from kcache_triton.kernels import BINARIES, KEY_FILE
 
@@ -35,14 +36,17 @@ class RemoteAutotuneCache:
     """Inductor's digest of its build, Triton's, and the configs that compete."""
 
     def get(self, key: str) -> Any:
-        entry = self.cache.get(self.key_of(key))
-        return entry and json.loads(entry.files[BEST_CONFIG_FILE])
+        with self.cache.contained("load a best config"):
+            entry = self.cache.get(self.key_of(key))
+            return entry and json.loads(entry.files[BEST_CONFIG_FILE])
+        return None
 
     def put(self, key: str, value: dict[str, Any]) -> None:
-        self.cache.put(self.key_of(key), _entry(value))
+        with self.cache.contained("store a best config"):
+            self.cache.put(self.key_of(key), _entry(value))
 
     def key_of(self, kernel: str) -> Key:
-        return self.cache.key(AUTOTUNE, {"configs": self.configs, "kernel": kernel})
+        return self.cache.key(AUTOTUNE, whole({"configs": self.configs, "kernel": kernel}))
 
 
 def _origin() -> dict[str, str]:
@@ -108,15 +112,18 @@ class RemoteBundledAutotuneCache:
     cache: Cache
 
     def get(self, key: str) -> Any:
-        entry = self.cache.get(self._key_of(key))
-        return entry and {name: json.loads(data) for name, data in entry.files.items()}
+        with self.cache.contained("load a graph's best configs"):
+            entry = self.cache.get(self._key_of(key))
+            return entry and {name: json.loads(data) for name, data in entry.files.items()}
+        return None
 
     def put(self, key: str, value: dict[str, Any]) -> None:
-        files = {name: json.dumps(best_config).encode() for name, best_config in value.items()}
-        self.cache.put(self._key_of(key), Entry(files, notes=_origin()))
+        with self.cache.contained("store a graph's best configs"):
+            files = {name: json.dumps(best_config).encode() for name, best_config in value.items()}
+            self.cache.put(self._key_of(key), Entry(files, notes=_origin()))
 
     def _key_of(self, code: str) -> Key:
-        return self.cache.key(BUNDLED_AUTOTUNE, {"code": code, "torch": traits.torch_build()})
+        return self.cache.key(BUNDLED_AUTOTUNE, whole({"code": code, "torch": traits.torch_build()}))
 
 
 provide(

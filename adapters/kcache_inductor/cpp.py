@@ -1,16 +1,17 @@
 """Inductor's C++ kernels and `cpp_wrapper` libraries, and the probes that it builds before them."""
 
 import time
+import uuid
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind
-from kcache_triton.digests import digest
+from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, UncertainError
+from kcache_triton.digests import digest, whole
 from kcache_triton.launchers import loads
 
-from . import toolchain
+from . import headers, toolchain
 
 CPP_KERNEL = Kind("cpp-kernel")
 CPU_PROBE = Kind("cpu-probe")
@@ -20,7 +21,6 @@ _FILE = "library.so"
 cpp_kernels = Hook("inductor.cpp-kernels", "shares compiled C++ kernels and wrappers")
 cpp_kernels.needs("torch._inductor.cpp_builder:get_cpp_compiler")
 cpp_kernels.needs("torch._inductor.cpp_builder:CppBuilder.get_target_file_path")
-cpp_kernels.needs("torch._inductor.cpu_vec_isa:pick_vec_isa")
 cpp_kernels.needs(f"{_CODECACHE}:write_atomic", "path_", "content")
 cpu_probes = Hook("inductor.cpu-probes", "shares the results of instruction-set probes")
 cpu_probes.needs("torch._inductor.cpp_builder:get_cpp_compiler")
@@ -28,7 +28,10 @@ cpu_probes.needs("torch._inductor.cpp_builder:get_cpp_compiler")
 
 @dataclass
 class _Library:
-    has_kernels_apart: bool
+    kernels_apart: str
+    """The code of the kernels, where `cpp_wrapper` builds them apart from the wrapper."""
+    commands: list[str] = field(default_factory=list)
+    """The wrapper's command line, then the kernels'."""
     key: Key | None = None
     at_hand: bool = False
     build_seconds: float = 0.0
@@ -45,43 +48,70 @@ def _caches_are_disabled() -> bool:
     return bool(torch.compiler.config.force_disable_caches)
 
 
+def _link_flags() -> list[str]:
+    from torch._inductor import config
+
+    return list(getattr(config.cpp, "extra_ldflags", ()))
+
+
 @cpp_kernels.wraps(f"{_CODECACHE}:CppCodeCache.load_async", "optimized_code", "extra_flags")
 def _load(call: Call) -> Any:
     if _caches_are_disabled():
         return call.proceed()
-    if any("/" in flag for flag in call["extra_flags"]):
+    if any("/" in flag for flag in (*call["extra_flags"], *_link_flags())):
         call.cache.bypass(CPP_KERNEL, "its flags name files that no key covers")
         return call.proceed()
-    token = _loading.set(_Library(has_kernels_apart=bool(call["optimized_code"])))
+    token = _loading.set(_Library(call["optimized_code"] or ""))
     try:
         return call.proceed()
     finally:
         _loading.reset(token)
 
 
-@cpp_kernels.wraps(f"{_CODECACHE}:write", "content", "extension", "extra")
+@cpp_kernels.wraps("torch._inductor.cpp_builder:CppBuilder.get_command_line")
+def _note_command(call: Call) -> Any:
+    """Inductor asks for the command lines to name the library by, before it names it."""
+    command = call.proceed()
+    if (library := _loading.get()) and library.key is None:
+        library.commands.append(command)
+    return command
+
+
+@cpp_kernels.wraps(f"{_CODECACHE}:write", "content", "extension", "extra", "key")
 def _write_source(call: Call) -> Any:
-    """Inductor names a library here, by its source and command line, before it builds anything."""
-    if call["extension"] == "main.cpp" and (library := _loading.get()):
+    """Inductor names a library here, before it builds anything."""
+    library = _loading.get()
+    if library is None or call["extension"] not in ("main.cpp", "optimized.cpp"):
+        return call.proceed()
+    is_main = call["extension"] == "main.cpp"
+    if is_main:
+        with call.cache.contained("derive a C++ kernel's key"):
+            try:
+                library.key = _key(call, library)
+            except UncertainError as doubt:
+                call.cache.bypass(CPP_KERNEL, str(doubt))
+    # With the key in its name, Inductor's own disk cache never lends another build either.
+    unique = library.key.digest if library.key else uuid.uuid4().hex
+    name, source_path = call.proceed(extra=f"{call['extra']} {call['key']} {unique}", key=None)
+    if is_main and library.key:
         with call.cache.contained("load a C++ kernel"):
-            library.key = key = _key(call, library)
-            # With the key in its name, a disk that hosts share never lends one another's build.
-            name, source_path = call.proceed(extra=call["extra"] + key.digest)
             path = Path(source_path).with_suffix(".so")
-            if path.exists() or not _fetch(call.cache, key, path):
+            if path.exists() or not _fetch(call.cache, library.key, path):
                 _unloaded.setdefault(path, library)
             library.at_hand = path.exists()
-            return name, source_path
-    return call.proceed()
+    return name, source_path
 
 
 def _key(call: Call, library: _Library) -> Key:
-    from torch._inductor.cpu_vec_isa import pick_vec_isa
-
-    parts = {"source": digest(call["content"]), "command": toolchain.portable(call["extra"])}
-    if library.has_kernels_apart:  # their code is in `extra`, but not their command line
-        parts["command"] = f"{digest(parts['command'])} {pick_vec_isa()}"
-    return call.cache.key(CPP_KERNEL, parts | toolchain.parts())
+    sources = [call["content"], *filter(None, [library.kernels_apart])]
+    if len(commands := library.commands[: len(sources)]) < len(sources):
+        raise UncertainError("its command line is not known")
+    parts = {
+        "source": digest("\0".join(sources)),
+        "command": toolchain.portable(" ".join((*commands, *_link_flags()))),
+        "headers": headers.digest_of(sources, toolchain.include_folders(commands[0])),
+    }
+    return call.cache.key(CPP_KERNEL, whole(parts | toolchain.parts()))
 
 
 def _fetch(cache: Cache, key: Key, path: Path) -> bool:
@@ -133,16 +163,13 @@ def _share_once_loaded(call: Call) -> Any:
 @cpu_probes.wraps("torch._inductor.cpu_vec_isa:VecISA.check_build", "self", "code")
 def _probe(call: Call) -> bool:
     """Only successes are shared: a failure may be this host's bad moment."""
-    from torch._inductor.cpp_builder import get_cpp_compiler
-
-    if _caches_are_disabled():
+    if _caches_are_disabled() or not _has_compiler():
         return bool(call.proceed())
-    get_cpp_compiler()  # a host without one gets Inductor's own error
     key = None
     with call.cache.contained("look up an instruction-set probe"):
         isa = call["self"]
         probe = {"source": digest(call["code"]), "isa": f"{isa} {isa._arch_flags}"}
-        key = call.cache.key(CPU_PROBE, probe | toolchain.parts())
+        key = call.cache.key(CPU_PROBE, whole(probe | toolchain.parts()))
         if call.cache.get(key):
             return True
     started = time.monotonic()
@@ -150,3 +177,13 @@ def _probe(call: Call) -> bool:
     if works and key:
         call.cache.put(key, Entry({}, compile_seconds=time.monotonic() - started))
     return works
+
+
+def _has_compiler() -> bool:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    try:
+        return bool(get_cpp_compiler())
+    except InvalidCxxCompiler:
+        return False

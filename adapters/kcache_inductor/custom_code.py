@@ -60,6 +60,17 @@ def digest_traced(survey: Survey, graph: GraphModule, decompositions: Mapping[An
                     _trace(survey, tracer, node, args, kwargs)
 
 
+def digest_constants(survey: Survey, graph: GraphModule) -> None:
+    """For Dynamo's graph, whose own tensors PyTorch's key knows by their shapes alone.
+
+    Parameters and buffers become inputs. Any other tensor's values go into the generated code.
+    """
+    for module in graph.modules():
+        for name, value in vars(module).items():
+            if isinstance(value, torch.Tensor):
+                survey.add_digest("constants", (name, value))
+
+
 def _trace(survey: Survey, tracer: Any, node: Node, args: Any, kwargs: Any) -> None:
     name = name_of(node.target)
     # A checkpointed region or an autograd.Function may have turned gradients on or off.

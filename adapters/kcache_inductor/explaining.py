@@ -22,6 +22,8 @@ class _Details:
     """Made when first asked for, which a hit never does."""
 
     parts: Mapping[str, str]
+    spelt_out: Mapping[str, Mapping[str, str]]
+    """What is behind the parts that are digests of many named things."""
     hashed: Any
     """The object that PyTorch pickled for its key."""
     sections: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -31,7 +33,7 @@ class _Details:
         if hashed is not None:
             from .graph_details import describe
 
-            self.sections = describe(self.parts, hashed)
+            self.sections = describe(self.parts, self.spelt_out, hashed)
         return self.sections
 
 
@@ -45,11 +47,11 @@ class _Compile:
 _compile: ContextVar[_Compile | None] = ContextVar("compile", default=None)
 
 
-def explained(key: Key) -> Key:
+def explained(key: Key, spelt_out: Mapping[str, Mapping[str, str]]) -> Key:
     """With the details of the graph that PyTorch has just hashed."""
     if (current := _compile.get()) is None:
         return key
-    current.details.append(details := _Details(key.parts, current.hashed))
+    current.details.append(details := _Details(key.parts, spelt_out, current.hashed))
     return replace(key, details=details)
 
 
@@ -73,7 +75,7 @@ def _within_a_function(call: Call) -> Any:
     finally:
         _compile.reset(token)
         for details in current.details:  # keys outlive the compile, and must not hold its graphs
-            details.hashed = None
+            details.hashed, details.spelt_out = None, {}
 
 
 @explaining.wraps(f"{_COMPILE_FX}:fx_codegen_and_compile")

@@ -15,6 +15,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from kcache_remote import UncertainError
 from kcache_triton.fingerprint import TritonFingerprint
 
+from . import settling
+
 COLLECTIVES = {"_c10d_functional", "_c10d_functional_autograd", "c10d", "c10d_functional"}
 COLLECTIVES |= {"_dtensor", "bucketing", "device_mesh", "fsdp", "symm_mem"}
 # A namespace that is missing here is treated as custom, which costs time but is never wrong.
@@ -36,21 +38,22 @@ def namespace_of(target: Any) -> str | None:
 
 def is_custom_op(target: Any) -> bool:
     if (namespace := namespace_of(target)) in _BUILTIN_IN_CPP:
-        return any(op._defined_in_python for op in _overloads(target))
+        return any(op._defined_in_python for op in overloads_of(target))
     return namespace is not None and namespace not in _BUILTIN
 
 
-def _overloads(target: Any) -> list[OpOverload]:
+def overloads_of(target: Any) -> list[OpOverload]:
     is_packet = isinstance(target, OpOverloadPacket)
     return [getattr(target, name) for name in target.overloads()] if is_packet else [target]
 
 
 class TorchFingerprint(TritonFingerprint):
     libraries = TritonFingerprint.libraries | {"sympy"}
+    _is_literal = False
 
     def describe(self, value: Any) -> str | tuple[Any, ...]:
         if isinstance(value, OpOverloadPacket) and is_custom_op(value):
-            return "overloads", *_overloads(value)
+            return "overloads", *overloads_of(value)
         if isinstance(value, OpOverload) and is_custom_op(value):
             return _custom_op(value)
         if isinstance(value, torch.library.CustomOpDef):
@@ -74,6 +77,18 @@ class TorchFingerprint(TritonFingerprint):
         if "torch" in code.co_varnames + code.co_cellvars and "ops" in code.co_names:
             raise UncertainError("a lowering finds an op through an import of its own")
         return super().reads(function)
+
+    def remembered(self, memoized: Any) -> str | tuple[Any, ...]:
+        """Without what compiles have put there, which a host that hits does not have."""
+        if self._is_literal:
+            return super().remembered(memoized)
+        return settling.digest(memoized, type(self)._literal_digest)
+
+    @classmethod
+    def _literal_digest(cls, value: Any) -> str:
+        fingerprint = cls()
+        fingerprint._is_literal = True
+        return fingerprint.digest(value)
 
     def is_known(self, module: str | None) -> bool:
         return super().is_known(module) and not (module or "").startswith(_READS_THE_WORLD)

@@ -28,6 +28,14 @@ _PARTS = {
     "triton": ("host", "Triton's build or variables"),
     "rank": ("host", "the rank"),
 }
+_DIGESTS = {
+    "install": ("derived", "a library, template or header in torch's install"),
+    "relations": ("derived", "the sharing of memory between inputs, or their alignment,"),
+    "placement": ("derived", "the offset of an input in its storage"),
+    "sizes": ("derived", "the range of a dynamic size, or a guard on one,"),
+    "donated": ("rest", "the set of saved tensors that the backward pass may overwrite"),
+    "annotations": ("rest", "an annotation on a node of the graph"),
+}
 _STATE = {
     "grad_enabled": ("modes", ["grad mode"]),
     "deterministic_algorithms_settings": (
@@ -64,7 +72,9 @@ _WORDS = re.compile(r"[A-Za-z_,+ -]{0,24}|[a-z]{1,5}(16|32|64)")
 Hasher = Callable[[Any], str]
 
 
-def describe(parts: Mapping[str, str], hashed: Any) -> dict[str, dict[str, str]]:
+def describe(
+    parts: Mapping[str, str], spelt_out: Mapping[str, Mapping[str, str]], hashed: Any
+) -> dict[str, dict[str, str]]:
     """`parts` are those of the completed key, and `hashed` is what PyTorch pickled for its own."""
     is_aot = hasattr(hashed, "aot_config")
     pickler = (AOTAutogradCachePickler if is_aot else FxGraphCachePickler)(hashed.gm)
@@ -72,7 +82,8 @@ def describe(parts: Mapping[str, str], hashed: Any) -> dict[str, dict[str, str]]
     # A process keeps these for each graph that it compiled, and most texts repeat.
     with stable_pickles():
         for section, subject, value in (
-            *_of_parts(parts),
+            *_of_parts({name: part for name, part in parts.items() if name not in spelt_out}),
+            *_of_switches_and_changes(spelt_out),
             *_of_state(vars(hashed), lambda value: _hidden(pickler.get_hash(value))),
             *_of_inputs(hashed),
             *_of_graph(hashed.gm),
@@ -99,13 +110,29 @@ def _of_parts(parts: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
             yield "modes", "autocast", autocast.replace("autocast-", "") or "off"
         elif name == "graph":
             yield "key", "something that only PyTorch's key holds", _hidden(value)
+        elif name in _DIGESTS:
+            yield *_DIGESTS[name], _hidden(value)
         elif name.startswith("code of "):
             yield "derived", _code_subject(name.removeprefix("code of ")), _hidden(value)
         elif name != "extra":
             yield "host", f"the key's part `{name}`", _hidden(value)
 
 
+def _of_switches_and_changes(
+    spelt_out: Mapping[str, Mapping[str, str]],
+) -> Iterator[tuple[str, str, str]]:
+    for name, value in spelt_out["switches"].items():
+        yield "switches", f"the switch `{name}`", value[:60]
+    for place, value in spelt_out["changes"].items():
+        if "table of" in place:
+            yield "tables", place, _hidden(value)
+        else:
+            yield "changes", f"the change to {place if ' ' in place else f'`{place}`'}", _hidden(value)
+
+
 def _code_subject(name: str) -> str:
+    if name == "constants":
+        return "the values of a constant tensor in the graph"
     if name == "triton kernels":
         return "the code of a Triton kernel that the graph launches"
     return f"the code behind `{name.removesuffix('.default').replace('.', '::', 1)}`"

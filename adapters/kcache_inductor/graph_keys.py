@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import os
 import re
-import uuid
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kcache_remote import Cache, Call, Hook, Key, Kind, UncertainError
-from kcache_triton.digests import digest
+from kcache_remote import Cache, Call, Key, Kind, UncertainError
+from kcache_triton.digests import digest, whole
 
-from . import traits
+from . import compiles, traits
+from .compiles import Lowering, Trace
 from .explaining import explained
+from .key_hook import graph_keys
 from .pickles import stable_pickles
 
 if TYPE_CHECKING:
@@ -26,13 +28,7 @@ _KINDS = {"f": FX_GRAPH, "a": AOT_AUTOGRAD}
 # PyTorch's letter for the kind, our digest, and a tag for the CPU that it was made for.
 _COMPLETED = re.compile(r"([fa])([0-9a-f]{64})-(any|[0-9a-f]{8})")
 
-graph_keys = Hook("inductor.graph-keys", "adds custom ops, host traits and ranks to graph keys")
-graph_keys.needs("torch._inductor.codecache:BypassFxGraphCache")
-graph_keys.needs("torch._inductor.cpu_vec_isa:pick_vec_isa")
-graph_keys.needs("torch._inductor.cpu_vec_isa:x86_isa_checker")
-graph_keys.needs("torch._inductor.lowering:lowerings")
-graph_keys.needs("torch._inductor.lowering:maybe_layout_constraints")
-graph_keys.needs("torch._higher_order_ops.triton_kernel_wrap:kernel_side_table")
+_FAILED = "its key could not be completed"
 
 _made: dict[str, Key] = {}
 
@@ -49,23 +45,58 @@ def suits_this_cpu(text: str) -> bool:
     return match is None or match[3] == "any" or match[3] == _tag(traits.cpu())
 
 
-@graph_keys.wraps("torch._inductor.codecache:compiled_fx_graph_hash", "gm", "example_inputs")
+@graph_keys.wraps(
+    "torch._inductor.codecache:compiled_fx_graph_hash", "gm", "example_inputs", "fx_kwargs"
+)
 def _fx_key(call: Call) -> Any:
-    from torch._inductor.codecache import BypassFxGraphCache
-
     with stable_pickles():
         stock_key, debug_lines = call.proceed()
-    reason = "its key could not be completed"
+    current, reason = compiles.lowering.get() or Lowering(()), _FAILED
     with call.cache.contained("complete an FX graph's key"):
-        from .custom_code import digest_lowered
-
         try:
-            survey = _survey(call["gm"], call["example_inputs"])
-            digest_lowered(survey)
-            return _complete(call.cache, "f", stock_key, survey), debug_lines
+            return _complete_fx_key(call, stock_key, current), debug_lines
         except UncertainError as doubt:
             reason = str(doubt)
-    raise BypassFxGraphCache(reason)
+    call.cache.bypass(FX_GRAPH, reason)
+    current.doubt_traces(reason)
+    return compiles.unmatched_key("f"), debug_lines
+
+
+def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
+    from torch._inductor.utils import get_donated_idxs
+
+    from . import changes, custom_code, inputs
+
+    graph, examples = call["gm"], call["example_inputs"]
+    survey = _survey(graph, examples)
+    custom_code.digest_lowered(survey)
+    parts = _parts(stock_key, survey, examples)
+    if inputs.tells_offsets(graph) or (inputs.share_memory(examples) and inputs.mutates(graph)):
+        parts["placement"] = digest(inputs.placement(examples))
+    is_backward = call["fx_kwargs"].get("is_backward")
+    if is_backward:
+        parts["donated"] = digest(str(sorted(get_donated_idxs() or ())))
+    outer = compiles.trace.get()
+    # With no outside code, nothing can have changed PyTorch since AOTAutograd's key was made.
+    is_unchanged = outer and outer.changes and not (outer.changes.has_outside_code or survey.foreign)
+    changed = outer.changes if outer and outer.changes and is_unchanged else changes.find()
+    state = _state(survey, changed.of_process)
+    if is_backward:
+        _doubt_traces_that_began_otherwise(current, state)
+    key = _finish(call.cache, "f", parts, state)
+    if compiles.lowering.get():
+        current.guards_before = len(getattr(compiles.shape_env(), "guards", ()))
+        current.watch.start(changed.unknown)
+    return key
+
+
+def _doubt_traces_that_began_otherwise(current: Lowering, state: _State) -> None:
+    """An AOTAutograd key holds how things stood at the forward pass, and must tell its backward."""
+    for trace in current.traces:
+        switched = (name for name, now in state.process.items() if trace.switches.get(name, now) != now)
+        changed = trace.changes and trace.changes.of_process.items() ^ state.changes.items()
+        if name := next(switched, "") or (changed and min(changed)[0]):
+            trace.doubt = trace.doubt or f"{name} changed between the forward and backward passes"
 
 
 @graph_keys.wraps(
@@ -74,50 +105,69 @@ def _fx_key(call: Call) -> Any:
 def _aot_key(call: Call) -> Any:
     with stable_pickles():
         stock_key, debug_lines = call.proceed()
-    module = call.get("gm") if call.get("mod") is None else call["mod"]
-    graph = module if hasattr(module, "graph") else module.gm
-    decompositions = call["config"].decompositions or {}
-    key = complete_aot_key(call.cache, stock_key, graph, call["example_inputs"], decompositions)
-    return key, debug_lines
-
-
-def complete_aot_key(
-    cache: Cache, stock_key: str, graph: Any, inputs: Any, decompositions: Any
-) -> str:
-    reason = "its key could not be completed"
-    with cache.contained("complete an AOTAutograd graph's key"):
+    reason = _FAILED
+    with call.cache.contained("complete an AOTAutograd graph's key"):
+        module = call.get("gm") if call.get("mod") is None else call["mod"]
+        graph = module if hasattr(module, "graph") else module.gm
         try:
-            if not stock_key.startswith("a"):
-                raise UncertainError("PyTorch gave it a random key")
-            survey = _survey(graph, inputs)
-            if survey.foreign or survey.subclasses:
-                from .custom_code import digest_traced
-
-                digest_traced(survey, graph, decompositions)
-            return _complete(cache, "a", stock_key, survey)
+            key = complete_aot_key(call.cache, stock_key, graph, call["example_inputs"], call["config"])
+            return key, debug_lines
         except UncertainError as doubt:
             reason = str(doubt)
-    # A key that nothing can match, not an error: some callers insist that an entry is saved.
-    cache.bypass(AOT_AUTOGRAD, reason)
-    return f"a{uuid.uuid4().hex}"
+    call.cache.bypass(AOT_AUTOGRAD, reason)
+    return compiles.unmatched_key("a"), debug_lines
 
 
-def _survey(graph: Any, inputs: Any) -> Survey:
+def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, config: Any) -> str:
+    """Also notes what the entry's guards will need. Raises `UncertainError`."""
+    import torch
+
+    from . import changes, custom_code, inputs
+
+    if not stock_key.startswith("a"):
+        raise UncertainError("PyTorch gave it a random key")
+    trace, decompositions = compiles.trace.get() or Trace(), config.decompositions or {}
+    survey = _survey(graph, examples)
+    if survey.foreign or survey.subclasses:
+        custom_code.digest_traced(survey, graph, decompositions)
+    custom_code.digest_constants(survey, graph)
+    parts = _parts(stock_key, survey, examples)
+    changed = changes.find(survey.module_classes, decompositions, trace.compilers)
+    state = _state(survey, changed.of_process | changed.of_call)
+    trace.key = _finish(cache, "a", parts, state)
+    if compiles.trace.get():
+        trace.changes, trace.switches = changed, state.process
+        trace.inputs, trace.sources = examples, config.aot_autograd_arg_pos_to_source or ()
+        sizes = [each for each in examples if isinstance(each, torch.SymInt) and each.node.has_hint()]
+        trace.numbers = inputs.floats(examples) + sizes
+        trace.placement = digest(inputs.placement(examples))[:32]
+        trace.shares_memory = inputs.share_memory(examples)
+        compiles.traces_of_frame().append(trace)
+        trace.watch.start(changed.unknown)
+    return trace.key
+
+
+def _survey(graph: Any, examples: Any) -> Survey:
     from .survey import Survey
 
     survey = Survey()
-    survey.add_graph(graph, inputs)
+    survey.add_graph(graph, examples)
     if survey.gpus and os.environ.get("TRITON_KERNEL_OVERRIDE", "0") != "0":
         raise UncertainError("TRITON_KERNEL_OVERRIDE is set")
     return survey
 
 
-def _complete(cache: Cache, letter: str, stock_key: str, survey: Survey) -> str:
+def _parts(stock_key: str, survey: Survey, examples: Any) -> dict[str, str]:
+    from . import inputs
+
     parts = {
         "graph": stock_key,
         "python": traits.python(),
         "torch": traits.torch_build(),
+        "install": traits.torch_install(),
         "numerics": traits.numerics(),
+        "relations": digest(inputs.relations(examples)),
+        "sizes": digest(inputs.sizes(examples, compiles.shape_env())),
     }
     if survey.computes_on_cpu:
         parts["cpu"] = traits.cpu()
@@ -125,11 +175,32 @@ def _complete(cache: Cache, letter: str, stock_key: str, survey: Survey) -> str:
         parts |= {"gpu": traits.gpus(survey.gpus), "triton": traits.triton_build()}
     if survey.depends_on_rank:
         parts["rank"] = traits.rank()
-    for name, digests in survey.digests.items():
-        parts[f"code of {name}"] = digest(" ".join(digests))
-    key = cache.key(_KINDS[letter], parts)
+    if survey.annotations:
+        parts["annotations"] = digest(" ".join(survey.annotations))
+    return parts | {f"code of {name}": digest(" ".join(each)) for name, each in survey.digests.items()}
+
+
+class _State(NamedTuple):
+    """The key parts that `kcache explain` shows name by name."""
+
+    process: Mapping[str, str]
+    region: Mapping[str, str]
+    changes: Mapping[str, str]
+
+
+def _state(survey: Survey, changes: Mapping[str, str]) -> _State:
+    from . import switches
+
+    process = switches.of_process(on_cpu=survey.computes_on_cpu, on_gpu=bool(survey.gpus))
+    return _State(process, switches.of_region(), changes)
+
+
+def _finish(cache: Cache, letter: str, parts: dict[str, str], state: _State) -> str:
+    spelt_out = {"switches": {**state.process, **state.region}, "changes": state.changes}
+    parts |= {name: digest(str(sorted(each.items()))) for name, each in spelt_out.items()}
+    key = cache.key(_KINDS[letter], whole(parts))
     text = f"{letter}{key.digest}-{_tag(parts['cpu']) if 'cpu' in parts else 'any'}"
-    _made[text] = explained(key)
+    _made[text] = explained(key, spelt_out)
     return text
 
 

@@ -11,8 +11,10 @@ from typing import Any
 from kcache_remote import Cache, Call, Entry, Hook, KcacheError, Key, Kind
 
 from . import bundles, links, verify, workers
-from .graph_keys import AOT_AUTOGRAD, FX_GRAPH, graph_keys, shared_key, suits_this_cpu
+from .graph_keys import AOT_AUTOGRAD, FX_GRAPH, shared_key, suits_this_cpu
 from .interface import follows_local, interface, provide
+from .key_hook import graph_keys
+from .lockstep import lockstep, lookup_needs_all_ranks
 from .pickles import stable_pickles
 
 _CODECACHE = "torch._inductor.codecache"
@@ -20,7 +22,7 @@ _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 _FILE = "graph.pickle"
 
 graphs = Hook(
-    "inductor.graphs", "shares FX graph and AOTAutograd entries", requires=(interface, graph_keys)
+    "inductor.graphs", "shares FX graph and AOTAutograd entries", requires=(interface, graph_keys, lockstep)
 )
 
 
@@ -60,9 +62,10 @@ class RemoteGraphCache:
     def put(self, key: str, value: dict[str, Any]) -> None:
         # PyTorch keeps this object, which may so outlive the cache that it was made for.
         cache, graph = _being_saved.get((self.cache, None))
-        if graph is not None and (shared := shared_key(key)) and _is_portable(cache, graph):
-            pickled = base64.b64decode(value["data"])
-            cache.put(shared, _entry(shared, graph, pickled, links.last_compiled.get()))
+        with cache.contained("store a graph"):
+            if graph is not None and (shared := shared_key(key)) and _is_portable(cache, graph):
+                pickled = base64.b64decode(value["data"])
+                cache.put(shared, _entry(shared, graph, pickled, links.last_compiled.get()))
 
 
 provide(graphs, "RemoteFxGraphCache", lambda cache, _: RemoteGraphCache(cache))
@@ -117,7 +120,10 @@ def _aot_switch(call: Call) -> bool:
 def _find(call: Call) -> Any:
     """Ask for the variant whose guards hold, and note where the graph came from."""
     key, load = shared_key(call["key"]), _being_loaded.get() or _Load(is_nested=True)
-    if not suits_this_cpu(call["key"]):
+    is_suited = False
+    with call.cache.contained("compare a graph's CPU with this host's"):
+        is_suited = suits_this_cpu(call["key"])
+    if not is_suited:
         return call.proceed(local=False, remote_cache=None)
     if key is None or not isinstance(call["remote_cache"], RemoteGraphCache):
         return call.proceed()
@@ -168,7 +174,8 @@ def _load(call: Call, kind: Kind) -> Any:
     if load.fetched and load.failure:
         call.cache.set_aside(load.fetched[0], load.failure, variant=load.fetched[1])
         _remove_module(load.module)
-        return _load(call, kind)
+        if kind is FX_GRAPH or not lookup_needs_all_ranks():
+            return _load(call, kind)
     if has_missed and not load.is_nested:
         workers.start()
     call.cache.raise_if_strict()
@@ -189,7 +196,8 @@ def _attempt(call: Call, load: _Load) -> Any:
         with workers.unused():
             return call.proceed()
     except Exception as error:
-        if isinstance(error, KcacheError) or not load.fetched:
+        is_repeatable = load.is_nested or not lookup_needs_all_ranks()
+        if isinstance(error, KcacheError) or not (load.fetched and is_repeatable):
             raise
         load.failure = error  # if the fault is not the entry's, a fresh compile raises it again
         return None

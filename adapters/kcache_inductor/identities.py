@@ -7,6 +7,7 @@ changes as it goes.
 import copy
 import json
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kcache_remote import Call, Hook
@@ -23,7 +24,8 @@ winners = Hook(
     "inductor.winners", "tunes each kernel once, whatever its name", requires=(autotune,)
 )
 winners.needs(f"{_MODULE}:hash_configs")
-winners.needs(f"{_MODULE}:triton_config_to_hashable")
+winners.needs(f"{_MODULE}:triton_config_to_hashable unique_configs")
+winners.needs(f"{_MODULE}:compiled_kernels_for_load", since="2.16")
 winners.needs("torch._inductor.runtime.autotune_cache:AutotuneCache.create", "configs_hash")
 
 
@@ -48,7 +50,7 @@ def _identify(call: Call) -> Any:
     meta, filename = call["inductor_meta"], call["filename"]
     configs, device = unique_configs(call["configs"]), call["triton_meta"].get("device")
     is_on = meta and filename and not meta.get("force_disable_caches")
-    if not is_on or getattr(device, "type", None) not in ("cuda", "hip"):
+    if not is_on or _is_built_apart(meta) or getattr(device, "type", None) not in ("cuda", "hip"):
         return call.proceed()
     if not _may_tune(call, configs):
         meta[IDENTITY] = None
@@ -58,6 +60,14 @@ def _identify(call: Call) -> Any:
         tag = f"{source} {traits.gpu_in_any_process(device.index)} {traits.cache_key_tag()}"
         meta[IDENTITY] = tuple(Identity(tag, hash_configs(configs)))
     return call.proceed()
+
+
+def _is_built_apart(meta: dict[str, Any]) -> bool:
+    """Whether this definition, in a graph's wrapper, only stands for one in a file of its own."""
+    from torch._inductor.runtime import triton_heuristics
+
+    loading = getattr(triton_heuristics, "compiled_kernels_for_load", None)
+    return meta.get("kernel_name") in ((loading and loading.get()) or ())
 
 
 def _may_tune(call: Call, configs: list[Any]) -> bool:
@@ -88,8 +98,9 @@ def _look_up(call: Call) -> Any:
     tuning.remote_cache = tuning.remote_cache[0], identity.kernel
     config = None
     with call.cache.contained("read a best config"):
-        if (best := tuning._read()) and best.get("configs_hash") == identity.configs_hash:
-            config = _config_of(best, configs)
+        best = None if call.get("skip_read") else tuning._read()
+        if best and best.get("configs_hash") == identity.configs_hash:
+            config = _config_of(best, configs, _launch_options())
     if config:
         tuning.kcache_candidates = configs
         state = {"autotune_cache_state": "hit", "best_config": triton_config_to_hashable(config)}
@@ -97,13 +108,21 @@ def _look_up(call: Call) -> Any:
     return configs, tuning, {"autotune_cache_state": "miss", "num_configs": len(configs)}
 
 
-def _config_of(best: dict[str, Any], configs: list[Any]) -> Any:
+def _launch_options() -> tuple[str, ...]:
+    """What else tells configs apart, on the releases that save it with the winner."""
+    from torch._inductor.runtime import runtime_utils
+
+    return ("maxnreg", "ctas_per_cga") if hasattr(runtime_utils, "config_ctas_per_cga") else ()
+
+
+def _config_of(best: dict[str, Any], configs: list[Any], options: Sequence[str] = ()) -> Any:
     """One of `configs`, or else one that tuning derived from them. None if that is not clear."""
 
     def fits(config: Any) -> bool:
         shape = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}
         # Inductor drops XBLOCK from a kernel that has no such parameter, after this lookup.
         stored = {"XBLOCK": shape.get("XBLOCK")} | best
+        shape |= {name: getattr(config, name, None) for name in options}
         return all(
             stored.get(name) == value for name, value in json.loads(json.dumps(shape)).items()
         )
@@ -115,6 +134,9 @@ def _config_of(best: dict[str, Any], configs: list[Any]) -> Any:
     if not fitting:
         config.kwargs = {name: best.get(name, value) for name, value in config.kwargs.items()}
         config.num_warps, config.num_stages = best["num_warps"], best["num_stages"]
+        for name in options:
+            value = best.get(name)
+            setattr(config, name, tuple(value) if isinstance(value, list) else value)
         if any(isinstance(value, list) for value in config.kwargs.values()):
             return None
     if "extra_options" in best:

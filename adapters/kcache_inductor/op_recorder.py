@@ -75,7 +75,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.steps.append((str(op), self._refer((args, kwargs))))
             return self._call(op, args, kwargs)
         self.steps.append((op, self._refer((args, kwargs))))
-        if body := self._body_of(op):
+        if body := self.body_of(op):
             with self:
                 return body(*args, **kwargs)
         result = self._call(op, args, kwargs)  # stays one call, which its fake function shapes
@@ -96,7 +96,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.name([result] if isinstance(result, torch.Tensor) else tree_leaves(result))
         return result
 
-    def _body_of(self, op: OpOverload) -> Callable[..., Any] | None:
+    def body_of(self, op: OpOverload) -> Callable[..., Any] | None:
         """What AOTAutograd traces in the op's place."""
         if op.python_key_table or find_torch_dispatch_rule(op, ProxyTorchDispatchMode):
             raise UncertainError(f"{op.name()} has a tracing rule of its own")

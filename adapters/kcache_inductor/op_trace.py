@@ -19,7 +19,8 @@ from torch.utils._pytree import tree_leaves
 
 from kcache_remote import UncertainError
 
-from .fingerprint import is_custom_op, layout_of
+from .fingerprint import is_custom_op, layout_of, overloads_of
+from .formulas import Formulas
 from .op_recorder import Recorder
 from .pointwise import PointwiseResults
 
@@ -62,17 +63,22 @@ class Tracer:
     def _trace_backward(self, recorder: Recorder, outputs: list[Any], sources: list[Any]) -> None:
         """Which gradients will really arrive, and how they are laid out, is not known yet.
 
-        So a formula is also run with each gradient alone, and if it asks, with other layouts.
+        So a formula is also run with each gradient alone, and if it asks, with other layouts. One
+        that can tell may have branches that none of these takes, so its code is digested as well.
         """
         tangents = [self._tangent(place, output) for place, output in enumerate(outputs)]
-        with _LayoutWatch() as watch:
+        formulas = Formulas(outputs, sources)
+        with _LayoutWatch() as watch, formulas.watched():
             _backward(recorder, outputs, tangents, sources)
             if len(outputs) > 1:
                 for output, tangent in zip(outputs, tangents, strict=True):
                     _backward(recorder, [output], [tangent], sources)
-        if watch.was_asked:
+        if watch.was_asked or watch.custom_ops:
             for layout in (_contiguous, _broadcast, _transposed, _channels_last):
                 _backward(recorder, outputs, list(map(layout, outputs)), sources)
+        may_ask = watch.was_asked or any(map(recorder.body_of, watch.custom_ops))
+        if may_ask or (formulas.saw_no_gradient and len(outputs) > 2):
+            recorder.steps.append(formulas.digest(recorder.body_of))
 
     def _tangent(self, place: int, output: torch.Tensor) -> torch.Tensor:
         if (kind := (place, layout_of(output))) not in self._tangents:
@@ -95,14 +101,18 @@ def _backward(
 
 
 class _LayoutWatch(TorchFunctionMode):  # type: ignore[misc]
-    was_asked = False
+    def __init__(self) -> None:
+        super().__init__()
+        self.was_asked = False
+        self.custom_ops: set[Any] = set()
+        """Their bodies are out of this mode's sight, and may ask as well."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        # A custom op's body is out of this mode's sight, and may ask as well.
         self.was_asked |= getattr(function, "__name__", "") in _LAYOUT_QUESTIONS
-        self.was_asked |= is_custom_op(function)
+        if is_custom_op(function):
+            self.custom_ops.update(overloads_of(function))
         return function(*args, **kwargs or {})
 
 

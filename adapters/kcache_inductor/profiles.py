@@ -23,11 +23,15 @@ class RemoteProfileCache:
     cache: Cache
 
     def get(self, key: str) -> Any:
-        entry = self.cache.get(_key_of(self.cache, key))
-        return entry and {"data": base64.b64encode(entry.files[_FILE]).decode()}
+        with self.cache.contained("load a profile"):
+            entry = self.cache.get(_key_of(self.cache, key))
+            return entry and {"data": base64.b64encode(entry.files[_FILE]).decode()}
+        return None
 
     def put(self, key: str, value: dict[str, str]) -> None:
-        self.cache.put(_key_of(self.cache, key), Entry({_FILE: base64.b64decode(value["data"])}))
+        with self.cache.contained("store a profile"):
+            profile = Entry({_FILE: base64.b64decode(value["data"])})
+            self.cache.put(_key_of(self.cache, key), profile)
 
 
 def _key_of(cache: Cache, job: str) -> Key:

@@ -13,9 +13,12 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 
+from kcache_remote import UncertainError
+
 from .fingerprint import COLLECTIVES, TorchFingerprint, is_custom_op, namespace_of
 
 _BUILTIN_HOMES = {"torch", "builtins", "operator", "_operator", "math"}
+_ANNOTATIONS = ("custom", "low_precision_pointwise_barrier", "user_visible_output_idxs")
 
 
 @dataclass
@@ -29,17 +32,25 @@ class Survey:
     foreign: list[Node] = field(default_factory=list)
     """The nodes that call or hold code from outside PyTorch."""
     digests: dict[str, list[str]] = field(default_factory=dict)
+    module_classes: dict[type, None] = field(default_factory=dict)
+    """The classes of the modules that the graph calls whole, with their bases."""
+    annotations: list[str] = field(default_factory=list)
+    """What earlier steps have noted on nodes for later ones. PyTorch's key holds only the code."""
 
     def add_graph(self, graph: GraphModule, inputs: Iterable[Any]) -> None:
         self.add_values(inputs)
-        for node in nodes_of(graph):
+        for place, node in enumerate(nodes_of(graph)):
             self.add_values([value_of(node)])
+            if notes := _annotations_of(node):
+                self.annotations.append(f"{place} {TorchFingerprint().text(notes)}")
             if node.op == "call_function":
                 self.depends_on_rank |= _is_distributed(node.target)
                 if is_foreign(node.target) or launches_triton(node) or any(foreign_arguments(node)):
                     self.foreign.append(node)
             elif node.op == "call_module":
                 module = node.graph.owning_module.get_submodule(node.target)
+                kinds = [kind for each in module.modules() for kind in type(each).__mro__[:-1]]
+                self.module_classes |= dict.fromkeys(kinds)
                 if not all(_is_builtin(type(each)) for each in module.modules()):
                     self.foreign.append(node)
 
@@ -64,8 +75,18 @@ class Survey:
     def _add_device(self, tensor: torch.Tensor, device: torch.device) -> None:
         if device.type == "cuda":
             self.gpus.add(device)
-        elif device.type == "cpu" and not self.computes_on_cpu:
-            self.computes_on_cpu = tensor.dim() > 0
+        elif device.type == "cpu":
+            self.computes_on_cpu = self.computes_on_cpu or tensor.dim() > 0
+        elif device.type != "meta":
+            raise UncertainError(f"no key holds the traits of {device.type} devices")
+
+
+def _annotations_of(node: Node) -> tuple[Any, ...]:
+    meta = node.meta
+    notes = [(name, meta[name]) for name in _ANNOTATIONS if name in meta]
+    if is_static := meta.get("tensor_dict", {}).get("_dynamo_static_input_type"):
+        notes.append(("static", is_static))
+    return tuple(notes)
 
 
 def nodes_of(graph: GraphModule) -> Iterator[Node]:

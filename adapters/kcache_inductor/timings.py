@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
-from kcache_triton.digests import digest
+from kcache_triton.digests import digest, whole
 
 from . import toolchain, traits
 from .interface import follows_local
@@ -110,16 +110,19 @@ class _SharedPadCache:
     disk: Any
 
     def lookup(self, problem: str) -> Any:
-        key = _key(self.cache, ["padding", problem])
-        if (value := _get(self.cache, key)) is None and (
-            value := self.disk.lookup(problem)
-        ) is not None:
-            _put(self.cache, key, value)
-        return value
+        own = self.disk.lookup(problem)
+        with self.cache.contained("look up a padding decision"):
+            key = _key(self.cache, ["padding", problem])
+            if (shared := _get(self.cache, key)) is not None:
+                return shared
+            if own is not None:
+                _put(self.cache, key, own)
+        return own
 
     def set_value(self, problem: str, *, value: Any) -> None:
         self.disk.set_value(problem, value=value)
-        _put(self.cache, _key(self.cache, ["padding", problem]), value)
+        with self.cache.contained("store a padding decision"):
+            _put(self.cache, _key(self.cache, ["padding", problem]), value)
 
 
 @timings.wraps("torch._inductor.fx_passes.pad_mm:get_pad_cache")
@@ -143,7 +146,7 @@ def _key(cache: Cache, problem: list[Any], *, on_cpu: bool = False) -> Key | Non
         }
     else:
         return None
-    return cache.key(TIMINGS, parts | {"torch": traits.torch_build()})
+    return cache.key(TIMINGS, whole(parts | {"torch": traits.torch_build()}))
 
 
 def _get(cache: Cache, key: Key | None) -> Any:

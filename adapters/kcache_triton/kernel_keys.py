@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Hook, Key, Kind, UncertainError
+from kcache_remote import Cache, Call, Hook, Key, Kind, Releases, UncertainError
 
-from .digests import digest
+from .digests import digest, whole
 
 KERNEL = Kind("triton-kernel")
 # Later cubins hold a second image of the kernel, which `cubin.rename` does not rewrite.
 _FIRST_ARCH_NOT_RENAMED = 100
 
-kernel_keys = Hook("triton.kernel-keys", "derives normalized, complete keys for Triton kernels")
+TRITON = Releases("triton", "3.6", "3.9")
+
+kernel_keys = Hook(
+    "triton.kernel-keys", "derives normalized, complete keys for Triton kernels", tested=(TRITON,)
+)
 kernel_keys.needs("triton.runtime.cache:triton_key")
 kernel_keys.needs("triton.runtime.jit:JITCallable")
 kernel_keys.needs("triton.knobs:compilation.store_binary_only")
@@ -89,8 +93,8 @@ def _request(call: Call, triton_key: str) -> Request:
     }
     target = backend.target
     if target.backend == "cuda" and target.arch < _FIRST_ARCH_NOT_RENAMED:
-        return Request(call.cache.key(KERNEL, parts), source.name)
-    return Request(call.cache.key(KERNEL, parts | {"name": source.name}))
+        return Request(call.cache.key(KERNEL, whole(parts)), source.name)
+    return Request(call.cache.key(KERNEL, whole(parts | {"name": source.name})))
 
 
 def build_parts(backend: Any, variables: dict[str, str]) -> dict[str, str]:

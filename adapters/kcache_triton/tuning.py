@@ -48,9 +48,8 @@ def _tune(call: Call) -> bool:
             return True
     started = time.monotonic()
     with cache.quiet(), cache.sweeping(KERNEL):
-        was_on_disk = (
-            call.proceed() if getattr(tuner, "kcache_uses_disk", True) else call["bench_fn"]()
-        )
+        uses_disk = getattr(tuner, "kcache_uses_disk", True)
+        was_on_disk = call.proceed() if uses_disk else call.instead(call["bench_fn"])
     if key:
         _share(cache, key, tuner, configs, time.monotonic() - started)
     return bool(was_on_disk)

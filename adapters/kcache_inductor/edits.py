@@ -1,0 +1,94 @@
+"""Finds the constants and functions of Inductor's modules that were replaced after their import.
+
+Such an edit brings no outside code, as in `hints.TRITON_MAX_BLOCK["X"] = 8192`, so each module
+is compared with how it was when it had just been imported.
+"""
+
+import copy
+import functools
+import inspect
+import pkgutil
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any
+
+import wrapt
+
+from kcache_triton.digests import digest
+
+_PACKAGE = "torch._inductor"
+_SCALARS = (bool, int, float, str)
+_CONTAINERS = (tuple, list, set, frozenset, dict)
+
+
+@dataclass
+class _Original:
+    module: ModuleType
+    constants: dict[str, Any]
+    functions: dict[str, FunctionType]
+
+
+_originals: list[_Original] = []
+
+
+@functools.cache
+def watch() -> None:
+    """Note each of Inductor's modules as it is imported, or now if it has been."""
+    wrapt.register_post_import_hook(_note, _PACKAGE)
+
+
+def found() -> dict[str, str]:
+    """By its name, a digest of each edit."""
+    return {
+        f"{original.module.__name__}.{name}": digest(text)
+        for original in _originals
+        for name, text in _edits(original)
+    }
+
+
+def _note(module: ModuleType) -> None:
+    if type(module) is not ModuleType:  # a module of settings
+        return
+    scope = vars(module)
+    members = list(scope.items())
+    constants = {k: copy.deepcopy(v) for k, v in members if k.isupper() and _is_constant(v)}
+    functions = {k: v for k, v in members if type(v) is FunctionType and v.__globals__ is scope}
+    _originals.append(_Original(module, constants, functions))
+    for child in pkgutil.iter_modules(scope.get("__path__", []), f"{module.__name__}."):
+        wrapt.register_post_import_hook(_note, child.name)
+
+
+def _is_constant(value: Any) -> bool:
+    """Not an empty container, which is there to be filled."""
+    if type(value) in _CONTAINERS:
+        members = value.items() if type(value) is dict else value
+        return bool(value) and all(map(_is_constant, members))
+    return type(value) in _SCALARS
+
+
+def _edits(original: _Original) -> Iterator[tuple[str, str]]:
+    scope = vars(original.module)
+    for name, before in original.constants.items():
+        now = scope.get(name)
+        if (type(now) is not type(before) or now != before) and not _is_state(original, name):
+            yield name, repr(sorted(map(repr, now)) if isinstance(now, set | frozenset) else now)
+    for name, before in original.functions.items():
+        if (now := scope.get(name)) is not before and not _is_state(original, name):
+            from .provenance import outline, outside_code
+
+            # Outside code has a digest of its own, and a wrapper of PyTorch's changes nothing.
+            if not outside_code([now]) and inspect.unwrap(now) is not inspect.unwrap(before):
+                yield name, outline(now)
+
+
+def _is_state(original: _Original, name: str) -> bool:
+    """Whether the module's own code assigns it."""
+    return name in _assigned_globals(original.module)
+
+
+@functools.cache
+def _assigned_globals(module: ModuleType) -> set[str]:
+    declared = re.findall(r"^\s+global (.*)", inspect.getsource(module), re.MULTILINE)
+    return set(re.findall(r"\w+", " ".join(declared)))

@@ -1,0 +1,130 @@
+"""Tells PyTorch's own code from code that a program or another library has put into PyTorch."""
+
+import functools
+import gc
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+
+TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
+# PyTorch, what it imports throughout, and the wrappers that hooks put around its functions.
+_OWN = {"torch", "torchgen", "functorch", "pybind11_builtins", "triton", "numpy", "sympy"}
+_OWN |= {"mpmath", "typing_extensions", "filelock", "jinja2", "networkx", "optree", "tqdm"}
+_OWN |= {"kcache_remote", "kcache_inductor", "kcache_triton"}
+_OWN |= sys.stdlib_module_names - {"__main__"}
+_WRAPPED = {
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    functools._lru_cache_wrapper: ("__wrapped__",),
+}
+_PARTIALS = (functools.partial, functools.partialmethod)
+_OUTLINED = {FunctionType, BuiltinFunctionType, functools.partial, str}
+
+# Splits values of one type into those that are outside code, and the values that the rest wrap.
+Sorter = Callable[[list[Any]], tuple[Iterable[Any], Iterable[Any]]]
+
+
+def outside_code(values: Iterable[Any]) -> list[Any]:
+    """The callables from outside PyTorch that these are, or that PyTorch's wrappers among them hold.
+
+    Values are handled by the type, since a process's first key looks at some 50,000.
+    """
+    found: list[Any] = []
+    seen: dict[int, Any] = {}
+    while groups := by_type(values):
+        wrapped: list[Any] = []
+        for kind, members in groups.items():
+            if sort := _sorter_of(kind):
+                outside, inner = sort(members)
+                found += outside
+                wrapped += inner
+        values = [seen.setdefault(id(each), each) for each in wrapped if id(each) not in seen]
+    return found
+
+
+def by_type(values: Iterable[Any]) -> dict[type, list[Any]]:
+    groups = defaultdict(list)
+    for value in values:
+        groups[type(value)].append(value)
+    return groups
+
+
+@functools.cache
+def is_own_module(name: object) -> bool:
+    return not isinstance(name, str) or (name.partition(".")[0] in _OWN and name != "unittest.mock")
+
+
+def is_own_function(function: FunctionType) -> bool:
+    """Whether PyTorch wrote its code. `__module__` cannot tell: a patch copies the original's."""
+    code, scope = function.__code__, function.__globals__
+    home = scope.get("__name__")
+    if code.co_filename.startswith(TORCH_FOLDER):
+        return True
+    if home is None:  # Inductor writes its memoizers and its handler's methods with `exec`
+        return code.co_names == ("_default",) or _is_memoizer(function)
+    if home.partition(".")[0] == "torch" or home.startswith("namedtuple_"):
+        is_made_with_class = function.__name__.startswith("__") and code.co_filename[0] == "<"
+        return is_made_with_class or code.co_filename == scope.get("__file__")
+    return is_own_module(home)
+
+
+def outline(value: Any, depth: int = 4) -> str:
+    """Names one of PyTorch's own callables, with the functions and names that it closes over."""
+    if type(value) is functools.partial:
+        return f"partial({','.join(outline(part, depth - 1) for part in _parts_of(value))})"
+    if type(value) is FunctionType:
+        if not (depth > 0 and value.__closure__):
+            return value.__code__.co_qualname
+        kept = (each for each in _cells_of([value]) if type(each) in _OUTLINED)
+        return f"{value.__code__.co_qualname}({','.join(outline(e, depth - 1) for e in kept)})"
+    if type(value) in (str, bool, int, float):
+        return str(value)
+    return str(getattr(value, "__qualname__", type(value).__qualname__))
+
+
+@functools.cache
+def _sorter_of(kind: type) -> Sorter | None:
+    if kind is FunctionType:
+        return _sort_functions
+    if kind is MethodType:  # kept whole, with the object that its code reads
+        return lambda methods: ([m for m in methods if outside_code([m.__func__])], ())
+    if kind is BuiltinFunctionType or issubclass(kind, type):
+        return lambda named: ([each for each in named if not is_own_module(each.__module__)], ())
+    if kind in _PARTIALS:
+        return lambda partials: ((), [part for each in partials for part in _parts_of(each)])
+    is_wrapt = hasattr(kind, "_self_wrapper")
+    if names := ("_self_wrapper", "__wrapped__") if is_wrapt else _WRAPPED.get(kind):
+        return lambda wrappers: ((), [getattr(each, name) for each in wrappers for name in names])
+    acts = any(name in vars(base) for base in kind.__mro__ for name in ("__call__", "__get__"))
+    if acts and not issubclass(kind, ModuleType) and not is_own_module(kind.__module__):
+        return lambda objects: (objects, ())
+    return None
+
+
+def _sort_functions(functions: list[FunctionType]) -> tuple[list[Any], list[Any]]:
+    others = [each for each in functions if not each.__code__.co_filename.startswith(TORCH_FOLDER)]
+    if outside := [each for each in others if not is_own_function(each)]:
+        functions = [each for each in functions if each not in outside]
+    memoized = [each.__globals__["fn"] for each in others if _is_memoizer(each)]
+    return outside, _cells_of(functions) + memoized
+
+
+def _is_memoizer(function: FunctionType) -> bool:
+    name, scope = function.__code__.co_name, function.__globals__
+    return (name == "inner" or name.endswith("_cache_on_self")) and "__name__" not in scope and "fn" in scope
+
+
+def _cells_of(functions: list[FunctionType]) -> list[Any]:
+    """What they close over. The collector skips the cells that are not assigned yet."""
+    return gc.get_referents(*[cell for each in functions for cell in each.__closure__ or ()])
+
+
+def _parts_of(partial: Any) -> tuple[Any, ...]:
+    return partial.func, *partial.args, *partial.keywords.values()

@@ -1,0 +1,82 @@
+"""Finds out whether a compile runs a change to PyTorch that has no certain digest.
+
+Up to the first call of such a change, every host with the same key does the same work. So a
+compile that never makes that call is safe to share.
+"""
+
+import cProfile
+import sys
+import threading
+from collections.abc import Mapping
+from types import CodeType
+
+_UNWATCHED = "a change to PyTorch has no digest, and a profiler keeps it from being watched"
+
+
+class Watch:
+    """Over this thread, from `start` to `stop`. Watches may nest."""
+
+    def __init__(self) -> None:
+        self._unknown: Mapping[CodeType, str] = {}
+        self._reason = ""
+
+    def start(self, unknown: Mapping[CodeType, str]) -> None:
+        if unknown:
+            _collect()
+            self._unknown = unknown
+            _thread.watches.add(self)
+            _resume()
+
+    def stop(self) -> None:
+        if self in _thread.watches:
+            _collect()
+            _thread.watches.remove(self)
+            _resume()
+
+    def reached(self) -> str:
+        """Why the work so far cannot be shared, or an empty text."""
+        if self in _thread.watches:
+            _collect()
+            _resume()
+        return self._reason
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.watches: set[Watch] = set()
+        self.profile: cProfile.Profile | None = None
+
+
+_thread = _Thread()
+
+
+def _resume() -> None:
+    if not _thread.watches:
+        return
+    profile = cProfile.Profile(subcalls=False, builtins=False)
+    try:
+        if sys.getprofile() is not None:
+            raise ValueError("another profiler is active")  # as Python 3.12 says by itself
+        profile.enable()
+    except ValueError:
+        _mark(dict.fromkeys(_thread.watches, _UNWATCHED))
+    else:
+        _thread.profile = profile
+
+
+def _collect() -> None:
+    profile, _thread.profile = _thread.profile, None
+    if profile is None:
+        return
+    was_replaced = sys.version_info < (3, 12) and sys.getprofile() is not profile
+    if not was_replaced:
+        profile.disable()
+    ran = {id(entry.code) for entry in profile.getstats()}
+    for watch in _thread.watches:
+        reasons = (reason for code, reason in watch._unknown.items() if id(code) in ran)
+        _mark({watch: next(reasons, _UNWATCHED if was_replaced else "")})
+
+
+def _mark(reasons: Mapping[Watch, str]) -> None:
+    for watch, reason in reasons.items():
+        watch._reason = watch._reason or reason

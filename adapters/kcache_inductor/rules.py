@@ -1,0 +1,219 @@
+"""Finds the outside rules that a compile follows: patterns, passes, modes and Python kernels.
+
+Also outlines PyTorch's own tables, in which a program can move or remove a rule.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from operator import is_
+from typing import Any
+
+import torch
+from torch._functorch import config as functorch_config
+from torch._inductor import config as inductor_config
+from torch._inductor import decomposition, lowering
+from torch._inductor.pattern_matcher import PatternMatcherPass
+from torch._inductor.virtualized import V
+from torch._ops import OpOverload, OpOverloadPacket, _higher_order_ops
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from kcache_triton.digests import digest
+
+from .provenance import is_own_module, outline, outside_code
+
+_CORE = ("aten", "prims")
+_PASSES = "torch._inductor.fx_passes."
+# PyTorch's key leaves these out, and they change no generated code.
+_AFTER_THE_COMPILE = ("cudagraph_policy", "trace.")
+_OP_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft")
+_OP_NAMESPACES += ("torch.functional", "torch._C._nn")
+
+
+class _Memo:
+    """The result of a function, until one of the objects that it is given is replaced."""
+
+    def __init__(self, function: Callable[[list[Any]], Any]) -> None:
+        self._function = function
+        self._held: list[Any] | None = None
+        self._result: Any = None
+
+    def __call__(self, objects: list[Any]) -> Any:
+        held = self._held
+        if held is None or len(held) != len(objects) or not all(map(is_, held, objects)):
+            self._result, self._held = self._function(objects), objects
+        return self._result
+
+
+def outside_rules() -> dict[str, Any]:
+    """By where it stands, each rule that is or wraps outside code."""
+    return {**dict(_python_kernels()), **dict(_patterns()), **dict(_settings())}
+
+
+def outside_modes() -> dict[str, Any]:
+    modes = (*_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack())
+    outside = tuple(filter(_is_outside_object, modes))
+    return {"the stack of modes": outside} if outside else {}
+
+
+def own_tables() -> dict[str, str]:
+    """Digests of which of PyTorch's functions stands where."""
+    functions = [value for space in _op_spaces() for value in space.values()]
+    return {
+        "the table of lowerings": _lowerings(_flat(lowering.lowerings)),
+        "the table of decompositions": _decompositions(_flat(decomposition.decompositions)),
+        "the table of functions": _functions(functions),
+    }
+
+
+def given_table(decompositions: Mapping[Any, Any]) -> dict[str, str]:
+    return {"the back end's table of decompositions": _given_decompositions(_flat(decompositions))}
+
+
+def outside_decompositions(decompositions: Mapping[Any, Any]) -> dict[str, Any]:
+    """Those of a table that a back end hands to AOTAutograd."""
+    found: dict[str, Any] = _outside_decompositions(_flat(decompositions))
+    return found
+
+
+def _flat(table: Mapping[Any, Any]) -> list[Any]:
+    return [*table, *table.values()]
+
+
+def _core_rows(flat: list[Any]) -> Iterator[tuple[str, Any]]:
+    half = len(flat) // 2
+    for op, rule in zip(flat[:half], flat[half:], strict=True):
+        if type(op) is OpOverload and (name := op._name).startswith(_CORE):
+            yield name, rule
+
+
+def _digest_of_table(flat: list[Any]) -> str:
+    """Without fallbacks: a compile adds one for each op that has no rule, to the same effect."""
+    outlined = functools.cache(outline)
+    rows = [
+        f"{name}={outlined(rule)}"
+        for name, rule in _core_rows(flat)
+        if not hasattr(rule, "_is_fallback_handler")
+    ]
+    return digest(" ".join(sorted(rows)))
+
+
+def _outside_rows(flat: list[Any]) -> dict[str, Any]:
+    rows = _core_rows(flat) if outside_code(flat) else ()
+    return {f"the decomposition of {name}": rule for name, rule in rows if outside_code([rule])}
+
+
+def _op_spaces() -> list[Mapping[str, Any]]:
+    return [vars(torch.Tensor), *(vars(sys.modules[name]) for name in _OP_NAMESPACES)]
+
+
+def _digest_of_functions(_: list[Any]) -> str:
+    """Tells `F.gelu = F.relu`, where no outside code is to be found."""
+    rows = [
+        f"{place} {name}={_origin(value)}"
+        for place, space in enumerate(_op_spaces())
+        for name, value in space.items()
+        if callable(value) and not isinstance(value, type) and _is_public(name)
+    ]
+    return digest(" ".join(sorted(rows)))
+
+
+def _is_public(name: str) -> bool:
+    return (name[0] != "_" or name[1:2] == "_") and name not in ("compile", "load", "save")
+
+
+def _origin(function: Any) -> str:
+    if type(function) is functools.partial:
+        return outline(function)
+    return f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+
+
+_lowerings = _Memo(_digest_of_table)
+_decompositions = _Memo(_digest_of_table)
+_given_decompositions = _Memo(_digest_of_table)
+_outside_decompositions = _Memo(_outside_rows)
+_functions = _Memo(_digest_of_functions)
+
+
+_has_outside_kernels = _Memo(outside_code)
+
+
+def _python_kernels() -> Iterator[tuple[str, Any]]:
+    """What `py_impl` has registered for PyTorch's ops."""
+    spaces = (vars(getattr(torch.ops, name)).values() for name in _CORE)
+    packets = [each for space in spaces for each in space if type(each) is OpOverloadPacket]
+    ops = [each for packet in packets for each in vars(packet).values() if type(each) is OpOverload]
+    ops += [each for each in _higher_order_ops.values() if is_own_module(type(each).__module__)]
+    tables = [(op, table) for op in ops for table in (op.py_kernels, op.python_key_table) if table]
+    if _has_outside_kernels([kernel for _, table in tables for kernel in table.values()]):
+        for op, table in tables:
+            for key, kernel in table.items():
+                # A rule for a mode or tensor type of the program's runs only under that type.
+                if is_own_module(getattr(key, "__module__", None)) and outside_code([kernel]):
+                    yield f"the kernel of {op} for {getattr(key, '__name__', key)}", kernel
+
+
+def _patterns() -> Iterator[tuple[str, Any]]:
+    """Each in its place among the outside ones, since the first pattern that matches wins."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_PASSES)]
+    for name, matcher in _matchers([value for m in modules for value in vars(m).values()]).items():
+        entries = [entry for row in list(matcher.patterns.values()) for entry in row]
+        if outside := _outside_entries(matcher)(entries):
+            yield f"the patterns of {name}", outside
+
+
+def _find_matchers(_: list[Any]) -> dict[str, Any]:
+    matchers: dict[int, tuple[str, Any]] = {}
+    for module in [name for name in list(sys.modules) if name.startswith(_PASSES)]:
+        for name, value in list(vars(sys.modules[module]).items()):
+            rows: Any = [("", value)]
+            if type(value) in (list, dict):
+                rows = value.items() if type(value) is dict else enumerate(value)
+            for place, each in rows:
+                if issubclass(type(each), PatternMatcherPass):
+                    label = f"{module.removeprefix(_PASSES)}.{name} {place}".strip()
+                    matchers.setdefault(id(each), (label, each))
+    return dict(matchers.values())
+
+
+_matchers = _Memo(_find_matchers)
+
+
+@functools.cache
+def _outside_entries(matcher: Any) -> _Memo:
+    def find(entries: list[Any]) -> tuple[Any, ...]:
+        if not outside_code(field for entry in entries for field in vars(entry).values()):
+            return ()
+        outside = {id(each): each for each in entries if outside_code(vars(each).values())}
+        # PyTorch adds its own as it needs them, and so in other places on a host that hits.
+        return tuple(sorted(outside.values(), key=lambda entry: str(entry.pattern.fns[:1])))
+
+    return _Memo(find)
+
+
+def _settings() -> Iterator[tuple[str, Any]]:
+    """Passes and other callables, which PyTorch's key knows by their `uuid()` or their name."""
+    for owner, config in (("Inductor", inductor_config), ("functorch", functorch_config)):
+        for name in _settings_that_hold_objects(config):
+            value = getattr(config, name)
+            members = value if type(value) in (list, tuple) else [value]
+            if outside_code(members) or any(map(_is_outside_object, members)):
+                yield f"the {owner} setting {name}", value
+    if _is_outside_object(V.choices):
+        yield "Inductor's choices handler", V.choices
+
+
+@functools.cache
+def _settings_that_hold_objects(config: Any) -> list[str]:
+    return [
+        name
+        for name, entry in config._config.items()
+        if entry.value_type not in (bool, int, float, str)
+        and not (entry.alias or getattr(entry, "deprecated", False))
+        and not name.startswith(_AFTER_THE_COMPILE)
+    ]
+
+
+def _is_outside_object(value: Any) -> bool:
+    return not is_own_module(type(value).__module__)
