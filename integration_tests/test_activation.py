@@ -1,5 +1,8 @@
 """What `import torch` does, with the variable unset, wrong or right."""
 
+import re
+from importlib.util import find_spec
+
 import pytest
 
 LOADED = "import json, sys; print(json.dumps(sorted(m for m in sys.modules if 'kcache' in m)))"
@@ -125,3 +128,61 @@ kcache_remote.enable({str(tmp_path)!r})
     run = fleet.writer().python(code)
     assert "inductor.graph-keys" in run.warnings[0]
     assert not {"fx-graph", "aot-autograd"} & set(run.summary.kinds)
+
+
+@pytest.mark.adapter
+@pytest.mark.parametrize("library", ["torch", "triton"] if find_spec("triton") else ["torch"])
+def test_an_untested_release_runs_as_stock_unless_it_is_allowed(fleet, empty_store, library):
+    host = fleet.writer(empty_store("folder"))
+    host.environment["PYTHONPATH"] = str(host.home)
+    (host.home / "sitecustomize.py").write_text(f"""
+import wrapt
+@wrapt.when_imported({library!r})
+def pretend(module):
+    module.__version__ = type(module.__version__)('9.1.0')
+""")
+    tested = {"torch": "torch 2.11 to 2.16", "triton": "triton 3.6 to 3.9"}[library]
+    stock = host.python(f"import torch; {COMPILE}")
+    (warning,) = stock.warnings
+    assert f"{library} 9.1.0 is untested: kcache-remote is tested on {tested}." in warning
+    assert not stock.summary.kinds
+    doctor = host.kcache("doctor", check=False)
+    assert doctor.status == 1
+    assert re.search(f"FAIL +{library} .*{tested}.*KCACHE_ALLOW_UNTESTED=1", doctor.stdout)
+    if library == "torch":
+        tried = host.python(f"import torch; {COMPILE}", KCACHE_ALLOW_UNTESTED="1")
+        assert (tried.warnings, tried.summary.kinds["aot-autograd"].writes) == ([], 1)
+        doctor = host.kcache("doctor", KCACHE_ALLOW_UNTESTED="1")
+        assert re.search("note +torch .*KCACHE_ALLOW_UNTESTED tries it", doctor.stdout)
+
+
+def test_an_adapter_that_does_not_import_leaves_the_others_on(fleet, empty_store):
+    host = fleet.writer(empty_store("folder"))
+    host.environment["PYTHONPATH"] = str(host.home)
+    (package := host.home / "broken-1.0.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
+    (package / "entry_points.txt").write_text("[kcache.adapters]\nbroken = no_such_module:HOOKS\n")
+    run = host.python(f"import torch; {COMPILE}")
+    (warning,) = run.warnings
+    assert "could not load the adapter broken" in warning
+    assert run.summary.kinds["aot-autograd"].writes == 1
+    doctor = host.kcache("doctor", check=False).stdout
+    assert re.search("FAIL +adapter broken .*no_such_module", doctor)
+    assert re.search("ok +inductor.graphs", doctor)
+
+
+@pytest.mark.adapter
+def test_nothing_is_read_or_stored_under_a_key_that_lacks_a_part(compilers, fleet, empty_store):
+    store = empty_store()
+    sound = compilers.run(fleet.writer(store), "broken_parts.py", "nothing").report
+    assert {"aot-autograd", "fx-graph", "cpp-kernel"} <= set(sound["nothing"])
+    graphs, kernel = {"aot-autograd", "fx-graph"}, {"cpp-kernel"}
+    lost = {
+        "an empty part": graphs,
+        "a part that raises": graphs,
+        "the guards": {"aot-autograd"},
+        "the command line": kernel,
+    }
+    run = compilers.run(fleet.writer(empty_store()), "broken_parts.py", *lost)
+    assert {name: (graphs | kernel) - set(run.report[name]) for name in lost} == lost
+    assert run.stats.hits.total() == 0

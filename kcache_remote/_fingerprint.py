@@ -93,7 +93,7 @@ class Fingerprint:
         return self._instance(value)
 
     def remembered(self, memoized: Any) -> str | tuple[Any, ...]:
-        """The arguments and results in an `lru_cache`, which may stem from a value since changed."""
+        """The arguments and results in an `lru_cache`, which may stem from an old value."""
         size = memoized.cache_info()
         _, *held = gc.get_referents(memoized)  # nothing else lists them
         if size.maxsize is None:

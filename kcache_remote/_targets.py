@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -79,10 +78,11 @@ def _member(owner: Any, name: str) -> Any:
 
 
 def _is_field(kind: type, name: str) -> bool:
-    """Whether the class declares an attribute of its instances, or sets it in `__init__`."""
+    """Whether the class declares an attribute of its instances, or its methods use it."""
     for base in kind.__mro__:
-        constructor = getattr(inspect.unwrap(vars(base).get("__init__", len)), "__code__", None)
-        if name in inspect.get_annotations(base) or name in getattr(constructor, "co_names", ()):
+        methods = (inspect.unwrap(each) for each in vars(base).values() if inspect.isfunction(each))
+        codes = (each.__code__ for each in methods if inspect.isfunction(each))
+        if name in inspect.get_annotations(base) or any(name in code.co_names for code in codes):
             return True
     return False
 

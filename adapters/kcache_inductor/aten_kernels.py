@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from .key_hook import registered_kernels
 from .provenance import TORCH_FOLDER, outside_code
 from .traits import binary_identity
 
+_STDLIB = Path(sysconfig.get_path("stdlib"), "lib-dynload")
 _SITE = re.compile(r"^(\w+)(?:\[alias\])?: registered at (.*?):\d+", re.MULTILINE)
 # Only graphs on these devices are cached, so a kernel for another one never runs in their compile.
 _OTHER_DEVICES = re.compile(r"PrivateUse|XPU|XLA|MPS|HPU|IPU|MTIA|MAIA|Lazy|Vulkan|Metal")
@@ -30,8 +32,13 @@ def outside_kernels() -> Iterator[tuple[str, Any]]:
             yield f"the kernel for {name}", registered_kernels[name]
     if unseen := _unseen_kernels():
         raise UncertainError(f"{unseen} got a kernel before kcache_remote.enable() was called")
-    if native := _native_kernels(_extensions(len(sys.modules), len(torch.ops.loaded_libraries))):
+    if native := _native_kernels(_extensions(_last_import(), len(torch.ops.loaded_libraries))):
         yield "the ATen kernels of C++ extensions", native
+
+
+def _last_import() -> str:
+    """The newest module that Inductor has not generated."""
+    return next(name for name in reversed(list(sys.modules)) if ".compile_tasks." not in name)
 
 
 def _is_outside(name: str) -> bool:
@@ -67,10 +74,12 @@ def _sites(op: str) -> list[tuple[str, str]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _extensions(*what_was_loaded: int) -> tuple[str, ...]:
+def _extensions(*what_was_loaded: object) -> tuple[str, ...]:
     """The loaded libraries that link to PyTorch, other than its own and Inductor's kernels."""
-    mapped = set(re.findall(r" r-xp .*? (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.M))
-    own = tuple(f"{Path(folder).resolve()}/" for folder in (TORCH_FOLDER, cache_dir()))
+    mapped = set(
+        re.findall(r" r-xp .*? (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.M)
+    )
+    own = tuple(f"{Path(folder).resolve()}/" for folder in (TORCH_FOLDER, cache_dir(), _STDLIB))
     return tuple(path for path in sorted(mapped) if not path.startswith(own) and _links_torch(path))
 
 
@@ -101,4 +110,6 @@ def _native_kernels(extensions: tuple[str, ...]) -> tuple[Any, ...]:
         and f"aten/{op.removeprefix('aten::')}/{key}" not in torch.library._impls
         and key != "debug"
     )
-    return (*kernels, *sorted(binary_identity(Path(each)) for each in extensions)) if kernels else ()
+    return (
+        (*kernels, *sorted(binary_identity(Path(each)) for each in extensions)) if kernels else ()
+    )

@@ -21,6 +21,8 @@ _MODULE = "torch._inductor.runtime.autotune_cache"
 BEST_CONFIG_FILE = "best_config.json"
 
 autotune = Hook("inductor.autotune", "shares each kernel's best config", requires=(interface,))
+autotune.needs(f"{_MODULE}:AutotuneCache.local_cache AutotuneCache.remote_cache")
+autotune.needs("torch._inductor.runtime.runtime_utils:cache_dir")
 bundled_autotune = Hook(
     "inductor.bundled-autotune", "shares each graph's best configs", requires=(interface,)
 )
@@ -123,7 +125,9 @@ class RemoteBundledAutotuneCache:
             self.cache.put(self._key_of(key), Entry(files, notes=_origin()))
 
     def _key_of(self, code: str) -> Key:
-        return self.cache.key(BUNDLED_AUTOTUNE, whole({"code": code, "torch": traits.torch_build()}))
+        return self.cache.key(
+            BUNDLED_AUTOTUNE, whole({"code": code, "torch": traits.torch_build()})
+        )
 
 
 provide(

@@ -12,6 +12,8 @@ from .pickles import stable_pickles
 bundles = Hook(
     "inductor.bundles", "leaves IRs and timed candidates out of graph entries", requires=(kernels,)
 )
+bundles.needs("torch._inductor.output_code:CompiledFxGraph._triton_bundle")
+bundles.needs("torch._inductor.utils:should_use_remote_fx_graph_cache")
 bundles.needs("torch._inductor.runtime.runtime_utils:triton_hash_to_path_key")
 
 _holders: dict[str, tuple[Key, str]] = {}

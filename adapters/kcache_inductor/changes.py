@@ -41,7 +41,8 @@ def find(
 ) -> Changes:
     """What has changed in PyTorch, in a graph's `classes`, and in what a back end hands over."""
     changes = Changes(rules.own_tables() | edits.found())
-    outside = namespaces.patches() | rules.outside_rules() | dict(aten_kernels.outside_kernels())
+    patches, matchers = namespaces.search_modules()
+    outside = patches | rules.outside_rules(matchers) | dict(aten_kernels.outside_kernels())
     given = namespaces.patches_of(classes) | rules.outside_modes()
     if decompositions is not None:
         changes.of_call |= rules.given_table(decompositions)
@@ -76,9 +77,9 @@ def _digest_or_watch(changes: Changes, place: str, value: Any) -> str:
 
 
 def _digest(value: Any) -> str:
-    if type(value) is BuiltinFunctionType:
-        if file := getattr(sys.modules.get(value.__module__), "__file__", None):
-            return f"{value.__qualname__} of {binary_identity(Path(file))}"
+    is_native = type(value) is BuiltinFunctionType
+    if is_native and (file := getattr(sys.modules.get(value.__module__), "__file__", None)):
+        return f"{value.__qualname__} of {binary_identity(Path(file))}"
     return _ChangeFingerprint().digest(value)
 
 
@@ -117,7 +118,11 @@ class _ChangeFingerprint(TorchFingerprint):
             return "lock"
         if isinstance(value, io.TextIOBase) and value in (sys.stdout, sys.stderr):
             return "stream"
-        if isinstance(value, type) and "uuid" in vars(value) and not is_own_module(value.__module__):
+        if (
+            isinstance(value, type)
+            and "uuid" in vars(value)
+            and not is_own_module(value.__module__)
+        ):
             # It is in PyTorch's key, and mostly reads the pass's file by its path.
             *rest, members = super().describe(value)
             return *rest, {name: each for name, each in members.items() if name != "uuid"}

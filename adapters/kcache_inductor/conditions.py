@@ -75,7 +75,9 @@ def _conditions(trace: Trace, entry: Any) -> str:
         raise UncertainError(reason)
     conditions = {
         "floats": _float_conditions(trace.numbers),
-        "overlap": [_overlap_of(trace, each) for each in compiles.input_guards()[trace.input_guards]],
+        "overlap": [
+            _overlap_of(trace, each) for each in compiles.input_guards()[trace.input_guards]
+        ],
     }
     if trace.tells_offsets or (trace.shares_memory and _touches_inputs(entry.runtime_metadata)):
         conditions["placement"] = trace.placement
@@ -108,7 +110,9 @@ def _float_conditions(numbers: Sequence[Any]) -> str:
         return ""
     if not all(guard.expr.free_symbols <= symbols for guard in guards):
         raise UncertainError("a float argument is compared with a size that the graph does not get")
-    terms = (compiles.shape_env().produce_guards_expression(numbers, guards=guards) or "").split(" and ")
+    terms = (compiles.shape_env().produce_guards_expression(numbers, guards=guards) or "").split(
+        " and "
+    )
     # Dynamo passes no NaN as a symbol, and asking would make the reader's float a constant.
     return " and ".join(term for term in terms if "isnan" not in term)
 
@@ -173,7 +177,9 @@ def _install(call: Call) -> Any:
     if trace := _looked_up():
         conditions = _parse(call["self"].guards_expr)
         if "floats" in conditions:
-            bool(compiles.shape_env().evaluate_guards_expression(conditions["floats"], trace.numbers))
+            bool(
+                compiles.shape_env().evaluate_guards_expression(conditions["floats"], trace.numbers)
+            )
         for groups in conditions.get("overlap", ()):
             sources = ([trace.sources[place] for place in group] for group in groups)
             compiles.input_guards().append(StorageOverlap(*sources))

@@ -19,10 +19,13 @@ _CODECACHE = "torch._inductor.codecache"
 _FILE = "library.so"
 
 cpp_kernels = Hook("inductor.cpp-kernels", "shares compiled C++ kernels and wrappers")
+cpp_kernels.needs("torch._inductor.config:cpp")
 cpp_kernels.needs("torch._inductor.cpp_builder:get_cpp_compiler")
 cpp_kernels.needs("torch._inductor.cpp_builder:CppBuilder.get_target_file_path")
 cpp_kernels.needs(f"{_CODECACHE}:write_atomic", "path_", "content")
 cpu_probes = Hook("inductor.cpu-probes", "shares the results of instruction-set probes")
+cpu_probes.needs("torch._inductor.cpu_vec_isa:VecISA._arch_flags")
+cpu_probes.needs("torch._inductor.exc:InvalidCxxCompiler")
 cpu_probes.needs("torch._inductor.cpp_builder:get_cpp_compiler")
 
 

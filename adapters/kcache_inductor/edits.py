@@ -7,10 +7,11 @@ is compared with how it was when it had just been imported.
 import copy
 import functools
 import inspect
-import pkgutil
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -56,8 +57,10 @@ def _note(module: ModuleType) -> None:
     constants = {k: copy.deepcopy(v) for k, v in members if k.isupper() and _is_constant(v)}
     functions = {k: v for k, v in members if type(v) is FunctionType and v.__globals__ is scope}
     _originals.append(_Original(module, constants, functions))
-    for child in pkgutil.iter_modules(scope.get("__path__", []), f"{module.__name__}."):
-        wrapt.register_post_import_hook(_note, child.name)
+    for folder in scope.get("__path__", ()):
+        for name in os.listdir(folder):  # noqa: PTH208
+            if (child := name.removesuffix(".py")).isidentifier() and not child.startswith("__"):
+                wrapt.register_post_import_hook(_note, f"{module.__name__}.{child}")
 
 
 def _is_constant(value: Any) -> bool:
@@ -90,5 +93,5 @@ def _is_state(original: _Original, name: str) -> bool:
 
 @functools.cache
 def _assigned_globals(module: ModuleType) -> set[str]:
-    declared = re.findall(r"^\s+global (.*)", inspect.getsource(module), re.MULTILINE)
+    declared = re.findall(r" global (\w+(?:, \w+)*)\n", Path(inspect.getfile(module)).read_text())
     return set(re.findall(r"\w+", " ".join(declared)))

@@ -13,6 +13,8 @@ _COMPILE_FX = "torch._inductor.compile_fx"
 _WRAPPERS = {"inner", "wrapper", "wrapped", "wrapped_forward", "decorate_context"}
 
 explaining = Hook("inductor.explaining", "records what `kcache explain` compares")
+explaining.needs("torch._functorch._aot_autograd.autograd_cache:AOTAutogradCachePickler")
+explaining.needs("torch._inductor.config:fx_graph_cache fx_graph_remote_cache")
 explaining.needs("torch._guards:TracingContext.get_traced_code")
 explaining.needs("torch._inductor.codecache:FxGraphCachePickler.get_hash")
 

@@ -10,7 +10,12 @@ from kcache_remote import Call, Hook
 
 from .cpp import CPU_PROBE, cpu_probes
 from .graph_keys import AOT_AUTOGRAD, FX_GRAPH
-from .lockstep import (has_compile_time_collectives, inductor_needs_all_ranks, lockstep, partitioner_needs_all_ranks)
+from .lockstep import (
+    has_compile_time_collectives,
+    inductor_needs_all_ranks,
+    lockstep,
+    partitioner_needs_all_ranks,
+)
 
 _REASON = "ranks exchange messages while they compile it"
 

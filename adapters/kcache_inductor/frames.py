@@ -12,6 +12,7 @@ from .graph_keys import AOT_AUTOGRAD, FX_GRAPH
 _MODULES_DESCRIBED = 200
 
 frames = Hook("inductor.frames", "fetches what a function needed last time, while it is traced")
+frames.needs("torch._C:DisableTorchFunction")
 
 
 @frames.wraps("torch._dynamo.convert_frame:_compile", "code", "locals")

@@ -127,7 +127,11 @@ def _of_switches_and_changes(
         if "table of" in place:
             yield "tables", place, _hidden(value)
         else:
-            yield "changes", f"the change to {place if ' ' in place else f'`{place}`'}", _hidden(value)
+            yield (
+                "changes",
+                f"the change to {place if ' ' in place else f'`{place}`'}",
+                _hidden(value),
+            )
 
 
 def _code_subject(name: str) -> str:

@@ -78,7 +78,9 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
         parts["donated"] = digest(str(sorted(get_donated_idxs() or ())))
     outer = compiles.trace.get()
     # With no outside code, nothing can have changed PyTorch since AOTAutograd's key was made.
-    is_unchanged = outer and outer.changes and not (outer.changes.has_outside_code or survey.foreign)
+    is_unchanged = (
+        outer and outer.changes and not (outer.changes.has_outside_code or survey.foreign)
+    )
     changed = outer.changes if outer and outer.changes and is_unchanged else changes.find()
     state = _state(survey, changed.of_process)
     if is_backward:
@@ -93,7 +95,9 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
 def _doubt_traces_that_began_otherwise(current: Lowering, state: _State) -> None:
     """An AOTAutograd key holds how things stood at the forward pass, and must tell its backward."""
     for trace in current.traces:
-        switched = (name for name, now in state.process.items() if trace.switches.get(name, now) != now)
+        switched = (
+            name for name, now in state.process.items() if trace.switches.get(name, now) != now
+        )
         changed = trace.changes and trace.changes.of_process.items() ^ state.changes.items()
         if name := next(switched, "") or (changed and min(changed)[0]):
             trace.doubt = trace.doubt or f"{name} changed between the forward and backward passes"
@@ -110,7 +114,9 @@ def _aot_key(call: Call) -> Any:
         module = call.get("gm") if call.get("mod") is None else call["mod"]
         graph = module if hasattr(module, "graph") else module.gm
         try:
-            key = complete_aot_key(call.cache, stock_key, graph, call["example_inputs"], call["config"])
+            key = complete_aot_key(
+                call.cache, stock_key, graph, call["example_inputs"], call["config"]
+            )
             return key, debug_lines
         except UncertainError as doubt:
             reason = str(doubt)
@@ -138,7 +144,9 @@ def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, co
     if compiles.trace.get():
         trace.changes, trace.switches = changed, state.process
         trace.inputs, trace.sources = examples, config.aot_autograd_arg_pos_to_source or ()
-        sizes = [each for each in examples if isinstance(each, torch.SymInt) and each.node.has_hint()]
+        sizes = [
+            each for each in examples if isinstance(each, torch.SymInt) and each.node.has_hint()
+        ]
         trace.numbers = inputs.floats(examples) + sizes
         trace.placement = digest(inputs.placement(examples))[:32]
         trace.shares_memory = inputs.share_memory(examples)
@@ -177,7 +185,9 @@ def _parts(stock_key: str, survey: Survey, examples: Any) -> dict[str, str]:
         parts["rank"] = traits.rank()
     if survey.annotations:
         parts["annotations"] = digest(" ".join(survey.annotations))
-    return parts | {f"code of {name}": digest(" ".join(each)) for name, each in survey.digests.items()}
+    return parts | {
+        f"code of {name}": digest(" ".join(each)) for name, each in survey.digests.items()
+    }
 
 
 class _State(NamedTuple):

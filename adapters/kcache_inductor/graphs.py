@@ -22,8 +22,16 @@ _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 _FILE = "graph.pickle"
 
 graphs = Hook(
-    "inductor.graphs", "shares FX graph and AOTAutograd entries", requires=(interface, graph_keys, lockstep)
+    "inductor.graphs",
+    "shares FX graph and AOTAutograd entries",
+    requires=(interface, graph_keys, lockstep),
 )
+graphs.needs(f"{_AUTOGRAD_CACHE}:AOTAutogradCache._get_tmp_dir_for_key")
+graphs.needs(
+    f"{_CODECACHE}:FxGraphCache.get_remote_cache FxGraphCache.iterate_over_candidates get_path"
+)
+graphs.needs("torch._functorch.config:enable_autograd_cache enable_remote_autograd_cache")
+graphs.needs("torch._inductor.config:fx_graph_cache fx_graph_remote_cache")
 
 
 @dataclass

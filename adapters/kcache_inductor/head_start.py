@@ -38,6 +38,7 @@ triton_digest.needs("triton.runtime.cache:triton_key")
 torch_digest = Hook("inductor.torch-digest", "hashes torch's sources beside the tracing")
 torch_digest.needs(f"{_CODECACHE}:_TORCH_PATH")
 key_listing = Hook("inductor.key-listing", "skips listing a key's parts for a log that is off")
+key_listing.needs("torch._logging._internal:trace_log")
 
 _hashing_torch = Ahead()
 

@@ -4,18 +4,24 @@ Conditions are not evaluated, so the digest covers every header that the compile
 """
 
 import functools
-import hashlib
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from kcache_triton.digests import digest
 
-_INCLUDE = re.compile(rb'include(_next)?[ \t]*\(?([<"])([^>"\n]+)[>"]')
+_INCLUDE = re.compile(rb'include(_next)?[ \t]*\(?([<"])([^>"\n]+)[>"]')  # and `__has_include`
 
 # Whether it continues the search, whether it is in quotes, and the name.
 Include = tuple[bool, bool, str]
+
+
+class _Header(NamedTuple):
+    digest: str
+    includes: list[Include]
 
 
 def digest_of(sources: Iterable[str], folders: tuple[str, ...]) -> str:
@@ -27,44 +33,46 @@ def digest_of(sources: Iterable[str], folders: tuple[str, ...]) -> str:
 @functools.cache
 def _digest_of(includes: tuple[Include, ...], folders: tuple[str, ...]) -> str:
     waiting = [("", each) for each in includes]
-    asked, seen, found = set(waiting), set(), []
+    asked, found = set(waiting), []
     for beside, include in waiting:
-        for path in _paths_of(include, beside, folders):
-            if path not in seen:
-                seen.add(path)
-                content, nested = _read(path)
-                found.append(f"{include[2]} {content}")
-                folder = path.rpartition("/")[0]
-                for each in nested:
-                    if (request := (folder if each[1] else "", each)) not in asked:
-                        asked.add(request)
-                        waiting.append(request)
+        for path, header in _headers_for(include, (beside, *folders) if beside else folders):
+            found.append(f"{include[2]} {header.digest}")
+            folder = os.path.dirname(path)  # noqa: PTH120
+            for each in header.includes:
+                if (request := (folder if each[1] else "", each)) not in asked:
+                    asked.add(request)
+                    waiting.append(request)
     return digest("\n".join(found))
 
 
-def _paths_of(include: Include, beside: str, folders: tuple[str, ...]) -> Iterator[str]:
+def _headers_for(include: Include, folders: Iterable[str]) -> Iterator[tuple[str, _Header]]:
     is_next, _, name = include
     first = name.partition("/")[0]
-    for folder in (beside, *folders) if beside else folders:
-        path = os.path.normpath(f"{folder}/{name}" if first else name)
-        if (first in _names_in(folder) or first in ("", ".", "..")) and os.path.isfile(path):  # noqa: PTH113
-            yield path
-            if not is_next:
-                return
+    for folder in folders:
+        if first in _names_in(folder):
+            path = os.path.normpath(f"{folder}/{name}" if first else name)
+            if header := _read(path):
+                yield path, header
+                if not is_next:
+                    return
 
 
 @functools.cache
 def _names_in(folder: str) -> frozenset[str]:
+    """With the ways in which a path begins that is absolute or leaves the folder."""
     with suppress(OSError):
-        return frozenset(os.listdir(folder))  # noqa: PTH208
+        return frozenset(("", ".", "..", *os.listdir(folder)))  # noqa: PTH208
     return frozenset()
 
 
 @functools.cache
-def _read(path: str) -> tuple[str, list[Include]]:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        content = file.read()
-    return hashlib.sha256(content).hexdigest(), _includes_in(content)
+def _read(path: str) -> _Header | None:
+    try:
+        with io.FileIO(path) as file:
+            content = file.readall()
+    except OSError:
+        return None
+    return _Header(digest(content), _includes_in(content))
 
 
 def _includes_in(text: bytes) -> list[Include]:

@@ -100,7 +100,9 @@ def sizes(inputs: Sequence[Any], shapes: Any) -> str:
 
 def floats(inputs: Iterable[Any]) -> list[Any]:
     """The symbols of the Python floats among the inputs. Dynamo passes each as a scalar tensor."""
-    values = (getattr(each, "item_memo", None) if torch.is_tensor(each) else each for each in inputs)
+    values = (
+        getattr(each, "item_memo", None) if torch.is_tensor(each) else each for each in inputs
+    )
     return [each for each in values if isinstance(each, torch.SymFloat) and each.node.has_hint()]
 
 

@@ -17,6 +17,7 @@ from .cpp import CPP_KERNEL
 _ASKED_FOR = (CPP_KERNEL, LAUNCHER, autotune.AUTOTUNE, autotune.BUNDLED_AUTOTUNE)
 
 links = Hook("inductor.links", "links each graph to its kernels and their tuning results")
+links.needs("torch._inductor.runtime.triton_heuristics:CachingAutotuner.is_statically_launchable")
 links.needs("torch._inductor.runtime.runtime_utils:triton_cache_dir", "device")
 
 _needs: ContextVar[list[Key] | None] = ContextVar("needs", default=None)

@@ -13,7 +13,9 @@ lockstep.needs(
     " aten_distributed_optimizations.enable_overlap_scheduling"
 )
 lockstep.needs("torch._inductor.config:aten_distributed_optimizations.spmd_check", since="2.12")
-lockstep.needs("torch._inductor.config_comms:runtime_estimations_align_across_all_distributed_ranks")
+lockstep.needs(
+    "torch._inductor.config_comms:runtime_estimations_align_across_all_distributed_ranks"
+)
 
 
 @lockstep.wraps("torch._inductor.utils:should_use_remote_fx_graph_cache")

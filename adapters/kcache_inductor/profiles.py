@@ -15,6 +15,7 @@ _MODULE = "torch._dynamo.pgo"
 _FILE = "profile.pickle"
 
 profiles = Hook("inductor.profiles", "shares Dynamo's profiles", requires=(interface,))
+profiles.needs("torch._dynamo.config:automatic_dynamic_local_pgo automatic_dynamic_remote_pgo")
 profiles.needs(f"{_MODULE}:code_state_path", "cache_key")
 
 

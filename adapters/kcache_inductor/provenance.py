@@ -5,6 +5,8 @@ import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain, compress, filterfalse
+from operator import attrgetter
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -27,25 +29,33 @@ _WRAPPED = {
 _PARTIALS = (functools.partial, functools.partialmethod)
 _OUTLINED = {FunctionType, BuiltinFunctionType, functools.partial, str}
 
+_file_of = attrgetter("__code__.co_filename")
+_module_of = attrgetter("__module__")
+_closure_of = attrgetter("__closure__")
+
 # Splits values of one type into those that are outside code, and the values that the rest wrap.
 Sorter = Callable[[list[Any]], tuple[Iterable[Any], Iterable[Any]]]
 
 
 def outside_code(values: Iterable[Any]) -> list[Any]:
-    """The callables from outside PyTorch that these are, or that PyTorch's wrappers among them hold.
+    """The callables from outside PyTorch that these are, or that its wrappers among them hold.
 
-    Values are handled by the type, since a process's first key looks at some 50,000.
+    Values are handled by the type, since a process's first key looks at some 60,000.
     """
     found: list[Any] = []
-    seen: dict[int, Any] = {}
+    seen: set[FunctionType] = set()  # a function may close over itself
     while groups := by_type(values):
-        wrapped: list[Any] = []
+        if FunctionType in groups:
+            groups[FunctionType] = [
+                *filterfalse(seen.__contains__, dict.fromkeys(groups[FunctionType]))
+            ]
+            seen.update(groups[FunctionType])
+        values = []
         for kind, members in groups.items():
             if sort := _sorter_of(kind):
                 outside, inner = sort(members)
                 found += outside
-                wrapped += inner
-        values = [seen.setdefault(id(each), each) for each in wrapped if id(each) not in seen]
+                values += inner
     return found
 
 
@@ -68,7 +78,7 @@ def is_own_function(function: FunctionType) -> bool:
     if code.co_filename.startswith(TORCH_FOLDER):
         return True
     if home is None:  # Inductor writes its memoizers and its handler's methods with `exec`
-        return code.co_names == ("_default",) or _is_memoizer(function)
+        return code.co_names == ("_default",) or _is_memoizer(scope)
     if home.partition(".")[0] == "torch" or home.startswith("namedtuple_"):
         is_made_with_class = function.__name__.startswith("__") and code.co_filename[0] == "<"
         return is_made_with_class or code.co_filename == scope.get("__file__")
@@ -96,7 +106,7 @@ def _sorter_of(kind: type) -> Sorter | None:
     if kind is MethodType:  # kept whole, with the object that its code reads
         return lambda methods: ([m for m in methods if outside_code([m.__func__])], ())
     if kind is BuiltinFunctionType or issubclass(kind, type):
-        return lambda named: ([each for each in named if not is_own_module(each.__module__)], ())
+        return _sort_by_module
     if kind in _PARTIALS:
         return lambda partials: ((), [part for each in partials for part in _parts_of(each)])
     is_wrapt = hasattr(kind, "_self_wrapper")
@@ -109,21 +119,31 @@ def _sorter_of(kind: type) -> Sorter | None:
 
 
 def _sort_functions(functions: list[FunctionType]) -> tuple[list[Any], list[Any]]:
-    others = [each for each in functions if not each.__code__.co_filename.startswith(TORCH_FOLDER)]
+    files = list(map(_file_of, functions))
+    elsewhere = {file for file in set(files) if not file.startswith(TORCH_FOLDER)}
+    others = list(compress(functions, map(elsewhere.__contains__, files))) if elsewhere else []
     if outside := [each for each in others if not is_own_function(each)]:
         functions = [each for each in functions if each not in outside]
-    memoized = [each.__globals__["fn"] for each in others if _is_memoizer(each)]
+    memoized = [each.__globals__["fn"] for each in others if _is_memoizer(each.__globals__)]
     return outside, _cells_of(functions) + memoized
 
 
-def _is_memoizer(function: FunctionType) -> bool:
-    name, scope = function.__code__.co_name, function.__globals__
-    return (name == "inner" or name.endswith("_cache_on_self")) and "__name__" not in scope and "fn" in scope
+def _sort_by_module(named: list[Any]) -> tuple[list[Any], list[Any]]:
+    homes = list(map(_module_of, named))
+    outside = {home for home in set(homes) if not is_own_module(home)}
+    return list(compress(named, map(outside.__contains__, homes))) if outside else [], []
+
+
+def _is_memoizer(scope: dict[str, Any]) -> bool:
+    """Whether these are the globals of a wrapper from Inductor's `cache_on_self`."""
+    if len(scope) != 3 or "fn" not in scope:
+        return False
+    return any(name == "inner" or name.endswith("_cache_on_self") for name in scope)
 
 
 def _cells_of(functions: list[FunctionType]) -> list[Any]:
     """What they close over. The collector skips the cells that are not assigned yet."""
-    return gc.get_referents(*[cell for each in functions for cell in each.__closure__ or ()])
+    return gc.get_referents(*chain.from_iterable(filter(None, map(_closure_of, functions))))
 
 
 def _parts_of(partial: Any) -> tuple[Any, ...]:

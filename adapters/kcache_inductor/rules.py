@@ -4,16 +4,17 @@ Also outlines PyTorch's own tables, in which a program can move or remove a rule
 """
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from operator import is_
+from itertools import chain
+from operator import eq, is_
 from typing import Any
 
 import torch
 from torch._functorch import config as functorch_config
 from torch._inductor import config as inductor_config
 from torch._inductor import decomposition, lowering
-from torch._inductor.pattern_matcher import PatternMatcherPass
 from torch._inductor.virtualized import V
 from torch._ops import OpOverload, OpOverloadPacket, _higher_order_ops
 from torch.overrides import _get_current_function_mode_stack
@@ -24,7 +25,11 @@ from kcache_triton.digests import digest
 from .provenance import is_own_module, outline, outside_code
 
 _CORE = ("aten", "prims")
-_PASSES = "torch._inductor.fx_passes."
+# The type of a setting that can hold no code.
+_PLAIN_TYPE = re.compile(
+    r"(?=.*(bool|int|float|str|Literal))(?!.*(Callable|Any|Pass|Fn|ype\[|torch\.))"
+)
+_ALSO_OBJECTS = ("activation_memory_budget_",)  # whatever their types say
 # PyTorch's key leaves these out, and they change no generated code.
 _AFTER_THE_COMPILE = ("cudagraph_policy", "trace.")
 _OP_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft")
@@ -34,21 +39,22 @@ _OP_NAMESPACES += ("torch.functional", "torch._C._nn")
 class _Memo:
     """The result of a function, until one of the objects that it is given is replaced."""
 
-    def __init__(self, function: Callable[[list[Any]], Any]) -> None:
+    def __init__(self, function: Callable[[list[Any]], Any], is_same: Any = is_) -> None:
         self._function = function
+        self._is_same = is_same
         self._held: list[Any] | None = None
         self._result: Any = None
 
     def __call__(self, objects: list[Any]) -> Any:
         held = self._held
-        if held is None or len(held) != len(objects) or not all(map(is_, held, objects)):
+        if held is None or len(held) != len(objects) or not all(map(self._is_same, held, objects)):
             self._result, self._held = self._function(objects), objects
         return self._result
 
 
-def outside_rules() -> dict[str, Any]:
+def outside_rules(matchers: Mapping[Any, str]) -> dict[str, Any]:
     """By where it stands, each rule that is or wraps outside code."""
-    return {**dict(_python_kernels()), **dict(_patterns()), **dict(_settings())}
+    return {**dict(_python_kernels()), **dict(_patterns(matchers)), **dict(_settings())}
 
 
 def outside_modes() -> dict[str, Any]:
@@ -88,11 +94,13 @@ def _core_rows(flat: list[Any]) -> Iterator[tuple[str, Any]]:
             yield name, rule
 
 
+_outlined = functools.cache(outline)
+
+
 def _digest_of_table(flat: list[Any]) -> str:
     """Without fallbacks: a compile adds one for each op that has no rule, to the same effect."""
-    outlined = functools.cache(outline)
     rows = [
-        f"{name}={outlined(rule)}"
+        f"{name}={_outlined(rule)}"
         for name, rule in _core_rows(flat)
         if not hasattr(rule, "_is_fallback_handler")
     ]
@@ -136,48 +144,39 @@ _outside_decompositions = _Memo(_outside_rows)
 _functions = _Memo(_digest_of_functions)
 
 
+def _tables_of_kernels(_: list[Any]) -> tuple[list[Any], list[dict[Any, Any]]]:
+    ops = [
+        each for packet in _packets() for each in vars(packet).values() if type(each) is OpOverload
+    ]
+    ops += [each for each in _higher_order_ops.values() if is_own_module(type(each).__module__)]
+    return ops * 2, [op.py_kernels for op in ops] + [op.python_key_table for op in ops]
+
+
+def _packets() -> list[Any]:
+    spaces = (vars(getattr(torch.ops, name)).values() for name in _CORE)
+    return [each for space in spaces for each in space if type(each) is OpOverloadPacket]
+
+
+_kernel_tables = _Memo(_tables_of_kernels, is_same=eq)
 _has_outside_kernels = _Memo(outside_code)
 
 
 def _python_kernels() -> Iterator[tuple[str, Any]]:
-    """What `py_impl` has registered for PyTorch's ops."""
-    spaces = (vars(getattr(torch.ops, name)).values() for name in _CORE)
-    packets = [each for space in spaces for each in space if type(each) is OpOverloadPacket]
-    ops = [each for packet in packets for each in vars(packet).values() if type(each) is OpOverload]
-    ops += [each for each in _higher_order_ops.values() if is_own_module(type(each).__module__)]
-    tables = [(op, table) for op in ops for table in (op.py_kernels, op.python_key_table) if table]
-    if _has_outside_kernels([kernel for _, table in tables for kernel in table.values()]):
-        for op, table in tables:
+    """What `py_impl` has registered for PyTorch's ops, each of which is made at its first use."""
+    ops, tables = _kernel_tables([sum(map(len, map(vars, _packets()))), len(_higher_order_ops)])
+    if _has_outside_kernels(list(chain.from_iterable(map(dict.values, tables)))):
+        for op, table in zip(ops, tables, strict=True):
             for key, kernel in table.items():
                 # A rule for a mode or tensor type of the program's runs only under that type.
                 if is_own_module(getattr(key, "__module__", None)) and outside_code([kernel]):
                     yield f"the kernel of {op} for {getattr(key, '__name__', key)}", kernel
 
 
-def _patterns() -> Iterator[tuple[str, Any]]:
-    """Each in its place among the outside ones, since the first pattern that matches wins."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_PASSES)]
-    for name, matcher in _matchers([value for m in modules for value in vars(m).values()]).items():
-        entries = [entry for row in list(matcher.patterns.values()) for entry in row]
+def _patterns(matchers: Mapping[Any, str]) -> Iterator[tuple[str, Any]]:
+    for matcher, name in matchers.items():
+        entries = list(chain.from_iterable(matcher.patterns.values()))
         if outside := _outside_entries(matcher)(entries):
             yield f"the patterns of {name}", outside
-
-
-def _find_matchers(_: list[Any]) -> dict[str, Any]:
-    matchers: dict[int, tuple[str, Any]] = {}
-    for module in [name for name in list(sys.modules) if name.startswith(_PASSES)]:
-        for name, value in list(vars(sys.modules[module]).items()):
-            rows: Any = [("", value)]
-            if type(value) in (list, dict):
-                rows = value.items() if type(value) is dict else enumerate(value)
-            for place, each in rows:
-                if issubclass(type(each), PatternMatcherPass):
-                    label = f"{module.removeprefix(_PASSES)}.{name} {place}".strip()
-                    matchers.setdefault(id(each), (label, each))
-    return dict(matchers.values())
-
-
-_matchers = _Memo(_find_matchers)
 
 
 @functools.cache
@@ -209,7 +208,7 @@ def _settings_that_hold_objects(config: Any) -> list[str]:
     return [
         name
         for name, entry in config._config.items()
-        if entry.value_type not in (bool, int, float, str)
+        if (not _PLAIN_TYPE.match(str(entry.value_type)) or name.startswith(_ALSO_OBJECTS))
         and not (entry.alias or getattr(entry, "deprecated", False))
         and not name.startswith(_AFTER_THE_COMPILE)
     ]

@@ -25,6 +25,7 @@ _BENCHMARKING = "torch._inductor.runtime.benchmarking"
 _COLLECTIVE = re.compile(r"(?<![0-9a-z])(c10d|symm_mem)(?![0-9a-z])")  # a digest may hold "c10d"
 
 timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding timings")
+timings.needs("torch._inductor.config:autotune_local_cache autotune_remote_cache")
 quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
 
 _misses: Counter[tuple[Cache, Key]] = Counter()

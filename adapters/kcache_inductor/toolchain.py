@@ -55,11 +55,16 @@ def include_folders(command: str) -> tuple[str, ...]:
     """Where the compiler looks for headers under this command line, in its order."""
     from torch._inductor.cpp_builder import get_cpp_compiler
 
-    words = "\0".join(["", *shlex.split(command)])
-    named, system = (re.findall(f"\0{flag}\0?([^\0]+)", words) for flag in ("-I", "-isystem"))
+    named, system = _folders_named_by(command)
     early, late = (tuple(_folders_in(name)) for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
     own = _own_folders(get_cpp_compiler(), early, late)
     return tuple(dict.fromkeys((*named, *early, *system, *own)))
+
+
+@functools.cache
+def _folders_named_by(command: str) -> list[list[str]]:
+    words = "\0".join(["", *shlex.split(command)])
+    return [re.findall(f"\0{flag}\0?([^\0]+)", words) for flag in ("-I", "-isystem")]
 
 
 def _folders_in(variable: str) -> list[str]:
@@ -105,7 +110,9 @@ def _default_options(compiler: str) -> str:
 def _plan(compiler: str) -> list[str]:
     """The words of the commands that the compiler would run."""
     plan = _ask(compiler, _NATIVE, "-###", "-x", "c++", "-c", "/dev/null")
-    return [word for line in plan.splitlines() if line.startswith(" ") for word in shlex.split(line)]
+    return [
+        word for line in plan.splitlines() if line.startswith(" ") for word in shlex.split(line)
+    ]
 
 
 def _ask(compiler: str, *arguments: str) -> str:

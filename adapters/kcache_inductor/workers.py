@@ -11,7 +11,9 @@ _ASYNC_COMPILE = "torch._inductor.async_compile"
 
 workers = Hook("inductor.workers", "keeps compile workers uncached when a program disables caches")
 idle_workers = Hook("inductor.idle-workers", "starts no compile workers for a graph that hits")
+idle_workers.needs("torch._functorch._aot_autograd.autograd_cache:should_use_remote_autograd_cache")
 preloading = Hook("inductor.preloading", "imports the store's libraries once for all workers")
+preloading.needs("torch._inductor.config:worker_start_method")
 
 _put_off: list[Call] = []
 _is_needless: ContextVar[bool] = ContextVar("is_needless", default=False)

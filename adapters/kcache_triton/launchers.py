@@ -16,6 +16,7 @@ LAUNCHER = Kind("triton-launcher")
 _FILE = "module.so"
 
 launchers = Hook("triton.launchers", "shares Triton's helper and launcher modules")
+launchers.needs("triton.knobs:build.impl cache")
 launchers.needs("triton.runtime.cache:triton_key")
 
 

@@ -20,6 +20,7 @@ Arguments = tuple[Any, ...]
 _DRIVER_ERROR = re.compile(r"(Triton Error \[\w+\]|\w+ driver error)(?!.*out of memory)")
 
 repairs = Hook("triton.repairs", "replaces kernels that do not load or launch", requires=(kernels,))
+repairs.needs("triton.compiler:CompiledKernel")
 repairs.needs("triton.compiler.compiler:CompiledKernel._init_handles")
 
 

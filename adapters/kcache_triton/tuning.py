@@ -15,6 +15,9 @@ TUNING = Kind("triton-autotune", Policy.CHOICE)
 _FILE = "timings.json"
 
 tuning = Hook("triton.autotune", "shares the winners of @triton.autotune", requires=(kernel_keys,))
+tuning.needs("triton.compiler.compiler:make_backend")
+tuning.needs("triton.knobs:runtime.interpret")
+tuning.needs("triton.runtime:JITFunction driver")
 
 
 @tuning.wraps("triton.runtime.autotuner:Autotuner.__init__", "self")

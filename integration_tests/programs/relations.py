@@ -17,7 +17,7 @@ STEPS = (
     lambda a, b, k: a.diagonal().add_(1) + b,
     lambda a, b, k: a.t_(),
     lambda a, b, k: a.as_strided((2, 2), (1, 2)).add_(1),
-    lambda a, b, k: a.as_strided((2, 2), (4, 1), 3) * 2,
+    lambda a, b, k: a.as_strided((2, 2), (4, 1), 67) * 2,
     lambda a, b, k: a.unfold(0, 2, 1) * 2,
     lambda a, b, k: a.view(torch.int32) + 1,
     lambda a, b, k: a.view(-1)[2:],
@@ -31,16 +31,19 @@ STEPS = (
 
 
 def inputs_for(chance, wants_grad):
-    """Two bases, and three inputs that each lie somewhere in one of them."""
-    leaves = [torch.arange(64.0, device=DEVICE).requires_grad_(wants_grad) for _ in range(2)]
+    """Two bases, and three inputs that each lie somewhere in one of them.
+
+    With room on both sides: PyTorch does not guard offsets, so a second call may read beside one.
+    """
+    leaves = [torch.arange(176.0, device=DEVICE).requires_grad_(wants_grad) for _ in range(2)]
     bases, tensors = [leaf * 1 for leaf in leaves], []
     for _ in range(3):
-        start = chance.choice((0, 0, 2, 4, 16, 21, 32))
+        start = 64 + chance.choice((0, 0, 2, 4, 16, 21, 32))
         view = chance.choice(bases)[start : start + 16].view(4, 4)
         kinds = ("view", "view", "view", "copy", "same", "view" if wants_grad else "no base")
         match chance.choice(kinds):
             case "copy":
-                view = view.clone()
+                view = (leaves[0] * 1)[start : start + 16].view(4, 4)
             case "same" if tensors:
                 view = tensors[-1]
             case "no base":
@@ -76,5 +79,6 @@ def run(seed, v, undo):
 
 first, last = map(int, os.environ.get("SEEDS", "0-12").split("-"))
 CASES = {
-    f"seed {seed}": (functools.partial(run, seed), {"alike": None}) for seed in range(first, last)
+    f"seed {seed}": (functools.partial(run, seed), dict.fromkeys(("alike", "shares", "traces")))
+    for seed in range(first, last)
 }

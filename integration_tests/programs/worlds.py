@@ -176,7 +176,7 @@ def guard_of_the_writer_s_alone(v, undo):
 
     compiled = torch.compile(double, dynamic=True)
     with torch._dynamo.config.patch(error_on_recompile=True):
-        return [compiled(ramp(size)) for size in (8, 9 if v == 3 else 10)][0]
+        return compiled(ramp(8)), compiled(ramp(9 if v == 3 else 10))[:8]
 
 
 @case
@@ -184,9 +184,13 @@ def constant_tensor_of_a_graph(v, undo):
     module = torch.nn.Module()
     module.table = ramp() * v
     graph = torch.fx.Graph()
-    graph.output((graph.call_function(torch.add, (graph.placeholder("x"), graph.get_attr("table"))),))
+    graph.output(
+        (graph.call_function(torch.add, (graph.placeholder("x"), graph.get_attr("table"))),)
+    )
     return torch._inductor.standalone_compile(
-        plain_constant(torch.fx.GraphModule(module, graph)), [ramp()], dynamic_shapes="from_example_inputs"
+        plain_constant(torch.fx.GraphModule(module, graph)),
+        [ramp()],
+        dynamic_shapes="from_example_inputs",
     )(ramp())
 
 
@@ -471,7 +475,9 @@ def replace_sine(v, matcher):
         return x * v
 
     example = [torch.empty(8, device=DEVICE)]
-    pattern_matcher.register_replacement(search, replace, example, pattern_matcher.fwd_only, matcher)
+    pattern_matcher.register_replacement(
+        search, replace, example, pattern_matcher.fwd_only, matcher
+    )
 
 
 @case

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from .._errors import KcacheError
@@ -19,6 +20,8 @@ def demo() -> None:
 
     Each host is a new process with empty caches. They share a temporary folder, and no settings.
     """
+    if find_spec("torch") is None:
+        raise KcacheError('the demo needs torch. In the clone, run: pip install ".[torch]"')
     with tempfile.TemporaryDirectory(prefix="kcache-demo-") as scratch:
         root = Path(scratch)
         SigningKey().save(key := root / "key")
@@ -39,6 +42,7 @@ def _host(root: Path, name: str, role: str, **settings: str) -> float:
         "TMPDIR": str(home),
         "TRITON_HOME": str(home),
         "KCACHE_DIR": str(home / "kcache"),
+        "KCACHE_ALLOW_UNTESTED": "1",  # nothing outlives the demo, which checks its own results
         "KCACHE_URL": str(root / "store"),
         **settings,
     }

@@ -4,13 +4,22 @@ import uuid
 
 import pytest
 
-from kcache_remote import Hook
+from kcache_remote import Hook, KcacheError, Releases
 
 SOURCE = """
+__version__, notes = "1.9.2", []
+
+def note(a):
+    notes.append(a)
+    return 6 / a
+
 def add(a, b=1):
     return a + b
 
 class Maths:
+    def __init__(self):
+        self._base = 10
+
     @staticmethod
     def negate(a):
         return -a
@@ -65,3 +74,97 @@ def test_a_changed_target_turns_off_the_hook_and_those_that_require_it(
     assert target[-1] in broken.problem
     assert dependent.problem == "it needs broken, which is off"
     assert "could not install the hook broken" in caplog.text
+
+
+def test_a_module_that_is_gone_turns_off_the_hook_without_being_imported(library, host):
+    moved, cache = Hook("moved", "cannot work"), host("a")
+    moved.wraps(f"{library}.gone:add")(lambda call: "wrapped")
+    dependent = Hook("dependent", "is unsafe alone", requires=[moved])
+    dependent.wraps(f"{library}:add")(lambda call: "wrapped")
+    patient = Hook("patient", "waits for a module that is there, and for a later release")
+    patient.needs(f"{library}.user:add")
+    patient.needs(f"{library}.future:add", since="1.10")
+    for hook in (moved, dependent, patient):
+        hook.install(lambda: cache)
+    assert importlib.import_module(library).add(1) == 2
+    assert moved.problem == f"{library}.gone:add: there is no such module"
+    assert patient.problem is None
+    assert f"{library}.user" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("name", "since", "is_on"),
+    [("Maths._base", "", True), ("Maths._gone", "", False), ("later", "1.9", False)],
+)
+def test_it_checks_the_attributes_of_instances_and_the_names_of_a_release(
+    library, name, since, is_on
+):
+    hook = Hook("test", "needs a name")
+    hook.needs(f"{library}:add {name}", since=since)
+    hook.check()
+    assert (hook.problem is None) == is_on
+
+
+def fail_before(call):
+    raise LookupError("ours")
+
+
+def fail_after(call):
+    call.proceed()
+    raise LookupError("ours")
+
+
+def fail_in_cleanup(call):
+    try:
+        return call.proceed()
+    finally:
+        raise LookupError("ours")
+
+
+@pytest.mark.parametrize("wrapper", [fail_before, fail_after, fail_in_cleanup])
+def test_a_wrapper_s_error_is_a_fault_and_the_call_runs_once(library, host, caplog, wrapper):
+    hook, cache = Hook("faulty", "fails"), host("a")
+    hook.wraps(f"{library}:note")(wrapper)
+    hook.install(lambda: cache)
+    module = importlib.import_module(library)
+    assert module.note(2) == 3
+    with pytest.raises(ZeroDivisionError):
+        module.note(0)
+    assert module.notes == [2, 0]
+    assert caplog.text.count("could not run the hook faulty (LookupError: ours)") == 1
+
+
+def test_the_wrapped_function_s_own_error_is_no_fault(library, host, caplog):
+    hook, cache = Hook("sound", "passes calls on"), host("a", KCACHE_STRICT="1")
+    hook.wraps(f"{library}:note")(lambda call: call.proceed())
+    hook.wraps(f"{library}:add")(lambda call: call.instead(lambda: call["a"] / 0))
+    hook.install(lambda: cache)
+    for function in ("note", "add"):
+        with pytest.raises(ZeroDivisionError):
+            getattr(importlib.import_module(library), function)(0)
+    assert caplog.text == ""
+
+
+def test_if_strict_a_wrapper_s_error_is_raised(library, host):
+    hook, cache = Hook("faulty", "fails"), host("a", KCACHE_STRICT="1")
+    hook.wraps(f"{library}:note")(fail_before)
+    hook.install(lambda: cache)
+    with pytest.raises(KcacheError, match="could not run the hook faulty"):
+        importlib.import_module(library).note(2)
+
+
+@pytest.mark.parametrize(
+    ("version", "is_trusted"),
+    [
+        ("1.9.0", True),
+        ("1.10.3+cu130", True),
+        ("1.8.9", False),
+        ("1.11.0.dev1", False),
+        ("2.9", False),
+    ],
+)
+def test_releases_are_compared_by_number(library, version, is_trusted):
+    tested = Releases(library, "1.9", "1.10")
+    assert tested.problem is None  # until it is imported
+    importlib.import_module(library).__version__ = version
+    assert (tested.problem is None) == is_trusted

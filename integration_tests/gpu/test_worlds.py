@@ -1,0 +1,9 @@
+from ..world_table import WorldTable
+
+
+class TestChangesOnGpu(WorldTable):
+    module = "worlds"
+
+
+class TestRandomInputRelationsOnGpu(WorldTable):
+    module = "relations"
