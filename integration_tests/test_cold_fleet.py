@@ -5,7 +5,10 @@ import uuid
 
 import pytest
 
+from kcache_remote import Kind
+
 from .harness.servers import Redis
+from .harness.spoiling import spoil, unchanged
 from .harness.stores import RawStore
 
 
@@ -109,3 +112,21 @@ def test_with_compiler_collectives_it_finishes_too_and_nobody_waits(train, store
     remove_entries(second.keys - first.keys, store, index)
     assert lowerings(train("compiler-collectives")) == [0, 1]
     assert not has_graph_leases(index)
+
+
+@pytest.mark.adapter
+def test_ranks_that_vote_on_hits_finish_when_one_rank_s_entry_does_not_load(
+    compilers, fleet, empty_store, tmp_path
+):
+    """A rank that looked again would vote once more than the other, and wait for ever."""
+
+    def train(meeting):
+        arguments = tmp_path / meeting, "voted-hits"
+        hosts = [fleet.writer(store) for _ in range(2)]
+        ranks = [compilers.start(h, "training_rank.py", n, *arguments) for n, h in enumerate(hosts)]
+        return [rank.finish(300) for rank in ranks]
+
+    store = empty_store()
+    train("first")
+    spoil(fleet, store, Kind("aot-autograd"), lambda data: b"no pickle", unchanged)
+    assert sorted(run.stats.refusals.total() for run in train("second")) == [0, 1]

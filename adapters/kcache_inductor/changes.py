@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 from torch._inductor.pattern_matcher import PatternEntry, PatternExpr, PatternMatcherPass
 
@@ -124,7 +124,7 @@ class _ChangeFingerprint(TorchFingerprint):
             and not is_own_module(value.__module__)
         ):
             # It is in PyTorch's key, and mostly reads the pass's file by its path.
-            *rest, members = super().describe(value)
+            *rest, members = cast(tuple[Any, ...], super().describe(value))
             return *rest, {name: each for name, each in members.items() if name != "uuid"}
         return super().describe(value)
 

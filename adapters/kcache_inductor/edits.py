@@ -78,7 +78,7 @@ def _edits(original: _Original) -> Iterator[tuple[str, str]]:
         if (type(now) is not type(before) or now != before) and not _is_state(original, name):
             yield name, repr(sorted(map(repr, now)) if isinstance(now, set | frozenset) else now)
     for name, before in original.functions.items():
-        if (now := scope.get(name)) is not before and not _is_state(original, name):
+        if (now := scope.get(name, "deleted")) is not before and not _is_state(original, name):
             from .provenance import outline, outside_code
 
             # Outside code has a digest of its own, and a wrapper of PyTorch's changes nothing.

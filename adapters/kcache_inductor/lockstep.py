@@ -52,7 +52,7 @@ def lookup_needs_all_ranks() -> bool:
 def partitioner_needs_all_ranks() -> bool:
     from torch._functorch import config
 
-    return config._sync_decision_cross_ranks and _has_other_ranks()  # type: ignore[no-any-return]
+    return config._sync_decision_cross_ranks and _has_other_ranks()
 
 
 def inductor_needs_all_ranks() -> bool:

@@ -68,7 +68,8 @@ def _collect() -> None:
     profile, _thread.profile = _thread.profile, None
     if profile is None:
         return
-    was_replaced = sys.version_info < (3, 12) and sys.getprofile() is not profile
+    active: object = sys.getprofile()
+    was_replaced = sys.version_info < (3, 12) and active is not profile
     if not was_replaced:
         profile.disable()
     ran = {id(entry.code) for entry in profile.getstats()}

@@ -32,8 +32,8 @@ _PLAIN_TYPE = re.compile(
 _ALSO_OBJECTS = ("activation_memory_budget_",)  # whatever their types say
 # PyTorch's key leaves these out, and they change no generated code.
 _AFTER_THE_COMPILE = ("cudagraph_policy", "trace.")
-_OP_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft")
-_OP_NAMESPACES += ("torch.functional", "torch._C._nn")
+_OP_NAMESPACES = ["torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft"]
+_OP_NAMESPACES += ["torch.functional", "torch._C._nn"]
 
 
 class _Memo:

@@ -13,8 +13,7 @@ from typing import Any
 
 from kcache_triton.digests import digest
 
-_TORCH_LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so")
-_TORCH_LIBRARIES += ("libtorch_cuda.so", "libtorch_hip.so")
+_TORCH_LIBRARIES = ("c10", "torch_cpu", "torch_python", "torch_cuda", "torch_hip")
 _TEMPLATES = (".jinja", ".h", ".cpp", ".cu", ".cuh", ".json")
 _NOTES = 4
 # An ELF note of type 3 from "GNU", with a 20-byte digest.
@@ -51,7 +50,7 @@ def torch_install() -> str:
     import torch
 
     root = Path(torch.__file__).parent
-    libraries = (root / "lib" / name for name in _TORCH_LIBRARIES)
+    libraries = (root / "lib" / f"lib{name}.so" for name in _TORCH_LIBRARIES)
     builds = [binary_identity(path) for path in libraries if path.exists()]
     if not builds:  # installed apart from the package, as distributions do
         builds = [binary_identity(Path(torch._C.__file__))]

@@ -12,7 +12,7 @@ from kcache_remote import Cache
 
 BREAKS = {
     "nothing": nullcontext(),
-    "an empty part": mock.patch.object(traits, "cpu", lambda: ""),
+    "an empty part": mock.patch.object(traits, "cpu", return_value=""),
     "a part that raises": mock.patch.object(switches, "of_region", side_effect=AttributeError),
     "the guards": mock.patch.object(conditions, "_float_conditions", side_effect=KeyError),
     "the command line": mock.patch.object(cpp, "_Library", lambda code: Forgetful(code)),

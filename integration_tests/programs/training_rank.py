@@ -1,6 +1,6 @@
 """One of two gloo ranks that train together, and check it against eager.
 
-RANK MEETING_FILE [compiler-collectives] [synced-partitions]
+RANK MEETING_FILE [compiler-collectives] [synced-partitions] [voted-hits]
 """
 
 import os
@@ -25,6 +25,8 @@ torch._dynamo.config.enable_compiler_collectives = "compiler-collectives" in swi
 if "compiler-collectives" in switches:  # Dynamo selects an accelerator for them, even with gloo
     torch.accelerator.device_count, CpuInterface.device = lambda: 1, nullcontext
 torch._functorch.config._sync_decision_cross_ranks = "synced-partitions" in switches
+if "voted-hits" in switches and torch.__version__ >= "2.15":
+    torch._functorch.config._sync_cache_decision_cross_ranks = True
 
 
 def without_python_dispatcher(collective, *args, **kwargs):

@@ -38,8 +38,8 @@ HARMLESS = {
     "set by a compile for itself": "_dispatch_tls_.*|_set_meta_in_tls_dispatch_include"
     "|_set_(skip_next_torch_function|torch_function_state|generator_metaclass)"
     "|_enable_fake_tensor_custom_op_profiles",
-    "TorchScript's": "_(jit|tracer|debug)_.*|_set_(graph_executor_optimize|tracing_state|value_trace)"
-    "|_enable_mobile_.*|_set_should_use_format_with_string_table",
+    "TorchScript's": "_(jit|tracer|debug)_.*|_set_(graph_executor_optimize|tracing_state)"
+    "|_set_value_trace|_enable_mobile_.*|_set_should_use_format_with_string_table",
     "warnings and logs": "_set_(backcompat_.*|warn.*|print_stack_traces_.*|thread_name)|set_vital"
     "|_logging_set_logger|_dispatch_set_report_error_callback",
     "the process": "_set_worker_.*|_setenv",
