@@ -136,10 +136,10 @@ def test_an_untested_release_runs_as_stock_unless_it_is_allowed(fleet, empty_sto
     host = fleet.writer(empty_store("folder"))
     host.environment["PYTHONPATH"] = str(host.home)
     (host.home / "sitecustomize.py").write_text(f"""
-import wrapt
+import os, wrapt
 @wrapt.when_imported({library!r})
 def pretend(module):
-    module.__version__ = type(module.__version__)('9.1.0')
+    module.__version__ = type(module.__version__)(os.environ.get('VERSION', '9.1.0'))
 """)
     tested = {"torch": "torch 2.11 to 2.16", "triton": "triton 3.6 to 3.9"}[library]
     stock = host.python(f"import torch; {COMPILE}")
@@ -150,9 +150,13 @@ def pretend(module):
     assert doctor.status == 1
     assert re.search(f"FAIL +{library} .*{tested}.*KCACHE_ALLOW_UNTESTED=1", doctor.stdout)
     if library == "torch":
-        tried = host.python(f"import torch; {COMPILE}", KCACHE_ALLOW_UNTESTED="1")
+        strict = host.python(f"import torch; print(1); {COMPILE}", KCACHE_STRICT="1", check=False)
+        assert (strict.stdout, "is untested" in strict.stderr) == ("1\n", True)
+        # An older one, since a newer one would have to have the names of every release.
+        allowed = {"KCACHE_ALLOW_UNTESTED": "1", "VERSION": "2.10.0"}
+        tried = host.python(f"import torch; {COMPILE}", **allowed)
         assert (tried.warnings, tried.summary.kinds["aot-autograd"].writes) == ([], 1)
-        doctor = host.kcache("doctor", KCACHE_ALLOW_UNTESTED="1")
+        doctor = host.kcache("doctor", **allowed)
         assert re.search("note +torch .*KCACHE_ALLOW_UNTESTED tries it", doctor.stdout)
 
 

@@ -40,7 +40,10 @@ CAUSES = {
     "custom op": "the code behind `mylib::scale` is different",
     "custom op's input": "the shape of input 0 (`x`) is (5, 8) here and (4, 8) there",
     "tensor's values": "a constant or the order of operations in the graph is different",
-    "guards": "the guards of its entry did not hold for the sizes t0 = 32, t1 = 8: … <= 16…",
+    "range": "the range of the dynamic number s0 is [17, int_oo] here and [2, 16] there",
+    "guards": "the guards of its entry did not hold: …digest of the inputs' offsets…",
+    "switch": "the switch `sdp_use_flash` is False here and True there",
+    "patch": "the change to `torch.layer_norm` is different",
     "signer": "its entry's signer is not trusted: it is signed by ssh-ed25519 …",
     "graph gone": "the store had its AOTAutograd entry, but not the FX graph that this refers to",
     "new function": "it is new: no entry was made from this function or the same operations",
@@ -124,7 +127,7 @@ def test_records_carry_little_and_nothing_holds_a_secret_or_a_tensor_value(cases
     raw = RawStore(store)
     bodies = [raw[name].partition(b"\n")[2] for name in raw.names("records/aot-autograd/")]
     notes = [json.loads(body)["notes"][DETAILS_NOTE] for body in bodies]
-    assert 0 < max(map(len, notes)) < 3000
+    assert 0 < max(map(len, notes)) < 4000
     evidence = [event.evidence for case in cases.values() for event in case["events"]]
     kept = json.dumps([unpack(text) for text in (*notes, *evidence)])
     assert "cache_key_tag" in kept

@@ -1,5 +1,6 @@
 """A hit behaves as a fresh compile would, whatever differs between the two hosts."""
 
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -89,11 +90,11 @@ class TestNativeCode:
         host = fleet.reader(store, TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS="0")
         header = copy_of_torch(host.home, "include/torch/csrc/inductor/cpp_prefix.h")
         same = host.python(
-            SINE, PYTHONPATH=host.home, TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=None
+            SINE, PYTHONPATH=path_with(host.home), TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=None
         )
         assert (same.report, same.builds) == (0, {})
         header.write_text(header.read_text() + "\n#define sin cos\n")
-        assert host.python(SINE, PYTHONPATH=host.home).report == 64
+        assert host.python(SINE, PYTHONPATH=path_with(host.home)).report == 64
 
     def test_an_extension_that_replaces_a_kernel_of_aten_s(self, compilers, fleet, store):
         def absolute(host, number):
@@ -110,7 +111,7 @@ def test_another_template_or_build_of_torch_s_is_another_install(fleet):
         file = copy_of_torch(host.home, path)
         file.write_bytes(edit(file.read_bytes()))
         code = "from kcache_inductor.traits import torch_install; print(torch_install())"
-        return host.python(code, PYTHONPATH=host.home).stdout
+        return host.python(code, PYTHONPATH=path_with(host.home)).stdout
 
     def rebuilt(library):
         note = library.index(b"\4\0\0\0\x14\0\0\0\3\0\0\0GNU\0") + 16
@@ -120,6 +121,10 @@ def test_another_template_or_build_of_torch_s_is_another_install(fleet):
     same, edited = install(template, bytes), install(template, lambda text: text + b"\n")
     assert len({same, edited, install("lib/libc10.so", rebuilt)}) == 3
     assert install("lib/libc10.so", bytes) == same
+
+
+def path_with(folder):
+    return os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
 
 
 def copy_of_torch(folder, path):

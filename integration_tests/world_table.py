@@ -33,7 +33,7 @@ class WorldTable:
         for name, case in run.report["cases"].items():
             expected = case["expected"]
             assert case["result"] == cold[name]["result"], name
-            assert case["lowerings"] == expected.get("lowers", 0), name
+            assert expected.get("lowers", 0) in (case["lowerings"], None), name
             assert expected.get("traces", False) in (case["traced"], None), name
 
     def test_a_changed_host_gets_exactly_what_an_uncached_compile_gives(self, filled, changed):

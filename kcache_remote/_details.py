@@ -19,7 +19,7 @@ DETAILS_NOTE = "details-1"
 """The number is the version of the note's format."""
 FUNCTION_NOTE = "function"
 
-_WITHOUT_SUBJECTS = ("settings", "inputs")
+_WITHOUT_SUBJECTS = ("settings", "inputs", "switches")
 _NOT_SHARED = ("sizes",)
 _MAX_NOTE_BYTES = 32 << 10
 _MAX_UNPACKED_BYTES = 16 << 20

@@ -12,13 +12,18 @@ from ._key import Details
 _FOLLOWS_FROM: dict[str, tuple[str, ...] | None] = {
     "derived": ("build", "inputs", "modes"),
     "wiring": ("build", "inputs", "modes", "operations"),
+    "switches": ("build", "inputs", "modes", "host"),
+    "passes": ("host", "settings"),
+    "tables": ("build", "changes", "settings"),
+    "ranges": ("inputs", "modes", "operations"),
+    "guards": ("inputs", "modes", "operations", "ranges"),
     "rest": None,
     "key": None,
 }
 # The first, which a user sets, also sets the second.
 _ALSO_SETS = {"`torch.use_deterministic_algorithms`": "the Inductor setting `deterministic`"}
 # Elsewhere a subject that one side lacks came or went with another difference.
-_WHEN_ABSENT = {"operations": "0", "how": "not set"}
+_WHEN_ABSENT = {"operations": "0", "how": "not set", "changes": "#00000000", "passes": "#00000000"}
 # For keys that have no details: the parts that say what is compiled, and those that say how.
 _WORK = ("graph", "source", "kernel", "exact", "code", "problem", "job")
 _SUBJECTS = {

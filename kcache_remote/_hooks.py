@@ -102,6 +102,7 @@ class Hook:
         self.requires = requires
         self.tested = tested
         self._targets: list[tuple[Target, Wrapper | None]] = []
+        self._outside_compiles: set[Wrapper] = set()
         self._problem: str | None = None
 
     def wraps(self, target: str, *parameters: str, since: str = "") -> Callable[[Wrapper], Wrapper]:
@@ -111,6 +112,18 @@ class Hook:
             module, _, path = target.partition(":")
             self._targets.append((Target(module, path, parameters, since), wrapper))
             return wrapper
+
+        return declare
+
+    def observes(self, target: str, *parameters: str) -> Callable[[Wrapper], Wrapper]:
+        """Like `wraps`, for a function that runs outside compiles, as during an import.
+
+        A strict cache leaves its complaints about settings and releases for the first compile.
+        """
+
+        def declare(wrapper: Wrapper) -> Wrapper:
+            self._outside_compiles.add(wrapper)
+            return self.wraps(target, *parameters)(wrapper)
 
         return declare
 
@@ -139,11 +152,11 @@ class Hook:
     def install(self, current_cache: CurrentCache) -> None:
         """Attach to each target now, or when its module is imported."""
         for library in self.libraries:
-            look = functools.partial(self._find_modules, current_cache)
+            look = functools.partial(self._look_for_targets, current_cache)
             wrapt.register_post_import_hook(look, library)
         for target, wrapper in self._targets:
-            attach = functools.partial(self._attach, target, wrapper, current_cache)
-            wrapt.register_post_import_hook(attach, target.module)
+            if wrapper is not None:
+                self._attach_on_import(target, wrapper, current_cache)
 
     def check(self) -> None:
         """Import every target now, so that `problem` is final."""
@@ -153,12 +166,22 @@ class Hook:
                 if target.is_expected:
                     target.check(import_module(target.module))
 
-    def _find_modules(self, current_cache: CurrentCache, library: ModuleType) -> None:
-        """A module that is gone is never imported, so nothing else would notice."""
+    def _look_for_targets(self, current_cache: CurrentCache, library: ModuleType) -> None:
+        """Runs after the library's import, which fills some of its modules only as it goes on."""
+        for target, wrapper in self._targets:
+            if target.library == library.__name__ and wrapper is None:
+                self._attach_on_import(target, None, current_cache)
+        # A module that is gone is never imported, so nothing else would notice.
         for target in {target.module: target for target in self.targets}.values():
             if target.library == library.__name__ and target.is_expected:
                 with self._turning_off(target, current_cache):
                     target.check_module()
+
+    def _attach_on_import(
+        self, target: Target, wrapper: Wrapper | None, current_cache: CurrentCache
+    ) -> None:
+        attach = functools.partial(self._attach, target, wrapper, current_cache)
+        wrapt.register_post_import_hook(attach, target.module)
 
     def _attach(
         self,
@@ -180,13 +203,15 @@ class Hook:
         except Exception as error:
             self._problem = self._problem or f"{target}: {error}"
             # This runs inside an import, so even a strict cache must raise later.
-            with suppress(KcacheError):
-                if cache := current_cache():
-                    with cache.contained(f"install the hook {self.name} (see `kcache doctor`)"):
-                        raise KcacheError(self._problem) from error
+            if cache := _unless_it_raises(current_cache):
+                what = f"install the hook {self.name} (see `kcache doctor`)"
+                with suppress(KcacheError), cache.contained(what):
+                    raise KcacheError(self._problem) from error
 
     def _wrap(self, wrapper: Wrapper, current_cache: CurrentCache, function: Function) -> Function:
         signature = inspect.signature(function)
+        if wrapper in self._outside_compiles:
+            current_cache = functools.partial(_unless_it_raises, current_cache)
 
         @functools.wraps(function)
         def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -203,3 +228,9 @@ class Hook:
             if hasattr(function, control):
                 setattr(hooked, control, getattr(function, control))
         return hooked
+
+
+def _unless_it_raises(current_cache: CurrentCache) -> Cache | None:
+    with suppress(KcacheError):
+        return current_cache()
+    return None

@@ -18,6 +18,10 @@ from .key_hook import graph_keys
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 _RESULT = "torch._functorch._aot_autograd.aot_autograd_result:GenericAOTAutogradResult"
 _COMMENT = "  # "
+# The conditions' names, which `kcache explain` shows.
+_FLOATS = "sizes and float arguments"
+_OVERLAP = "inputs that overlap, and inputs that do not"
+_PLACEMENT = "digest of the inputs' offsets"
 _FAILED = "its guards could not be completed"
 
 
@@ -74,13 +78,13 @@ def _conditions(trace: Trace, entry: Any) -> str:
     if reason := trace.doubt or trace.watch.reached():
         raise UncertainError(reason)
     conditions = {
-        "floats": _float_conditions(trace.numbers),
-        "overlap": [
+        _FLOATS: _float_conditions(trace.numbers),
+        _OVERLAP: [
             _overlap_of(trace, each) for each in compiles.input_guards()[trace.input_guards]
         ],
     }
     if trace.tells_offsets or (trace.shares_memory and _touches_inputs(entry.runtime_metadata)):
-        conditions["placement"] = trace.placement
+        conditions[_PLACEMENT] = trace.placement
     kept = {name: value for name, value in conditions.items() if value}
     return json.dumps(kept) if kept else ""
 
@@ -152,14 +156,14 @@ def _hold(conditions: dict[str, Any], trace: Trace) -> bool:
     """Leaves no guard on the program."""
     from torch._C._dynamo.guards import compute_overlapping_tensors
 
-    if conditions.get("placement", trace.placement) != trace.placement:
+    if conditions.get(_PLACEMENT, trace.placement) != trace.placement:
         return False
     shapes, inputs = compiles.shape_env(), trace.inputs or ()
-    if "floats" in conditions:
+    if _FLOATS in conditions:
         hints = [number.node.hint for number in trace.numbers]
-        if not shapes.evaluate_guards_expression(conditions["floats"], hints):
+        if not shapes.evaluate_guards_expression(conditions[_FLOATS], hints):
             return False
-    for overlapping, apart in conditions.get("overlap", ()):
+    for overlapping, apart in conditions.get(_OVERLAP, ()):
         places = sorted(overlapping + apart)
         with shapes.suppress_guards():
             found = compute_overlapping_tensors([inputs[place] for place in places], symbolic=True)
@@ -176,11 +180,11 @@ def _install(call: Call) -> Any:
     compiled = call.proceed()
     if trace := _looked_up():
         conditions = _parse(call["self"].guards_expr)
-        if "floats" in conditions:
+        if _FLOATS in conditions:
             bool(
-                compiles.shape_env().evaluate_guards_expression(conditions["floats"], trace.numbers)
+                compiles.shape_env().evaluate_guards_expression(conditions[_FLOATS], trace.numbers)
             )
-        for groups in conditions.get("overlap", ()):
+        for groups in conditions.get(_OVERLAP, ()):
             sources = ([trace.sources[place] for place in group] for group in groups)
             compiles.input_guards().append(StorageOverlap(*sources))
     return compiled

@@ -32,7 +32,6 @@ _DIGESTS = {
     "install": ("derived", "a library, template or header in torch's install"),
     "relations": ("derived", "the sharing of memory between inputs, or their alignment,"),
     "placement": ("derived", "the offset of an input in its storage"),
-    "sizes": ("derived", "the range of a dynamic size, or a guard on one,"),
     "donated": ("rest", "the set of saved tensors that the backward pass may overwrite"),
     "annotations": ("rest", "an annotation on a node of the graph"),
 }
@@ -83,7 +82,7 @@ def describe(
     with stable_pickles():
         for section, subject, value in (
             *_of_parts({name: part for name, part in parts.items() if name not in spelt_out}),
-            *_of_switches_and_changes(spelt_out),
+            *_of_named_parts(spelt_out),
             *_of_state(vars(hashed), lambda value: _hidden(pickler.get_hash(value))),
             *_of_inputs(hashed),
             *_of_graph(hashed.gm),
@@ -118,20 +117,19 @@ def _of_parts(parts: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
             yield "host", f"the key's part `{name}`", _hidden(value)
 
 
-def _of_switches_and_changes(
-    spelt_out: Mapping[str, Mapping[str, str]],
-) -> Iterator[tuple[str, str, str]]:
+def _of_named_parts(spelt_out: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, str, str]]:
+    for subject, value in spelt_out["sizes"].items():
+        yield "ranges" if "range" in subject else "guards", subject, value
     for name, value in spelt_out["switches"].items():
         yield "switches", f"the switch `{name}`", value[:60]
     for place, value in spelt_out["changes"].items():
         if "table of" in place:
             yield "tables", place, _hidden(value)
+        elif " setting " in place:
+            yield "passes", f"the code in {place}", _hidden(value)
         else:
-            yield (
-                "changes",
-                f"the change to {place if ' ' in place else f'`{place}`'}",
-                _hidden(value),
-            )
+            name = place if " " in place else f"`{place}`"
+            yield "changes", f"the change to {name}", _hidden(value)
 
 
 def _code_subject(name: str) -> str:

@@ -82,7 +82,7 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
         outer and outer.changes and not (outer.changes.has_outside_code or survey.foreign)
     )
     changed = outer.changes if outer and outer.changes and is_unchanged else changes.find()
-    state = _state(survey, changed.of_process)
+    state = _state(survey, examples, changed.of_process)
     if is_backward:
         _doubt_traces_that_began_otherwise(current, state)
     key = _finish(call.cache, "f", parts, state)
@@ -139,7 +139,7 @@ def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, co
     custom_code.digest_constants(survey, graph)
     parts = _parts(stock_key, survey, examples)
     changed = changes.find(survey.module_classes, decompositions, trace.compilers)
-    state = _state(survey, changed.of_process | changed.of_call)
+    state = _state(survey, examples, changed.of_process | changed.of_call)
     trace.key = _finish(cache, "a", parts, state)
     if compiles.trace.get():
         trace.changes, trace.switches = changed, state.process
@@ -175,7 +175,6 @@ def _parts(stock_key: str, survey: Survey, examples: Any) -> dict[str, str]:
         "install": traits.torch_install(),
         "numerics": traits.numerics(),
         "relations": digest(inputs.relations(examples)),
-        "sizes": digest(inputs.sizes(examples, compiles.shape_env())),
     }
     if survey.computes_on_cpu:
         parts["cpu"] = traits.cpu()
@@ -196,17 +195,20 @@ class _State(NamedTuple):
     process: Mapping[str, str]
     region: Mapping[str, str]
     changes: Mapping[str, str]
+    sizes: Mapping[str, str]
 
 
-def _state(survey: Survey, changes: Mapping[str, str]) -> _State:
-    from . import switches
+def _state(survey: Survey, examples: Any, changes: Mapping[str, str]) -> _State:
+    from . import inputs, switches
 
     process = switches.of_process(on_cpu=survey.computes_on_cpu, on_gpu=bool(survey.gpus))
-    return _State(process, switches.of_region(), changes)
+    sizes = inputs.sizes(examples, compiles.shape_env())
+    return _State(process, switches.of_region(), changes, sizes)
 
 
 def _finish(cache: Cache, letter: str, parts: dict[str, str], state: _State) -> str:
-    spelt_out = {"switches": {**state.process, **state.region}, "changes": state.changes}
+    switches = {**state.process, **state.region}
+    spelt_out = {"switches": switches, "changes": state.changes, "sizes": state.sizes}
     parts |= {name: digest(str(sorted(each.items()))) for name, each in spelt_out.items()}
     key = cache.key(_KINDS[letter], whole(parts))
     text = f"{letter}{key.digest}-{_tag(parts['cpu']) if 'cpu' in parts else 'any'}"

@@ -73,29 +73,32 @@ def mutates(graph: GraphModule) -> bool:
     return any(getattr(getattr(each, "_schema", None), "is_mutable", False) for each in targets)
 
 
-def sizes(inputs: Sequence[Any], shapes: Any) -> str:
+def sizes(inputs: Sequence[Any], shapes: Any) -> dict[str, str]:
     """The range of each dynamic size, and the guards that Dynamo has put on them.
 
     A hit installs the writer's, which must be no narrower than this program has promised.
     """
-    symbols = {each: f"#{place}" for place, each in enumerate(_symbols(inputs))}
+    symbols = {each: f"s{place}" for place, each in enumerate(_symbols(inputs))}
     if not symbols:
-        return "static"
+        return {}
     # As they were before the first of the frame's graphs: a hit words its guards otherwise.
     if shapes not in _traced:
         _traced[shapes] = dict(shapes.var_to_range), [guard.expr for guard in shapes.guards]
     ranges, guards = _traced[shapes]
     facts = [guard for guard in guards if guard.free_symbols <= symbols.keys()]
-    bounds = []
-    for symbol in symbols:
+    found = {}
+    for symbol, name in symbols.items():
         if shapes.is_unbacked_symint(symbol):  # which has no guards, so all that is known counts
             facts += [check.expr for check in shapes.deferred_runtime_asserts.get(symbol, ())]
-            bounds.append((shapes.var_to_range.get(symbol), symbol in shapes.size_like))
+            bounds = (
+                f"{shapes.var_to_range.get(symbol)}{' (a size)' * (symbol in shapes.size_like)}"
+            )
         else:
-            bounds.append((ranges.get(symbol), False))
+            bounds = str(ranges.get(symbol))
+        found[f"the range of the dynamic number {name}"] = bounds.removeprefix("VR")
     names = {str(symbol): name for symbol, name in symbols.items()}
     texts = {re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(f)) for f in facts}
-    return f"{bounds} {sorted(texts)}"
+    return found | {"Dynamo's guard on the dynamic numbers": " and ".join(sorted(texts)) or "none"}
 
 
 def floats(inputs: Iterable[Any]) -> list[Any]:

@@ -75,7 +75,7 @@ registered_kernels: dict[str, Any] = {}
 """The Python kernels of ATen ops, by PyTorch's name for each, such as "aten/sin/CPU"."""
 
 
-@graph_keys.wraps("torch.library:Library.impl", "self", "fn")
+@graph_keys.observes("torch.library:Library.impl", "self", "fn")
 def _note_kernel(call: Call) -> None:
     """The dispatcher keeps the function where Python cannot read it back."""
     library = call["self"]

@@ -198,7 +198,7 @@ def _settings() -> Iterator[tuple[str, Any]]:
             value = getattr(config, name)
             members = value if type(value) in (list, tuple) else [value]
             if outside_code(members) or any(map(_is_outside_object, members)):
-                yield f"the {owner} setting {name}", value
+                yield f"the {owner} setting `{name}`", value
     if _is_outside_object(V.choices):
         yield "Inductor's choices handler", V.choices
 

@@ -56,7 +56,7 @@ def torch_install() -> str:
         builds = [binary_identity(Path(torch._C.__file__))]
     templates = sorted(
         (os.path.relpath(folder, root), name, digest(Path(folder, name).read_bytes()))
-        for folder, _, names in os.walk(root / "_inductor")
+        for folder, _, names in os.walk(root / "_inductor", followlinks=True)
         for name in names
         if name.endswith(_TEMPLATES)
     )

@@ -16,7 +16,7 @@ UNREAD = re.compile(
     r"|_classes|compiler|monitor|package|profiler|jit|export|_export|onnx|hub|random|accelerator"
     r"|serialization|storage|torch_version|distributed|cuda|xpu|mtia|mps|utils|ao|nn\.(modules|utils)"
     r"|_inductor\.(debug|metrics|compile_worker|runtime\.(caching|compile_tasks))|autograd\.profiler"
-    r"|_custom_class_base|_opaque_base)(\..*)?"
+    r"|_custom_class_base|_opaque_base|_vendor|_environment|_appdirs|_tensor_str|multiprocessing)(\..*)?"
 )
 
 profile = cProfile.Profile()

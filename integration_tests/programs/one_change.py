@@ -43,6 +43,10 @@ def guarded(x):
     return x.t() @ x if x.shape[0] > 16 else x.t() @ x  # noqa: RUF034 - one graph, two guards
 
 
+def strided(x):
+    return x.as_strided((2, 8), (8, 1)) @ x.t()
+
+
 def reduced(x):
     return wait_tensor(all_reduce(x @ x.t(), "sum", dist.group.WORLD))
 
@@ -120,6 +124,7 @@ def stored():
         "gram": case(),
         "scaled": case(function=scaled),
         "guarded": case(function=guarded, dynamic=True),
+        "strided": case(function=strided),
         "reduced": case(rank(0), reduced),
         "weighted": case(function=weighted),
         "half stored": case(function=half_stored),
@@ -159,7 +164,10 @@ def changed():
         "custom op": case(mock.patch.object(code, "rows_in_op", 2), scaled),
         "custom op's input": case(function=scaled, x=ramp(5, 8)),
         "tensor's values": case(mock.patch.object(code, "weight", 2.0), weighted),
-        "guards": case(function=guarded, x=ramp(32, 8), dynamic=True),
+        "range": case(function=guarded, x=ramp(32, 8), dynamic=True),
+        "guards": case(function=strided, x=ramp(5, 8)[1:]),
+        "switch": case(set_by(torch.backends.cuda.enable_flash_sdp, False, True)),
+        "patch": case(mock.patch.object(torch, "layer_norm", lambda x: x)),
         "signer": case(function=signed_by_another),
         "graph gone": case(function=half_stored),
         "new function": case(function=never_seen),

@@ -31,6 +31,7 @@ def case(function=None, **expectations):
     """`traces`: an unchanged rerun is traced again. `lowers`: how many graphs it lowers again.
 
     `alike`: both values give one result. `shares`: both values share every entry.
+    None: that depends on the release of torch, or on the device.
     """
     if function is None:
         return functools.partial(case, **expectations)
@@ -120,7 +121,7 @@ def overlap_shifts(v, undo):
     return torch.compile(bump_and_read)(base[:8], base[v : v + 8]), base
 
 
-@case
+@case(shares=True)
 def dynamic_inputs_start_to_overlap_after_a_hit(v, undo):
     compiled, base = torch.compile(bump_and_read, dynamic=True), ramp(40)
     return compiled(base[2:10], base[20:28]), compiled(base[2:10], base[v + 2 : v + 10]), base
@@ -134,7 +135,7 @@ def tied_buffers(v, undo):
     return torch.compile(lambda: bump_and_read(module.a, module.b))()
 
 
-@case(alike=True)
+@case(alike=None)
 def as_strided_at_another_offset(v, undo):
     return torch.compile(lambda x: x.as_strided((4,), (1,), 5) * 2)(ramp(16)[v : v + 8])
 
@@ -151,7 +152,7 @@ def backward_twice(v, function):
     return [gradient(y, x, retain_graph=v == 3) for _ in range(v - 1)]
 
 
-@case
+@case(shares=True)
 def retain_graph(v, undo):
     return backward_twice(v, lambda x: (x @ x).sin())
 
@@ -181,22 +182,19 @@ def guard_of_the_writer_s_alone(v, undo):
 
 @case
 def constant_tensor_of_a_graph(v, undo):
-    module = torch.nn.Module()
-    module.table = ramp() * v
-    graph = torch.fx.Graph()
-    graph.output(
-        (graph.call_function(torch.add, (graph.placeholder("x"), graph.get_attr("table"))),)
-    )
-    return torch._inductor.standalone_compile(
-        plain_constant(torch.fx.GraphModule(module, graph)),
-        [ramp()],
-        dynamic_shapes="from_example_inputs",
-    )(ramp())
+    def backend(module, inputs):
+        (sine,) = module.graph.find_nodes(op="call_method", target="sin")
+        vars(module)["table"] = ramp() * v  # not a buffer, which would become an input
+        with module.graph.inserting_before(sine):
+            sine.target, sine.args = (
+                "add",
+                (*sine.args, module.graph.create_node("get_attr", "table")),
+            )
+        module.recompile()
+        with mock.patch.object(torch._guards.detect_fake_mode(), "allow_non_fake_inputs", True):
+            return compile_fx(module, inputs)
 
-
-def plain_constant(graph):
-    vars(graph)["table"] = graph._buffers.pop("table")
-    return graph
+    return torch.compile(lambda x: x.sin(), backend=backend)(ramp())
 
 
 # Switches
@@ -405,7 +403,7 @@ def decomposition_of_an_op_that_only_the_backward_has(v, undo):
     return gradient(torch.compile(lambda x: x.sin())(x := ramp(grad=True)), x)
 
 
-@case(traces=True, lowers=1)
+@case(traces=None, lowers=None)
 def back_end_s_own_decompositions(v, undo):
     table = {aten.sin.default: lambda x: x * v}
     backend = functools.partial(compile_fx, decompositions=table)
