@@ -3,6 +3,11 @@
 import pytest
 
 
+def unexpected(cases, fact, found):
+    """The cases in which it is not as they expect."""
+    return [n for n, case in cases.items() if case["expected"].get(fact, 0) not in (found(n), None)]
+
+
 class WorldTable:
     module: str
     """In programs/, with the cases."""
@@ -30,18 +35,15 @@ class WorldTable:
         store, cold = filled
         run = self.run(fleet.reader(store, PYTHONHASHSEED="2"), 2)
         assert run.builds == {}
-        for name, case in run.report["cases"].items():
-            expected = case["expected"]
-            assert case["result"] == cold[name]["result"], name
-            assert expected.get("lowers", 0) in (case["lowerings"], None), name
-            assert expected.get("traces", False) in (case["traced"], None), name
+        cases = run.report["cases"]
+        assert [name for name in cases if cases[name]["result"] != cold[name]["result"]] == []
+        assert unexpected(cases, "lowers", lambda name: cases[name]["lowerings"]) == []
+        assert unexpected(cases, "traces", lambda name: cases[name]["traced"]) == []
 
     def test_a_changed_host_gets_exactly_what_an_uncached_compile_gives(self, filled, changed):
         assert [name for name, case in changed.items() if case["result"] != case["uncached"]] == []
-        for name, case in changed.items():
-            is_alike = case["uncached"] == filled[1][name]["result"]
-            assert case["expected"].get("alike", False) in (is_alike, None), name
+        results = {name: case["result"] for name, case in filled[1].items()}
+        assert unexpected(changed, "alike", lambda n: changed[n]["uncached"] == results[n]) == []
 
     def test_a_change_makes_a_host_trace_only_if_the_compile_reads_it(self, changed):
-        for name, case in changed.items():
-            assert case["expected"].get("shares", False) in (not case["traced"], None), name
+        assert unexpected(changed, "shares", lambda name: not changed[name]["traced"]) == []

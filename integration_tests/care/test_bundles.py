@@ -1,5 +1,6 @@
 """export and import."""
 
+import shutil
 import sys
 import zipfile
 
@@ -150,3 +151,13 @@ def test_a_bundle_of_format_1_opens(tmp_path):
     trust = {"KCACHE_TRUSTED_KEYS": samples / "format-1.pub"}
     imported = site.kcache("import", samples / "bundle-1.kcache", "--json", **trust)
     assert imported.json["outcomes"] == {"copied": 5}
+
+
+def test_a_store_of_format_1_lists_verifies_and_exports(tmp_path):
+    samples = PROGRAMS.parents[1] / "tests" / "samples"
+    site = Site({"KCACHE_URL": str(shutil.copytree(samples / "format-1", tmp_path / "s"))}, tmp_path)
+    trust = {"KCACHE_TRUSTED_KEYS": samples / "format-1.pub"}
+    assert len(site.kcache("ls", "--json", **trust).json["entries"]) == 5
+    site.kcache("verify", **trust)
+    exported = site.kcache("export", tmp_path / "all.kcache", "--json", **trust)
+    assert exported.json["outcomes"] == {"copied": 5}

@@ -30,3 +30,10 @@ def test_the_winner_is_found_or_derived(best, configs, expected):
 def test_configs_that_a_best_config_cannot_tell_apart_are_tuned_again():
     best = {"B": 64, "num_warps": 4, "num_stages": 1}
     assert _config_of(best, [config(32, B=64), config(128, B=64)]) is None
+
+
+def test_a_register_limit_tells_them_apart_on_releases_that_save_it():
+    best = {"B": 64, "num_warps": 4, "num_stages": 1, "maxnreg": 128}
+    configs = [config(32, B=64), config(128, B=64)]
+    assert _config_of(best, configs, ["maxnreg"]).maxnreg == 128
+    assert _config_of(best | {"B": 16}, configs[:1], ["maxnreg"]).maxnreg == 128
