@@ -1,4 +1,4 @@
-"""How long completing a graph's key takes, with 20 custom ops and with none.
+"""How long the digests of a graph's custom ops take, with 20 of them.
 
     python benchmarks/digests.py
 
@@ -19,25 +19,23 @@ SAMPLES = 5
 OPS = 20
 
 
-def measure(custom: bool, training: bool) -> float:
-    """Milliseconds spent in our part of the AOTAutograd key."""
+def measure(training: bool) -> float:
+    """Milliseconds spent on them for the AOTAutograd key."""
     import torch
-    from torch._inductor.cpu_vec_isa import pick_vec_isa
+    import torch._inductor.compile_fx
 
-    from kcache_inductor import graph_keys
+    from kcache_inductor import custom_code
 
     def make_op(number: int) -> Callable[[Any], Any]:
         def body(x: torch.Tensor) -> torch.Tensor:
             return (x * number).sin()
 
-        if not custom:
-            return body
         op = torch.library.triton_op(f"bench::op{number}", body, mutates_args=())
         op.register_autograd(lambda ctx, gradient: gradient * number)
         return op
 
     spent = []
-    complete = graph_keys.complete_aot_key
+    complete = custom_code.digest_traced
 
     def timed(*arguments: Any) -> Any:
         started = time.perf_counter()
@@ -50,11 +48,9 @@ def measure(custom: bool, training: bool) -> float:
             x = op(x)
         return x.sum()
 
-    graph_keys.complete_aot_key = timed
+    custom_code.digest_traced = timed
     ops = [make_op(number) for number in range(2, OPS + 2)]
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    # Stock PyTorch makes the same queries while it loads the entry, and keeps the answers.
-    torch.utils._triton.triton_hash_with_backend() if device == "cuda" else pick_vec_isa()
     result = torch.compile(model)(torch.randn(64, 64, device=device, requires_grad=training))
     if training:
         result.backward()
@@ -67,9 +63,8 @@ def main() -> None:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("KCACHE_")}
         environment |= {"KCACHE_DIR": scratch, "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor"}
         for name, arguments in {
-            "no custom op, training": [False, True],
-            f"{OPS} custom ops, inference": [True, False],
-            f"{OPS} custom ops, training": [True, True],
+            f"{OPS} custom ops, inference": [False],
+            f"{OPS} custom ops, training": [True],
         }.items():
             command = [*kcache, json.dumps(arguments)]
             _fill, *samples = (

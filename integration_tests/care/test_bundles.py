@@ -155,7 +155,9 @@ def test_a_bundle_of_format_1_opens(tmp_path):
 
 def test_a_store_of_format_1_lists_verifies_and_exports(tmp_path):
     samples = PROGRAMS.parents[1] / "tests" / "samples"
-    site = Site({"KCACHE_URL": str(shutil.copytree(samples / "format-1", tmp_path / "s"))}, tmp_path)
+    site = Site(
+        {"KCACHE_URL": str(shutil.copytree(samples / "format-1", tmp_path / "s"))}, tmp_path
+    )
     trust = {"KCACHE_TRUSTED_KEYS": samples / "format-1.pub"}
     assert len(site.kcache("ls", "--json", **trust).json["entries"]) == 5
     site.kcache("verify", **trust)

@@ -75,12 +75,12 @@ def clamp_and_scale(*calls):
     return results
 
 
-@case
+@case(shares=None)
 def float_argument(v, undo):
     return clamp_and_scale((float(v), 0.5))
 
 
-@case
+@case(shares=None)
 def float_that_differs_in_its_last_bit(v, undo):
     compiled = torch.compile(lambda x, low: x.clamp(min=low), dynamic=True)
     x = ramp().double().requires_grad_()
@@ -93,7 +93,7 @@ def float_that_stays_an_argument(v, undo):
         return clamp_and_scale((2.0, v * 0.25), (2.0, v * 4.0))
 
 
-@case
+@case(shares=None)
 def float_that_changes_after_a_hit(v, undo):
     return clamp_and_scale((2.0, 0.5), (v + 2.5, 0.5))
 
