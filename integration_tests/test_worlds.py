@@ -151,7 +151,7 @@ def key(device):
 print(json.dumps([key(device) == key(device) for device in ('cpu', 'xpu', 'mps')]))
 """
     host = fleet.writer(empty_store())
-    run = host.command(sys.executable, "-c", code)
+    run = host.command(sys.executable, "-c", code, CUDA_VISIBLE_DEVICES="")
     assert run.report == [True, False, False]
     assert set(run.stats.bypasses) == {
         f"no key holds the traits of {device} devices" for device in ("xpu", "mps")

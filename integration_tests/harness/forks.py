@@ -19,6 +19,7 @@ from .hosts import PROGRAMS, Run
 from .servers import wait_until
 
 LIGHT = ("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client")
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # CUDA does not outlive a fork
 
 
 class Process:
@@ -72,7 +73,7 @@ class Nursery:
             Path(host.home, f"{name}.{suffix}").touch()
         (host.home / "builds").write_text("")
         request = {
-            "environment": _texts(host.environment | {RUN_VARIABLE: name} | variables),
+            "environment": _texts(host.environment | NO_GPU | {RUN_VARIABLE: name} | variables),
             "arguments": [str(PROGRAMS / program), *map(str, arguments)],
             "output": str(host.home / name),
         }
@@ -88,7 +89,8 @@ class Nursery:
 def running_nursery(fleet, modules=LIGHT):
     command = [sys.executable, PROGRAMS / "nursery.py", *modules]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=_texts(fleet.host().environment), **pipes) as parent:
+    environment = _texts(fleet.host().environment | NO_GPU)
+    with subprocess.Popen(command, env=environment, **pipes) as parent:
         yield Nursery(parent)
 
 

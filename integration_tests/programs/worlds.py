@@ -121,7 +121,7 @@ def overlap_shifts(v, undo):
     return torch.compile(bump_and_read)(base[:8], base[v : v + 8]), base
 
 
-@case(shares=True)
+@case(shares=DEVICE == "cpu")
 def dynamic_inputs_start_to_overlap_after_a_hit(v, undo):
     compiled, base = torch.compile(bump_and_read, dynamic=True), ramp(40)
     return compiled(base[2:10], base[20:28]), compiled(base[2:10], base[v + 2 : v + 10]), base
@@ -235,6 +235,8 @@ if DEVICE == "cuda":
 
     @case
     def attention_priority(v, undo):
+        q = torch.ones(1, 2, 32, 16, device=DEVICE)
+        F.scaled_dot_product_attention(q, q, q)  # a process's first call sets an order of its own
         order = [SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH]
         with sdpa_kernel(order if v == 2 else order[::-1], set_priority=True):
             return attend(torch.float16)
@@ -248,8 +250,8 @@ if DEVICE == "cuda":
 
     @case
     def misaligned_parameter(v, undo):
-        weight = torch.nn.Parameter(ramp(4096)[4 * (v - 1) + v - 2 :][:2048])
-        return torch.compile(lambda x: x * weight)(ramp(2048)).detach()
+        weight = torch.nn.Parameter(ramp(4096)[4 * (v - 1) + v - 2 :][:2048], requires_grad=False)
+        return torch.compile(lambda x: x * weight)(ramp(2048))
 
 
 # Changes to PyTorch
@@ -283,11 +285,11 @@ def patch_that_reads_a_global(v, undo):
     return results
 
 
-def patch_inductor_s_sine(undo, replacement):
+def patch_inductor_s_relu(undo, replacement):
     from torch._inductor.codegen.cpp import CppVecOverrides
     from torch._inductor.codegen.triton import TritonOverrides
 
-    patch(undo, CppVecOverrides if DEVICE == "cpu" else TritonOverrides, "sin", replacement)
+    patch(undo, CppVecOverrides if DEVICE == "cpu" else TritonOverrides, "relu", replacement)
 
 
 def repeated(v, x):
@@ -296,8 +298,8 @@ def repeated(v, x):
 
 @case
 def patched_inductor(v, undo):
-    patch_inductor_s_sine(undo, staticmethod(lambda x: repeated(v, x)))
-    return torch.compile(lambda x: x.sin())(ramp(64))
+    patch_inductor_s_relu(undo, staticmethod(lambda x: repeated(v, x)))
+    return torch.compile(lambda x: x.relu())(ramp(64))
 
 
 @case
