@@ -5,6 +5,7 @@ import observed
 import peft
 import torch
 import transformers
+from lightning.fabric.plugins.environments import LightningEnvironment
 
 torch.manual_seed(0)
 sizes = {"n_layer": 1, "n_embd": 16, "n_head": 2, "vocab_size": 32, "n_positions": 8}
@@ -33,7 +34,7 @@ class Tuned(lightning.LightningModule):
 
 batches = torch.utils.data.DataLoader(torch.randn(4, 8, 16), batch_size=2)
 quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-quiet["plugins"] = [lightning.pytorch.plugins.environments.LightningEnvironment()]  # not MPI's
+quiet["plugins"] = [LightningEnvironment()]  # not MPI's
 trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, num_sanity_val_steps=0, **quiet)
 trainer.fit(Tuned(), batches, batches)
 observed.report(losses=losses)
