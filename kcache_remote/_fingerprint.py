@@ -25,6 +25,7 @@ _PURE_MODULES |= {"copyreg", "dataclasses", "enum", "functools", "itertools", "m
 _PURE_MODULES |= {"re", "reprlib", "types", "typing", "typing_extensions", "warnings"}
 _NAME_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
+_LEVEL_NAMES = {"isEnabledFor", "getEffectiveLevel", "level"}
 _TALLY_TYPES = (int, float, dict, list, set, SimpleNamespace)
 _WRITTEN_IN_PYTHON = 1 << 9  # a heap type
 _MAX_VALUES = 20_000
@@ -110,8 +111,9 @@ class Fingerprint:
             self._known(module, f"the module {module}")
         found = self.resolve(function, _loads(function.__code__))
         tallies = _tallies(function.__code__)
+        asks_level = any(_LEVEL_NAMES & set(each.co_names) for each in _nested(function.__code__))
         return tuple(
-            (name, value)
+            (name, _level_of(value) if asks_level else value)
             for name, value in found
             if not (name in tallies and isinstance(value, _TALLY_TYPES))
         )
@@ -197,6 +199,11 @@ def code_digest(code: CodeType) -> str:
     shape = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_exceptiontable
     text = repr((code.co_code, constants, code.co_names, code.co_varnames, shape))
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _level_of(value: Any) -> Any:
+    """A logger counts only for code that asks it for its level."""
+    return ("logger", value.getEffectiveLevel()) if isinstance(value, logging.Logger) else value
 
 
 def _cells(function: FunctionType) -> Iterator[tuple[str, Any]]:

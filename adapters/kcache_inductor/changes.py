@@ -10,6 +10,7 @@ from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any, cast
 
+import torch
 from torch._inductor.pattern_matcher import PatternEntry, PatternExpr, PatternMatcherPass
 
 from kcache_remote import UncertainError
@@ -20,6 +21,7 @@ from .provenance import is_own_function, is_own_module, outline, outside_code
 from .traits import binary_identity
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_MOST_ELEMENTS = 1 << 16
 _PATTERN_FIELDS = ("fns", "args", "kwargs", "name", "users", "outputs", "pattern", "partial")
 
 
@@ -107,6 +109,9 @@ class _ChangeFingerprint(TorchFingerprint):
     def describe(self, value: Any) -> str | tuple[Any, ...]:
         if type(value) is FunctionType:
             return self._python_function(value)
+        if torch.is_tensor(value) and (value.requires_grad or value.numel() > _MOST_ELEMENTS):
+            # Weights differ from host to host, and take too long to hash for every key.
+            raise UncertainError("it reads a model's weights, or another large tensor")
         if isinstance(value, PatternEntry):
             return type(value).__name__, value.pattern, *vars(value).values()
         if isinstance(value, PatternExpr):
@@ -136,7 +141,7 @@ class _ChangeFingerprint(TorchFingerprint):
         """By its code wherever it stands, since a patch takes on the original's name."""
         if not is_own_function(function):
             defaults = function.__defaults__, function.__kwdefaults__
-            return function.__code__, defaults, self.reads(function)
+            return function.__code__, defaults, vars(function), self.reads(function)
         home = function.__globals__.get("__name__")
         if str(home).startswith("kcache_"):
             with suppress(AttributeError):

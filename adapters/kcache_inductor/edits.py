@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import is_
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -29,6 +30,8 @@ class _Original:
     module: ModuleType
     constants: dict[str, Any]
     functions: dict[str, FunctionType]
+    classes: list[tuple[type, dict[str, Any]]]
+    """Each with its members."""
 
 
 _originals: list[_Original] = []
@@ -56,7 +59,9 @@ def _note(module: ModuleType) -> None:
     members = list(scope.items())
     constants = {k: copy.deepcopy(v) for k, v in members if k.isupper() and _is_constant(v)}
     functions = {k: v for k, v in members if type(v) is FunctionType and v.__globals__ is scope}
-    _originals.append(_Original(module, constants, functions))
+    own = (v for _, v in members if issubclass(type(v), type) and v.__module__ == module.__name__)
+    classes = [(kind, vars(kind).copy()) for kind in own]
+    _originals.append(_Original(module, constants, functions, classes))
     for folder in scope.get("__path__", ()):
         for name in os.listdir(folder):  # noqa: PTH208
             if (child := name.removesuffix(".py")).isidentifier() and not child.startswith("__"):
@@ -68,7 +73,7 @@ def _is_constant(value: Any) -> bool:
     if type(value) in _CONTAINERS:
         members = value.items() if type(value) is dict else value
         return bool(value) and all(map(_is_constant, members))
-    return type(value) in _SCALARS
+    return type(value) in _SCALARS or type(value).__name__ == "dtype"
 
 
 def _edits(original: _Original) -> Iterator[tuple[str, str]]:
@@ -84,6 +89,36 @@ def _edits(original: _Original) -> Iterator[tuple[str, str]]:
             # Outside code has a digest of its own, and a wrapper of PyTorch's changes nothing.
             if not outside_code([now]) and inspect.unwrap(now) is not inspect.unwrap(before):
                 yield name, outline(now)
+    for kind, members in original.classes:
+        if not all(map(is_, vars(kind).values(), members.values())) or len(vars(kind)) != len(
+            members
+        ):
+            yield from _edits_of_class(kind, members)
+
+
+def _edits_of_class(kind: type, members: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Constants, and methods that another class has too. Inductor sets other members as it runs."""
+    for name, now in list(vars(kind).items()):
+        if now is members.get(name) or name.startswith("_"):
+            continue
+        function = getattr(now, "__func__", now)
+        if name.isupper() and _is_constant(now):
+            yield f"{kind.__name__}.{name}", repr(now)
+        elif type(function) is FunctionType and _is_method(function):
+            from .provenance import outline
+
+            yield f"{kind.__name__}.{name}", outline(function)
+
+
+@functools.cache
+def _is_method(function: FunctionType) -> bool:
+    """Whether one of Inductor's classes was imported with it."""
+    classes = (members for original in _originals for _, members in original.classes)
+    return any(
+        each is function or (type(each) is staticmethod and each.__func__ is function)
+        for members in classes
+        for each in members.values()
+    )
 
 
 def _is_state(original: _Original, name: str) -> bool:

@@ -37,7 +37,11 @@ _SKIPPED = re.compile(
     r"|autograd\.(profiler|gradcheck)|fx\.passes\.(graph_drawer|net_min|splitter)).*"
 )
 # These run around a compile or apart from it, and libraries do patch them.
-_NEVER_READ = {"torch.compile", "torch.load", "torch.save", "torch.manual_seed", "torch.seed"}
+NEVER_READ = re.compile(
+    r"torch\.(compile|load|save|manual_seed|seed|set_printoptions"
+    r"|(_tensor\.)?Tensor\.(backward|__repr__|__str__|__format__)"
+    r"|cuda\.(empty_cache|synchronize|manual_seed\w*|(max_|reset_\w+_)?memory_\w+))"
+)
 _WRITTEN_IN_PYTHON, _IMMUTABLE = 1 << 9, 1 << 8
 _AT_ONCE = 32  # most modules hold no outside code, and are cleared faster together
 _END = (object(),)
@@ -163,7 +167,7 @@ class _Search:
             f"{prefix}.{name}": value
             for prefix, space in self._spaces.items()
             for name, value in _holding_outside_code(list(space.items()))
-            if f"{prefix}.{name}" not in _NEVER_READ and not _is_imported(value, self._owner)
+            if not NEVER_READ.fullmatch(f"{prefix}.{name}") and not _is_imported(value, self._owner)
         }
 
     def _rows(self) -> list[tuple[Any, Any]]:

@@ -12,6 +12,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
+from torch._ops import OpOverload, OpOverloadPacket
 
 TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
 # PyTorch, what it imports throughout, and the wrappers that hooks put around its functions.
@@ -27,7 +28,15 @@ _WRAPPED = {
     functools._lru_cache_wrapper: ("__wrapped__",),
 }
 _PARTIALS = (functools.partial, functools.partialmethod)
-_OUTLINED = {FunctionType, BuiltinFunctionType, functools.partial, str}
+_OUTLINED = {
+    FunctionType,
+    BuiltinFunctionType,
+    functools.partial,
+    str,
+    OpOverload,
+    OpOverloadPacket,
+}
+_STATE_OF_MODES = ("mode", "device", "fast_dtype", "_enabled")
 
 _file_of = attrgetter("__code__.co_filename")
 _module_of = attrgetter("__module__")
@@ -92,11 +101,21 @@ def outline(value: Any, depth: int = 4) -> str:
     if type(value) is FunctionType:
         if not (depth > 0 and value.__closure__):
             return value.__code__.co_qualname
-        kept = (each for each in _cells_of([value]) if type(each) in _OUTLINED)
+        kept = (each for each in _cells_of([value]) if type(each) in _OUTLINED or _is_mode(each))
         return f"{value.__code__.co_qualname}({','.join(outline(e, depth - 1) for e in kept)})"
-    if type(value) in (str, bool, int, float):
+    if type(value) in (str, bool, int, float, OpOverload, OpOverloadPacket):
         return str(value)
+    if _is_mode(value):
+        mode = getattr(value, "__self__", value)
+        state = (f"{name}={getattr(mode, name, '')}" for name in _STATE_OF_MODES)
+        return f"{type(mode).__name__}({','.join(state)})"
     return str(getattr(value, "__qualname__", type(value).__qualname__))
+
+
+def _is_mode(value: Any) -> bool:
+    """Whether it is what a decorator such as `no_grad()` or `autocast()` keeps of itself."""
+    kind = type(value.__self__ if type(value) is MethodType else value)
+    return kind.__module__.startswith(("torch.autograd.grad_mode", "torch.amp", "torch.cuda.amp"))
 
 
 @functools.cache

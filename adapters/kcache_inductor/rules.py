@@ -4,11 +4,13 @@ Also outlines PyTorch's own tables, in which a program can move or remove a rule
 """
 
 import functools
+import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from operator import eq, is_
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -22,7 +24,8 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from kcache_triton.digests import digest
 
-from .provenance import is_own_module, outline, outside_code
+from .namespaces import NEVER_READ
+from .provenance import is_own_function, is_own_module, outline, outside_code
 
 _CORE = ("aten", "prims")
 # The type of a setting that can hold no code.
@@ -65,7 +68,8 @@ def outside_modes() -> dict[str, Any]:
 
 def own_tables() -> dict[str, str]:
     """Digests of which of PyTorch's functions stands where."""
-    functions = [value for space in _op_spaces() for value in space.values()]
+    functions = [value for space in _op_spaces().values() for value in space.values()]
+    functions += [each.__defaults__ for each in functions if type(each) is FunctionType]
     return {
         "the table of lowerings": _lowerings(_flat(lowering.lowerings)),
         "the table of decompositions": _decompositions(_flat(decomposition.decompositions)),
@@ -102,9 +106,19 @@ def _digest_of_table(flat: list[Any]) -> str:
     rows = [
         f"{name}={_outlined(rule)}"
         for name, rule in _core_rows(flat)
-        if not hasattr(rule, "_is_fallback_handler")
+        if not _is_plain_fallback(name, rule)
     ]
     return digest(" ".join(sorted(rows)))
+
+
+def _is_plain_fallback(name: str, rule: Any) -> bool:
+    """Whether it calls the op's own kernel, and not another op's."""
+    if not hasattr(rule, "_is_fallback_handler"):
+        return False
+    handler = inspect.unwrap(rule)
+    cells = dict(zip(handler.__code__.co_freevars, handler.__closure__ or (), strict=True))
+    kernel = cells["kernel"].cell_contents
+    return name == getattr(kernel, "_name", None)
 
 
 def _outside_rows(flat: list[Any]) -> dict[str, Any]:
@@ -112,29 +126,34 @@ def _outside_rows(flat: list[Any]) -> dict[str, Any]:
     return {f"the decomposition of {name}": rule for name, rule in rows if outside_code([rule])}
 
 
-def _op_spaces() -> list[Mapping[str, Any]]:
-    return [vars(torch.Tensor), *(vars(sys.modules[name]) for name in _OP_NAMESPACES)]
+def _op_spaces() -> dict[str, Mapping[str, Any]]:
+    modules = {name: vars(sys.modules[name]) for name in _OP_NAMESPACES}
+    return {"torch.Tensor": vars(torch.Tensor), **modules}
 
 
 def _digest_of_functions(_: list[Any]) -> str:
     """Tells `F.gelu = F.relu`, where no outside code is to be found."""
     rows = [
         f"{place} {name}={_origin(value)}"
-        for place, space in enumerate(_op_spaces())
+        for place, space in _op_spaces().items()
         for name, value in space.items()
         if callable(value) and not isinstance(value, type) and _is_public(name)
+        if not NEVER_READ.fullmatch(f"{place}.{name}")
     ]
     return digest(" ".join(sorted(rows)))
 
 
 def _is_public(name: str) -> bool:
-    return (name[0] != "_" or name[1:2] == "_") and name not in ("compile", "load", "save")
+    return name[0] != "_" or name[1:2] == "_"
 
 
 def _origin(function: Any) -> str:
     if type(function) is functools.partial:
         return outline(function)
-    return f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+    name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+    if type(function) is FunctionType and is_own_function(function):
+        return f"{name} {outline(function)} {list(map(outline, function.__defaults__ or ()))}"
+    return name
 
 
 _lowerings = _Memo(_digest_of_table)

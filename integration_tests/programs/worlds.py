@@ -4,6 +4,7 @@ Each takes `v` and an `ExitStack` that undoes its change, compiles, and returns 
 """
 
 import functools
+import logging
 import os
 import threading
 import time
@@ -15,6 +16,7 @@ import torch
 import torch.nn.functional as F
 import wrapt
 from torch._inductor import config, decomposition, lowering, pattern_matcher
+from torch._inductor.codegen import cpp
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.fx_passes import joint_graph, post_grad
@@ -285,11 +287,75 @@ def patch_that_reads_a_global(v, undo):
     return results
 
 
-def patch_inductor_s_relu(undo, replacement):
+@case
+def patch_that_reads_its_own_attribute(v, undo):
+    def scaled(x, *rest):
+        return x * scaled.scale
+
+    scaled.scale = v
+    patch(undo, torch, "layer_norm", scaled)
+    return normalize()
+
+
+@case
+def patch_that_asks_a_logger_for_its_level(v, undo):
+    (log := logging.getLogger("worlds")).setLevel(10 * v)
+    patch(undo, torch, "layer_norm", lambda x, *rest: x * (1 + log.isEnabledFor(20)))
+    return normalize()
+
+
+@case
+def patch_made_of_pytorch_s_own_decorator(v, undo):
+    mode = torch.no_grad() if v == 2 else torch.enable_grad()
+    patch(undo, torch, "layer_norm", mode(torch.layer_norm))
+    return gradient(torch.compile(lambda x: F.layer_norm(x, (8,)) * x)(x := ramp(grad=True)), x)
+
+
+@case
+def default_of_pytorch_s_function(v, undo):
+    undo.callback(setattr, F.layer_norm, "__defaults__", F.layer_norm.__defaults__)
+    F.layer_norm.__defaults__ = None, None, float(v)
+    return normalize()
+
+
+@case(shares=True, alike=True)
+def patches_that_no_compile_runs(v, undo):
+    model = torch.nn.Linear(v, os.getpid() % 7 + 1)
+    patch(undo, torch.Tensor, "__repr__", functools.partialmethod(lambda x, pid: pid, os.getpid()))
+    patch(undo, torch, "layer_norm", lambda x, *rest: model(x))
+    return sine()
+
+
+def overrides():
     from torch._inductor.codegen.cpp import CppVecOverrides
     from torch._inductor.codegen.triton import TritonOverrides
 
-    patch(undo, CppVecOverrides if DEVICE == "cpu" else TritonOverrides, "relu", replacement)
+    return CppVecOverrides if DEVICE == "cpu" else TritonOverrides
+
+
+@case
+def method_of_inductor_s_under_another_name(v, undo):
+    patch(undo, overrides(), "relu", vars(overrides())["relu" if v == 2 else "abs"])
+    return torch.compile(lambda x: x.relu())(ramp(64) - 9)
+
+
+@case(alike=True)
+def constant_of_one_of_inductor_s_classes(v, undo):
+    patch(undo, cpp.CppScheduling, "MAX_FUSED_KERNEL_ARGS_NUM", v)
+    return sine()
+
+
+@case(alike=True)
+def list_of_inductor_s_types(v, undo):
+    patch(undo, cpp, "VECTORIZABLE_DTYPES", cpp.VECTORIZABLE_DTYPES[:-v])
+    return sine()
+
+
+@case
+def fallback_to_another_op(v, undo):
+    other = lowering.fallback_handler(aten.neg.default if v == 2 else aten.abs.default, False)
+    set_row(undo, lowering.lowerings, aten.sin.default, other)
+    return sine()
 
 
 def repeated(v, x):
@@ -298,7 +364,7 @@ def repeated(v, x):
 
 @case
 def patched_inductor(v, undo):
-    patch_inductor_s_relu(undo, staticmethod(lambda x: repeated(v, x)))
+    patch(undo, overrides(), "relu", staticmethod(lambda x: repeated(v, x)))
     return torch.compile(lambda x: x.relu())(ramp(64))
 
 
