@@ -1,6 +1,6 @@
 # MinIO and Redis for kcache, with the bucket "kcache". See docs/deployment.md.
 #
-#   export STORE_PASSWORD=$(openssl rand -hex 16)
+#   export STORE_USER=$(openssl rand -hex 10) STORE_PASSWORD=$(openssl rand -hex 16)
 #   docker compose up --detach
 #
 # The ports are open on loopback, or on STORE_ADDRESS if it is set. Neither server uses TLS.
@@ -16,7 +16,8 @@ services:
     # A folder in MinIO's data is a bucket.
     command: [sh, -c, "mkdir -p /data/kcache && exec minio server /data --address :9000"]
     environment:
-      MINIO_ROOT_USER: kcache
+      # As secret as the password: this MinIO takes writes from anyone who knows it (CVE-2026-40344).
+      MINIO_ROOT_USER: ${STORE_USER:?Set STORE_USER to 20 random letters and digits, and keep it secret}
       MINIO_ROOT_PASSWORD: &password ${STORE_PASSWORD:?Set STORE_PASSWORD to 16 or more letters and digits}
       MINIO_BROWSER: "off"
       MINIO_UPDATE: "off"

@@ -27,7 +27,6 @@ from kcache_remote._blobs import BlobRef, pack
 from kcache_remote._record import Record, sign
 from kcache_remote._shelf import blob_name, record_name
 from kcache_remote._signing import SigningKey, read_signing_key
-from kcache_remote._stores import store_for
 from kcache_remote._stores.redis import RedisStore
 
 SIZES = (10_000, 100_000)
@@ -55,6 +54,7 @@ def fill_bucket(count, minio, signing_key):
     bucket = f"entries-{count}"
     with suppress(minio.client.exceptions.BucketAlreadyOwnedByYou):
         minio.client.create_bucket(Bucket=bucket)
+    minio.client.put_object(Bucket=bucket, Key=".kcache/id", Body=f"{count:032}".encode())
     for numbers in batches(count):
         with suppress(minio.client.exceptions.ClientError):
             last = record_name("default", key_of(str(numbers[-1])), 0)
@@ -69,7 +69,8 @@ def fill_bucket(count, minio, signing_key):
 
 
 def fill_index(count, redis, signing_key):
-    index = RedisStore.index_of(store_for(f"s3://entries-{count}"), redis.url)
+    index = RedisStore.index(redis.url)
+    index.serve_as_index_of(f"{count:032}")
     for numbers in batches(count):
         pipeline = redis.client.pipeline(transaction=False)
         for name, data in objects(numbers, signing_key):

@@ -72,7 +72,7 @@ def proxied(**faults):
             vars(proxy).update(faults)
         yield
         for proxy in rig.proxies:
-            vars(proxy).update(delay=0, frozen=False, rate=None, reset_after=None)
+            vars(proxy).update(delay=0, frozen=False, rate=None, reset_after=None, hangs_on=None)
             proxy.hang_up()
 
     return cause
@@ -80,6 +80,8 @@ def proxied(**faults):
 
 frozen, slow = proxied(frozen=True), proxied(delay=0.8)
 trickling, reset = proxied(rate=2000), proxied(reset_after=ENTRY_BYTES // 2)
+
+sluggish, half_dead = proxied(delay=0.4), proxied(hangs_on=b"/blobs/")
 
 
 def commanded(breaking, mending):
@@ -192,7 +194,11 @@ ROWS = [
     Row("s3", "read-only", s3_read_only, "forbidden", reads_go_on=True),
     Row("s3", "wrong password", s3_password, "bad-credentials"),
     Row("s3", "failed over", s3_failed_over, "unreachable", midway=True),
+    Row("s3", "hangs on blobs", half_dead, "slow"),
     *_redis_rows("index"),
+    Row("index", "0.4 s for each answer", sluggish, "slow"),
+    Row("index", "0.1 s for each answer", proxied(delay=0.1), "slow"),
+    Row("index", "hangs on blobs", half_dead, "slow"),
     *_redis_rows("redis"),
     *_network_rows("both"),
     Row("folder", "frozen", folder_frozen, "slow"),

@@ -4,7 +4,7 @@ import pytest
 
 from .fault_table import ROWS, gets, puts, rig_for
 
-OLD = [f"old-{n}" for n in range(5)]
+OLD = [f"old-{n}" for n in range(12)]
 NEW = [f"new-{n}" for n in range(2)]
 LABELS = {"index": {"redis"}, "both": {"redis", "s3"}}
 
@@ -52,5 +52,5 @@ def test_fault(row, fleet, nursery, minio, tmp_path):
     assert all(f"failed ({row.reason}" in warning for warning in run.warnings)
 
     if row.store != "folder":  # there, only the old records hang
-        assert flushes[0] == (row.store == "index")
+        assert flushes[0] == (row.store == "index" or row.fault == "slow")
     assert (sender.report[-1], sender.stats.writes, later.report) == (True, len(NEW), NEW)

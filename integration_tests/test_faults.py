@@ -8,7 +8,7 @@ import pytest
 from kcache_remote._journal import RUN_VARIABLE, new_run
 
 from .harness.proxy import Proxy
-from .harness.servers import aws_environment, free_port
+from .harness.servers import aws_environment, wait_until
 from .harness.stores import RawStore
 
 GETS = [f"get:{n}" for n in range(20)]
@@ -37,14 +37,17 @@ def test_without_s3_the_local_tier_serves(fleet, empty_store, change, reason):
     assert_one_warning(run, "s3://", reason)
 
 
-def test_what_was_compiled_during_an_outage_is_sent_by_the_next_program(fleet, empty_store):
+def test_what_was_compiled_during_an_outage_is_sent_by_the_next_program(fleet, empty_store, minio):
     store = empty_store("s3")
-    writer = fleet.writer(store)
-    writer.run("client.py", *PUTS, **aws_environment(free_port()))
-    writer.run("client.py", "get:other", **empty_store("s3"))
-    assert RawStore(store).names() == []
-    assert writer.run("client.py", "get:other").stats.writes == 20
-    assert fleet.reader(store).run("client.py", *GETS).report == VALUES
+    with Proxy(minio.port) as proxy:
+        writer = fleet.writer(store | aws_environment(proxy.port))
+        proxy.refuse()
+        writer.run("client.py", *PUTS[:5])
+        proxy.listen()
+        writer.run("client.py", "get:other", KCACHE_URL=empty_store("s3")["KCACHE_URL"])
+        assert RawStore(store).names() == []
+        assert writer.run("client.py", "get:other").stats.writes == 5
+    assert fleet.reader(store).run("client.py", *GETS[:5]).report == VALUES[:5]
 
 
 def test_a_frozen_store_is_not_asked_again_for_each_entry(fleet, empty_store, minio):
@@ -89,13 +92,17 @@ def test_a_reader_of_a_folder_that_is_not_there_is_told(fleet, tmp_path):
     assert_one_warning(run, "not-found", "unmounted")
 
 
-def test_what_waited_for_upload_outlives_a_kill(fleet, nursery, empty_store):
+def test_what_waited_for_upload_outlives_a_kill(fleet, nursery, empty_store, minio):
     store = empty_store("s3")
-    writer, down = fleet.writer(store), aws_environment(free_port())
-    program = nursery.start(writer, "client.py", *PUTS, "meet:end", **down)
-    program.reach("end")
-    program.signal(signal.SIGKILL)
-    assert nursery.run(writer, "client.py", "get:other").stats.writes == 20
+    with Proxy(minio.port) as proxy:
+        writer = fleet.writer(store | aws_environment(proxy.port))
+        proxy.refuse()
+        program = nursery.start(writer, "client.py", *PUTS, "meet:end")
+        program.reach("end")
+        program.signal(signal.SIGKILL)
+        wait_until(lambda: "not all could be sent" in program.finish(check=False).stderr)
+        proxy.listen()
+        assert nursery.run(writer, "client.py", "flush").stats.writes == 20
     assert nursery.run(fleet.reader(store), "client.py", *GETS).report == VALUES
 
 

@@ -191,10 +191,11 @@ def test_prometheus_meets_each_alert_s_condition_and_answers_each_panel(
         return {(a["labels"]["job"], a["labels"]["alertname"]) for a in ask("alerts")["alerts"]}
 
     names = set(re.findall(r"- alert: (\w+)", (MONITORING / "alerts.yml").read_text()))
-    expected = {("sick", name) for name in names - {"KcacheCountsUnreadable"}}
+    expected = {("sick", name) for name in names - {"KcacheCountsUnreadable", "KcacheExporterDown"}}
     expected.add(("down", "KcacheCountsUnreadable"))
     with ExitStack() as stack:
-        targets = {job: stack.enter_context(exporter(host)) for job, host in hosts.items()}
+        exporters = stack.enter_context(ExitStack())
+        targets = {job: exporters.enter_context(exporter(host)) for job, host in hosts.items()}
         config = {
             "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
             "rule_files": [str(MONITORING / "alerts.yml")],
@@ -214,3 +215,8 @@ def test_prometheus_meets_each_alert_s_condition_and_answers_each_panel(
                 assert ask("query", query=query)["result"], panel["title"]
         costly = ask("query", query="kcache_miss_compile_seconds_total")["result"]
         assert [each["metric"]["function"] for each in costly] == [NAME]
+
+        exporters.close()
+        wait_until(
+            lambda: {(job, "KcacheExporterDown") for job in hosts} <= alerts_after_more_work()
+        )

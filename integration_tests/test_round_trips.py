@@ -58,6 +58,12 @@ def read(cache, entries):
     assert [cache.get(key).files["name"].decode() for key in entries] == [k.digest for k in entries]
 
 
+@pytest.fixture(autouse=True)
+def _purges_are_read_once(monkeypatch):
+    """However slow the machine."""
+    monkeypatch.setattr("kcache_remote._purges.FRESH_SECONDS", 600)
+
+
 def lookups(proxy):
     return [trip for trip in proxy.round_trips if b"/use/" not in trip.request]
 
@@ -72,8 +78,8 @@ def test_redis_is_asked_as_often_for_a_hundred_kernels_as_for_two(
             reader = fleet.reader(store, KCACHE_URL=f"redis://127.0.0.1:{proxy.port}")
             read(open_cache(reader), entries)
             counts.append(len(lookups(proxy)))
-    # The purges, the graph's record and blob, two steps of records, and their blobs.
-    assert counts == [6, 6]
+    # The id, the purges, the graph's record and blob, two steps of records, and their blobs.
+    assert counts == [7, 7]
 
 
 def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio, open_cache):
@@ -82,8 +88,8 @@ def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio,
         fill(open_cache(fleet.writer(store)), entries)
     with Proxy(minio.port, delay=0.3) as proxy, environment_of(aws_environment(proxy.port)):
         read(open_cache(fleet.reader(store)), entries)
-    assert len(lookups(proxy)) == 1 + 2 * len(entries)
-    assert proxy.sequential_round_trips <= 12
+    assert len(lookups(proxy)) == 2 + 2 * len(entries)
+    assert proxy.sequential_round_trips <= 13
 
 
 class TestSweep:
@@ -219,7 +225,7 @@ def test_a_blob_that_was_fetched_ahead_is_kept_at_once_and_written_once(
         read(cache := open_cache(host), [graph])
         assert len(list(host.cache_dir.glob("tier/*/blobs/*/*"))) == len(entries)
         read(cache, linked)
-    assert puts.call_count == 2 * len(entries)  # a record and a blob
+    assert puts.call_count == 1 + 2 * len(entries)  # the id, and each record and blob
     read(cache, linked)
     hits = summarize(runs(host.cache_dir)).total.hits
     assert hits == {"redis": len(entries), "local": len(linked)}

@@ -1,5 +1,6 @@
 """The cache that adapters use. Unless it is strict, none of its faults reaches the caller."""
 
+import hashlib
 import os
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -7,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
 from . import _links
+from ._courier import Courier
 from ._entry import Entry
 from ._errors import EntryError, Refusal, StoreError
 from ._flights import Flights
@@ -17,7 +19,7 @@ from ._outbox import Outbox
 from ._packer import Packer
 from ._per_process import PerProcess
 from ._prefetch import Prefetcher
-from ._publisher import Publisher, Upload
+from ._publisher import OtherStoreError, Publisher, Upload
 from ._record import SignedRecord
 from ._reporter import Load, Reporter
 from ._settings import Settings
@@ -32,15 +34,19 @@ class Cache:
         self._journal = Journal(settings.dir, run)
         self._reporter = Reporter(settings, self._journal)
         self._shelves = Shelves.open(settings, self._reporter.store_fault)
-        for shelf in filter(None, (self._shelves.index, self._shelves.store)):
-            shelf.tier.share_outages(settings.dir / "runs" / run)
+        shared = [shelf.tier for shelf in (self._shelves.index, self._shelves.store) if shelf]
+        for tier in shared:
+            tier.share_outages(settings.dir / "runs" / run)
         self._prefetcher = Prefetcher(self._shelves.hurried())
         self._hurried = self._prefetcher.shelves
-        self._packer = Packer(settings, self._shelves.local, self._reporter.notes)
+        self._packer = Packer(
+            settings, self._shelves.local, self._shelves.purges, self._reporter.notes
+        )
         self._publisher = Publisher(self._shelves, self._journal)
-        self._outbox = Outbox(self._shelves)
+        self._outbox = Outbox(self._shelves, run)
+        self._courier = Courier(settings.variables, run)
         self._uploader = PerProcess(
-            lambda: Uploader(self._publish, self._shelves.store.tier, self._outbox, self._journal)
+            lambda: Uploader(self._publish, shared, self._outbox, self._courier, self._journal)
         )
         self._flights = Flights(settings, self._hurried, self._uploader, self._journal)
         self._sweeps = Sweeps()
@@ -52,9 +58,11 @@ class Cache:
         return cls(Settings.read(environment), environment.get(RUN_VARIABLE) or new_run())
 
     def key(self, kind: Kind, parts: Mapping[str, str]) -> Key:
-        """`Key.of`, with the user's extra text as one more part."""
-        extra = self.settings.extra_key
-        return Key.of(kind, {**parts, "extra": extra} if extra else parts)
+        """`Key.of`, with the user's extra text as one more part. Records get its digest alone."""
+        if not (extra := self.settings.extra_key):
+            return Key.of(kind, parts)
+        shown = {**parts, "extra": hashlib.sha256(os.fsencode(extra)).hexdigest()}
+        return Key(kind, Key.of(kind, {**parts, "extra": extra}).digest, shown)
 
     def get(
         self, key: Key, *, accept: Callable[[str], bool] = lambda variant: True
@@ -82,7 +90,7 @@ class Cache:
         if self.settings.writes and (key, variant) not in self._known:
             with self.contained("store an entry"):
                 if kept := self._packer.kept(key, variant):
-                    self._send(Upload(kept))
+                    self._send(Upload(kept, is_kept=True))
                 elif not self._shelves.purges.may_cover(key):
                     self._send(self._packer.sign_found(key, read()))
 
@@ -184,6 +192,11 @@ class Cache:
         """Send what waits, as happens at exit. False if a fault or the time limit left some."""
         return not self.settings.writes or self._uploader().drain(seconds)
 
+    @property
+    def has_unsent_work(self) -> bool:
+        """Whether any process of this run has left something in the outbox."""
+        return any(self._outbox.of_this_run())
+
     def _get(self, lookup: Lookup) -> Entry | None:
         key = lookup.key
         if self.settings.writes:
@@ -199,6 +212,7 @@ class Cache:
             self._known[key, signed.record.variant] = signed
         if found is None:
             self._reporter.miss(key, lookup.miss_reason)
+            self._expect_work()  # its workers may make entries, and leave them to this process
             if lookup.miss_reason == "absent":
                 self._sweeps.note_absent(key)
             return None
@@ -220,7 +234,8 @@ class Cache:
         if self.settings.writes and (
             found.record_from is not self._hurried.index or lookup.refusals
         ):
-            self._uploader().submit(Upload(found.signed, in_store=from_store))
+            upload = Upload(found.signed, in_store=from_store, is_kept=not lookup.refusals)
+            self._uploader().submit(upload)
         self._prefetcher.follow(record.notes.get(_links.NOTE, ""))
         return Entry(found.files, record.variant, record.compile_seconds, record.notes)
 
@@ -228,15 +243,21 @@ class Cache:
         record = upload.signed.record
         self._known[record.key, record.variant] = upload.signed
         if not upload.held_blobs:
-            self._outbox.add(upload.signed)
+            upload = self._outbox.add(upload)
+            self._expect_work()
         self._uploader().submit(upload, last=self._flights.made(record.key, upload.signed.id))
         if self.settings.strict:  # a failed upload must reach the caller
             self.flush()
 
+    def _expect_work(self) -> None:
+        """A strict cache waits for each upload, so it has nothing to leave."""
+        if self.settings.writes and not (self.settings.strict or self._outbox.is_left_to_others):
+            self._courier.stand_by()
+
     def _publish(self, upload: Upload) -> None:
         try:
             self._publisher.publish(upload)
-        except (StoreError, EntryError):
+        except (StoreError, EntryError, OtherStoreError):
             raise
         except Exception as error:
             self._reporter.failure("upload an entry", error)

@@ -20,6 +20,7 @@ SHORT_SEND_QUEUE = (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * STEP_BYTES
 _TICK_SECONDS = 0.05
 
 _listeners: ContextVar[tuple[Callable[[int], None], ...]] = ContextVar("listeners", default=())
+_on_the_side: ContextVar[bool] = ContextVar("on_the_side", default=False)
 
 
 def progress(size: int) -> None:
@@ -102,6 +103,7 @@ def start(work: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
 
     def run() -> None:
+        _on_the_side.set(True)
         try:
             outcome.set_result(work())
         except Exception as error:
@@ -111,5 +113,10 @@ def start(work: Callable[[], T]) -> Future[T]:
         context = copy_context()
         threading.Thread(target=context.run, args=[run], name="kcache-request", daemon=True).start()
         return outcome
-    run()
+    copy_context().run(run)
     return outcome
+
+
+def is_on_the_side() -> bool:
+    """Whether this is work from `start`, whose times tell more of the GIL than of a store."""
+    return _on_the_side.get()

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from ._redact import redact_urls
+from ._redact import scrub
 
 
 class KcacheError(Exception):
@@ -87,7 +87,7 @@ class StoreError(KcacheError):
     """A transfer failed. Stores raise nothing else."""
 
     def __init__(self, reason: Fault, detail: str) -> None:
-        detail = redact_urls(detail)
+        detail = scrub(detail)
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail

@@ -1,11 +1,13 @@
 """What the cache did, as one line of JSON for each event, filed by run and process."""
 
+import fcntl
 import json
 import logging
 import os
-import shutil
+import re
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -20,6 +22,10 @@ log = logging.getLogger("kcache")
 RUN_VARIABLE = "_KCACHE_RUN"
 """Inherited by compile workers and other children, so that their events count as one run."""
 RUNS_KEPT = 200
+_RUN_NAME = re.compile(r"\d{17}-[0-9a-f]{8}")
+_FILE_OF_A_RUN = re.compile(
+    r"\d+\.jsonl|[0-9a-f]{16}\.diff|stores\.txt|reported\.(json|lock|new)|[\w-]+\.(outage|\d+)"
+)
 
 
 class Outcome(StrEnum):
@@ -63,6 +69,7 @@ class Journal:
         self.after_each_event: Callable[[Event], None] = lambda event: None
         self._directory = directory
         self._warned: set[object] = set()
+        self._is_held = False
 
     def record(self, event: Event) -> None:
         """Append to this process's own file. Statistics are not worth failing a program for."""
@@ -74,13 +81,22 @@ class Journal:
     def append(self, name: str, text: str) -> Path:
         """Add to a file among this run's events."""
         with suppress(OSError):
-            if not self.folder.is_dir():
-                self.folder.mkdir(parents=True, exist_ok=True)
-                for old in set(runs(self._directory)[:-RUNS_KEPT]) - {self.folder}:
-                    shutil.rmtree(old, ignore_errors=True)
+            if not (self._is_held and self.folder.is_dir()):
+                self._begin()
             with (self.folder / name).open("a") as file:
                 file.write(text)
         return self.folder / name
+
+    def _begin(self) -> None:
+        """Hold this run's folder for as long as the process lives, and remove the oldest runs."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._is_held, folder = True, os.open(self.folder, os.O_RDONLY)
+        weakref.finalize(self, os.close, folder).atexit = False
+        with suppress(OSError):  # some file systems lock no folders
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        for old in set(runs(self._directory)[:-RUNS_KEPT]) - {self.folder}:
+            with suppress(OSError):
+                _remove_unless_held(old)
 
     def warn_once(self, topic: object, message: str) -> None:
         if topic not in self._warned:
@@ -90,7 +106,28 @@ class Journal:
 
 def runs(directory: Path) -> list[Path]:
     """This host's recorded runs, oldest first."""
-    return sorted((directory / "runs").glob("*"))
+    return named_as_runs(directory / "runs")
+
+
+def named_as_runs(folder: Path) -> list[Path]:
+    """Oldest first. Other programs keep folders called runs too."""
+    return sorted(path for path in folder.glob("*") if _RUN_NAME.fullmatch(path.name))
+
+
+def _remove_unless_held(run: Path) -> None:
+    folder = os.open(run, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if isinstance(error, BlockingIOError):
+                return
+        for path in run.iterdir():
+            if _FILE_OF_A_RUN.fullmatch(path.name):
+                path.unlink()
+        run.rmdir()
+    finally:
+        os.close(folder)
 
 
 def short_name(run: Path) -> str:

@@ -32,18 +32,22 @@ class Lease:
     name: str
 
     def read(self) -> str:
-        return _text(self.tier.get(self.name, _MAX_STATE_BYTES))
+        return _text(
+            self.tier.read(lambda: self.tier.store.get(self.name, _MAX_STATE_BYTES) or b"")
+        )
 
     def swap(self, expected: str, state: str) -> str:
         """Set the state, if the lease is vacant or as expected. Raises `StoreError`."""
         store = self.tier.store
         assert isinstance(store, RedisStore)
         seconds = LEASE_SECONDS if state.startswith(HELD) else _OUTCOME_SECONDS
-        command = ("EVAL", _SWAP, 1, store.prefix + self.name, expected, state, int(seconds * 1000))
+        arguments = expected, state, int(seconds * 1000)
 
         def request() -> str | StoreError:
             try:
-                return _text(store.send(command)[0])
+                return _text(
+                    store.send(("EVAL", _SWAP, 1, store.prefix + self.name, *arguments))[0]
+                )
             except StoreError as fault:
                 if fault.reason is not Fault.FORBIDDEN:
                     raise

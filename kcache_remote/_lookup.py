@@ -45,7 +45,7 @@ class Lookup:
     def run(self) -> Found | None:
         tried = set()
         for shelf, signed in self._records():
-            if signed.id in tried or not self._may_serve(shelf, signed):
+            if signed.id in tried or not self._may_serve(signed):
                 continue
             tried.add(signed.id)
             if not self.accept(signed.record.variant):
@@ -60,6 +60,8 @@ class Lookup:
                         r for r in self.refusals if r[1].reason is not Refusal.UNKNOWN_SIGNER
                     ]
                     self.shelves.uses.note(signed.record.namespace, self.key)
+                    farthest = self.shelves.nearest_first[self._farthest]
+                    farthest.tier.delays.credit(signed.record.compile_seconds)
                     return Found(signed, files, shelf)
         return None
 
@@ -76,12 +78,12 @@ class Lookup:
             return "store-unavailable"
         return self._passed_over or ("other-variants" if self._other_variants else "absent")
 
-    def _may_serve(self, shelf: Shelf, signed: SignedRecord) -> bool:
+    def _may_serve(self, signed: SignedRecord) -> bool:
         if signed.id in self.shelves.unusable:
             self._passed_over = "unusable"
             self.unreadable.append(signed)
             return False
-        if self.shelves.purges.covers(signed, from_index=shelf is self.shelves.index):
+        if self.shelves.purges.covers(signed):
             self._passed_over = "purged"
             self.shelves.forget(signed)
             return False

@@ -1,46 +1,78 @@
-"""Records that wait for upload, kept in the local tier so that they outlive an outage or a kill."""
+"""Records that wait for upload, kept in the local tier so that they outlive an outage or a kill.
+
+    .outbox/DESTINATION/RUN/RECORD-ID
+
+The destination is a digest of the namespace and the store's id, or its spelling while the id is not
+known. So what was meant for one store is never sent to another.
+"""
 
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from ._errors import EntryError, StoreError
-from ._record import MAX_RECORD_BYTES, SignedRecord, verify
+from ._publisher import Upload
+from ._record import MAX_RECORD_BYTES, verify
 from ._shelves import Shelves
 
 
 class Outbox:
-    """One for each store and namespace: what was meant for one is never sent to another."""
-
-    def __init__(self, shelves: Shelves) -> None:
-        self._local = shelves.local
-        destination = f"{shelves.store.tier.store.url} {shelves.store.namespace}"
-        self._folder = f".outbox/{hashlib.sha256(destination.encode()).hexdigest()[:16]}/"
+    def __init__(self, shelves: Shelves, run: str) -> None:
+        self._local, self._identity, self._run = shelves.local, shelves.identity, run
+        self._url = shelves.store.tier.store.url
         self.is_left_to_others = False
         """If so, this process sees nothing waiting, and so sends only what it made."""
 
-    def add(self, signed: SignedRecord) -> None:
+    def add(self, upload: Upload) -> Upload:
+        """Returns it with its place here."""
+        folder = self._folder(self._identity.known or self._identity.spelling)
+        name = f"{folder}{self._run}/{upload.signed.id}"
         with suppress(StoreError):
-            self._local.tier.put(self._folder + signed.id, signed.data)
+            self._local.tier.put(name, upload.signed.data)
+        return replace(upload, place=name)
 
-    def remove(self, signed: SignedRecord) -> None:
-        with suppress(StoreError):
-            self._local.tier.store.delete(self._folder + signed.id)
+    def remove(self, upload: Upload) -> None:
+        if upload.place:
+            with suppress(StoreError):
+                self._local.tier.store.delete(upload.place)
 
-    def seems_sent(self, signed: SignedRecord) -> bool:
-        """It has left, and its blobs have not. Trimming can do that too, so a maker never asks."""
+    def seems_sent(self, upload: Upload) -> bool:
+        """Whether it is out of the outbox and still whole on disk, which trimming can cause too."""
         with suppress(StoreError):
-            is_gone = self._local.tier.store.get(self._folder + signed.id, 1) is None
-            return is_gone and self._local.is_whole(signed)
+            is_gone = self._local.tier.store.size(upload.place, 1) is None
+            return is_gone and self._local.has_blobs(upload.signed)
         return False
 
-    def __iter__(self) -> Iterator[SignedRecord]:
-        if self.is_left_to_others:
+    def of_this_run(self) -> Iterator[Upload]:
+        """What this program's processes have left."""
+        for store in filter(None, (self._identity.known, self._identity.spelling)):
+            yield from self._read(f"{self._folder(store)}{self._run}/")
+
+    def backlog(self) -> Iterator[Upload]:
+        """What other programs have left, read only as it is asked for. May ask the store its id."""
+        if not any(self._names(".outbox/")):
             return
-        with suppress(StoreError):
-            for listed in self._local.tier.store.list(self._folder):
-                data = self._local.tier.get(listed.name, MAX_RECORD_BYTES + 1)
-                with suppress(EntryError):  # another writer's, or damaged: trimming removes it
+        if store_id := self._identity.find(hurried=False):
+            yield from self._read(self._folder(store_id), store_id, skipped=self._run)
+        # Release 0.1.0 named the destination by its URL.
+        for store in (self._identity.spelling, self._url):
+            yield from self._read(self._folder(store), skipped=self._run)
+
+    def _folder(self, store: str) -> str:
+        destination = f"{store} {self._local.namespace}"
+        return f".outbox/{hashlib.sha256(destination.encode()).hexdigest()[:16]}/"
+
+    def _names(self, folder: str) -> Iterator[str]:
+        if not self.is_left_to_others:
+            with suppress(StoreError):
+                yield from (listed.name for listed in self._local.tier.store.list(folder))
+
+    def _read(self, folder: str, store_id: str = "", skipped: str = "") -> Iterator[Upload]:
+        for name in self._names(folder):
+            if name.split("/")[2] != skipped:
+                with suppress(EntryError, StoreError):  # another writer's, or damaged
+                    data = self._local.tier.get(name, MAX_RECORD_BYTES + 1)
                     signed = verify(data or b"", self._local.trusted)
                     if signed.record.namespace == self._local.namespace:
-                        yield signed
+                        yield Upload(signed, from_outbox=True, place=name, store_id=store_id)

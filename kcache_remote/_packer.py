@@ -4,7 +4,7 @@ import platform
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import _links
 from ._blobs import BlobRef, check_listing, pack
@@ -12,7 +12,7 @@ from ._entry import Entry
 from ._errors import EntryError, StoreError
 from ._key import Key, Policy
 from ._publisher import Upload
-from ._purges import FRESH_SECONDS
+from ._purges import AFTER_NOTE, Purges
 from ._record import ANY_OLDER, Record, SignedRecord, sign
 from ._settings import Settings
 from ._shelf import Shelf
@@ -22,6 +22,7 @@ from ._shelf import Shelf
 class Packer:
     settings: Settings
     local: Shelf
+    purges: Purges
     explain: Callable[[Key], Mapping[str, str]]
     """Gives the notes that `kcache explain` compares."""
 
@@ -38,12 +39,16 @@ class Packer:
         if key.kind.policy is Policy.STATE:
             return self._sign(key, entry, replaces=ANY_OLDER)
         if earlier:
+            # A mended entry comes with the notes of the one that was read.
+            carried = "host", earlier.record.notes.get("host")
+            notes = {n: t for n, t in entry.notes.items() if (n, t) != carried}
+            entry = replace(entry, notes=notes)
             return self._sign(key, entry, replaces=earlier.id, ancestors=earlier.record.lineage)
         return self._sign(key, entry)
 
     def sign_found(self, key: Key, entry: Entry) -> Upload:
-        """Older work, dated before any purge that this process has not heard of yet."""
-        return self._sign(key, entry, age=FRESH_SECONDS)
+        """Older work, which any purge of the last day covers."""
+        return self._sign(key, entry, is_fresh=False)
 
     def _sign(
         self,
@@ -52,7 +57,7 @@ class Packer:
         *,
         replaces: str = "",
         ancestors: tuple[str, ...] = (),
-        age: float = 0.0,
+        is_fresh: bool = True,
     ) -> Upload:
         """Pack and sign an entry, and keep it in the local tier if there is room."""
         assert self.settings.signing_key is not None
@@ -68,6 +73,7 @@ class Packer:
                     self.local.put_blob(ref, blob)
                     del held_blobs[ref]
         notes = {"host": platform.node(), **self.explain(key), **entry.notes}
+        notes.pop(AFTER_NOTE, None)
         if entry.links:
             notes[_links.NOTE] = _links.encode(entry.links)
         record = Record(
@@ -77,11 +83,13 @@ class Packer:
             files=tuple(sizes.items()),
             blobs=tuple(refs),
             compile_seconds=entry.compile_seconds,
-            created=time.time() - age,
+            created=time.time(),
             replaces=replaces,
             notes=notes,
             ancestors=ancestors,
         )
+        if is_fresh and (names := self.purges.before(record)):
+            record = replace(record, notes=notes | {AFTER_NOTE: names})
         signed = sign(record, self.settings.signing_key)
         if not held_blobs:
             with suppress(StoreError, EntryError):

@@ -28,6 +28,8 @@ _MEMORY_BYTES = 64 << 20
 _DEEPEST = 4  # a training graph, its halves, their tuning results, and the winners
 _MAX_HINT_BYTES = 16 << 10
 _OVERTAKE_AFTER_SECONDS = 1.0
+_MOST_TURNS = 32  # each holds a file open, and the program needs its descriptors
+_KEPT_SECONDS = 60.0
 
 Answer = Future[bytes | None]
 _in_background: ContextVar[bool] = ContextVar("in_background", default=False)
@@ -117,6 +119,7 @@ class Prefetcher:
         """The same tiers, for lookups."""
         self._followed: PerProcess[dict[Key, threading.Event]] = PerProcess(dict)
         """For each key, whether the thread that took it up is done."""
+        self._forgetting: threading.Timer | None = None
 
     def follow(self, links: str) -> None:
         """Fetch these entries and those that they link to: one batch a tier for each step."""
@@ -130,6 +133,7 @@ class Prefetcher:
             self._fetch(keys, done)
         finally:
             done.set()
+            self._forget_later()
 
     @contextmanager
     def anticipating(
@@ -156,14 +160,26 @@ class Prefetcher:
         try:
             yield lambda: hint == ""
         finally:
-            self._followed().clear()
-            self._local.forget()
-            for shelf, tier in self._tiers:
-                tier.answers().clear()
-                shelf.verified_ahead.clear()
+            self._forget()
         if index and writes and needed and (links := _links.encode(needed)) != hint:
             with suppress(StoreError):
                 index.tier.put(path, links.encode()[:_MAX_HINT_BYTES])
+
+    def _forget(self) -> None:
+        """Free what was fetched and not asked for."""
+        self._followed().clear()
+        self._local.forget()
+        for shelf, tier in self._tiers:
+            tier.answers().clear()
+            shelf.verified_ahead.clear()
+
+    def _forget_later(self) -> None:
+        if self._forgetting:
+            self._forgetting.cancel()
+        self._forgetting = threading.Timer(_KEPT_SECONDS, self._forget)
+        self._forgetting.daemon = True
+        with suppress(RuntimeError):  # no more threads
+            self._forgetting.start()
 
     def _reading_ahead(self, shelf: Shelf) -> Shelf:
         self._tiers.append((shelf, tier := _TierReadAhead(**vars(shelf.tier))))
@@ -208,8 +224,10 @@ class Prefetcher:
                 wanted[name] = ref
         small = []
         with ExitStack() as turns:  # in one order everywhere, so no two processes deadlock
+            largest = list(wanted)[-_MOST_TURNS:]
             for name, ref in list(wanted.items()):
-                turns.enter_context(turn_to_download(self._local.store, ref))
+                if name in largest:
+                    turns.enter_context(turn_to_download(self._local.store, ref))
                 if self._is_local(name):
                     del wanted[name]
             for shelf, tier in self._tiers:

@@ -1,6 +1,8 @@
 """Makes sure that no fault is silent: each is counted, warned of once, and raised if strict."""
 
+import logging
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +12,7 @@ from ._details import DETAILS_NOTE, FUNCTION_NOTE, pack, to_note
 from ._errors import EntryError, Fault, KcacheError, StoreError
 from ._journal import Event, Journal, Outcome, log
 from ._key import Details, Key
-from ._redact import shown_url
+from ._redact import scrub
 from ._run_store import remember
 from ._settings import Settings
 from ._stats_sender import StatsSender, fleet_of
@@ -137,9 +139,12 @@ class Reporter:
 
     def store_fault(self, store: Store, fault: StoreError) -> None:
         self.journal.record(Event(Outcome.ERROR, tier=store.label, reason=fault.reason))
-        where = shown_url(store.url)
+        where = store.address
         setting = "the local tier (KCACHE_DIR) " if store.label == "local" else ""
-        self._fault((store.label, fault.reason), f"{setting}{where} failed ({fault}). {fault.mend}")
+        message = f"{setting}{where} failed ({fault}). {fault.mend}"
+        if self._settings.writes and store.url == self._settings.url:
+            message += " What cannot be sent waits for the next writer with this KCACHE_DIR."
+        self._fault((store.label, fault.reason), message)
 
     def refusal(self, key: Key, tier: str, refusal: EntryError) -> None:
         event = Event(Outcome.REFUSAL, key.kind.name, key.digest, tier, refusal.reason)
@@ -152,16 +157,17 @@ class Reporter:
 
     def failure(self, action: str, error: Exception) -> None:
         """Something that is neither a store's fault nor a bad entry."""
-        log.debug("could not %s", action, exc_info=error)
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("could not %s: %s", action, scrub("".join(traceback.format_exception(error))))
         reason = error.reason if isinstance(error, EntryError) else Fault.FAILED
         self.journal.record(Event(Outcome.ERROR, tier=action, reason=reason))
-        self._fault(action, f"could not {action} ({type(error).__name__}: {error}).")
+        self._fault(action, f"could not {action} ({type(error).__name__}: {scrub(str(error))}).")
 
     def retried(self, action: str, error: BaseException) -> None:
         """Not a fault even if strict: the next attempt decides."""
         self.journal.record(Event(Outcome.ERROR, tier=action, reason="retried"))
         cause = f"{type(error).__name__}: {''.join(str(error).splitlines()[:1])}"
-        message = f"could not {action} ({cause}), and is trying again."
+        message = f"could not {action} ({scrub(cause)}), and is trying again."
         self.journal.warn_once(("retried", action), message)
 
     def raise_if_strict(self) -> None:

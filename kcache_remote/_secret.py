@@ -17,6 +17,7 @@ from typing import BinaryIO
 from ._deadline import start
 from ._errors import SettingError
 from ._per_process import PerProcess, importing
+from ._redact import scrub
 
 _ARN = re.compile(r"arn:aws[a-z-]*:secretsmanager:([a-z0-9-]+):\d{12}:secret:[\w/+=.@-]+", re.ASCII)
 _DEADLINE_SECONDS = 5.0
@@ -67,7 +68,7 @@ class Secret:
         raise self._error(str(error), _MENDS.get(code, _CHECK_ACCESS))
 
     def _error(self, cause: str, mend: str) -> SettingError:
-        return SettingError(f"cannot fetch the secret {self.arn} ({cause}). {mend}")
+        return SettingError(f"cannot fetch the secret {self.arn} ({scrub(cause)}). {mend}")
 
     def _first_attempt(self) -> Future[bytes]:
         attempt = self._attempt()

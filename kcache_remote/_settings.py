@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
@@ -66,7 +66,7 @@ def _namespaces(text: str) -> tuple[str, ...]:
 
 
 def _directory(text: str) -> Path:
-    if "://" in text:
+    if "://" in text or "PRIVATE KEY" in text:
         raise SettingError(f"{redact(text)} is not a path. A store's URL goes in KCACHE_URL.")
     return Path(absolute_path(text))
 
@@ -165,8 +165,8 @@ VARIABLES = (
 
 @dataclass(frozen=True)
 class Settings:
-    url: str
-    redis_url: str | None
+    url: str = field(repr=False)
+    redis_url: str | None = field(repr=False)
     signing_key: SigningKey | None
     trusted_keys: Set[PublicKey]
     mode: Mode
@@ -175,11 +175,13 @@ class Settings:
     dir: Path
     dir_size: int
     strict: bool
-    extra_key: str
+    extra_key: str = field(repr=False)
     normalize: bool
     verify: float
     wait: float = 300.0
     allow_untested: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Those that it was read from, for a process that is to have the same settings."""
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:
@@ -195,7 +197,9 @@ class Settings:
         if key := values["signing_key"]:
             values["trusted_keys"] = key.trusted_beside(values["trusted_keys"])
         values["mode"] = values["mode"] or (Mode.READ_WRITE if key else Mode.READ_ONLY)
-        return cls(**values)
+        given = {each.name: each.text(environment) for each in VARIABLES}
+        given |= with_absolute_paths(environment) | {DIR.name: str(values["dir"])}
+        return cls(**values, variables=given)
 
     @property
     def writes(self) -> bool:

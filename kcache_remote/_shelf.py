@@ -7,6 +7,7 @@ A key's variants fill its slots from 0 upwards. Readers stop at the first empty 
 no listing; writers claim one with a conditional write, so they need no lock.
 """
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -22,7 +23,8 @@ from ._signing import PublicKey
 from ._stores import Listed
 from ._tier import Tier
 
-SLOTS = 8
+SLOTS = 32
+_SLOTS_WITH_GAPS = 8  # a removal looks at so many, since an index may have evicted any of them
 
 
 def record_name(namespace: str, key: Key, slot: int) -> str:
@@ -63,7 +65,7 @@ class Shelf:
 
     def scan(self, kind: Kind) -> Iterator[SignedRecord]:
         def read(listed: Listed) -> SignedRecord | EntryError | None:
-            match = re.search(r"([0-9a-f]{64})\.(\d)$", listed.name)
+            match = re.search(r"([0-9a-f]{64})\.(\d\d?)$", listed.name)
             return match and self._read(Key(kind, match[1]), int(match[2]))
 
         self.tier.store.connect(writable=False)
@@ -83,6 +85,11 @@ class Shelf:
     def put_blob(self, ref: BlobRef, blob: bytes) -> None:
         self.tier.put(blob_name(self.namespace, ref), blob)
 
+    def has_blobs(self, signed: SignedRecord) -> bool:
+        """Whether each is there at its size. Unlike `is_whole`, it downloads none."""
+        refs = filter(self.takes, signed.record.blobs)
+        return all(self.tier.size(blob_name(self.namespace, r), r.size + 1) == r.size for r in refs)
+
     def is_whole(self, signed: SignedRecord) -> bool:
         try:
             for ref in filter(self.takes, signed.record.blobs):
@@ -100,7 +107,9 @@ class Shelf:
     ) -> SignedRecord | None:
         """File a record, after its `blobs`, unless this `keeps` a rival for the same variant.
 
-        Returns the rival that stays, or None if the record was written.
+        Returns the rival that stays, or None if the record was written. With no slot free, the
+        newest variant gives way: programs ask in the order in which they wrote, so to drop the
+        oldest would have each miss push out the next one that is needed.
         """
         record = signed.record
         unsent = [ref for ref in record.blobs if blobs and self.takes(ref)]
@@ -121,7 +130,7 @@ class Shelf:
             if isinstance(held, EntryError) and held.reason is Refusal.NEWER_FORMAT:
                 continue
             if isinstance(held, EntryError) and held.reason is Refusal.UNKNOWN_SIGNER:
-                ages[slot] = 0  # other hosts may trust it, so it stays while there is room
+                ages[slot] = math.inf  # other hosts may trust it, so it stays while there is room
                 continue
             if isinstance(held, SignedRecord):
                 if held.record.variant != record.variant:
@@ -133,17 +142,19 @@ class Shelf:
             return None
         if not ages:
             raise EntryError(Refusal.NEWER_FORMAT, "newer records fill every slot")
-        write(min(ages, key=ages.__getitem__))
+        write(max(ages, key=ages.__getitem__))
         return None
 
     def remove(self, key: Key, doomed: Callable[[bytes], bool]) -> None:
         """Take records out, and move the rest down, so that none is behind an empty slot."""
-        held = [self.raw(key, slot) for slot in range(SLOTS)]
+        held = [self.raw(key, slot) for slot in range(_SLOTS_WITH_GAPS)]
+        while held[-1] is not None and len(held) < SLOTS:
+            held.append(self.raw(key, len(held)))
         kept = [data for data in held if data is not None and not doomed(data)]
         for slot, data in enumerate(kept):
             if data != held[slot]:
                 self.tier.put(record_name(self.namespace, key, slot), data)
-        for slot in reversed(range(len(kept), SLOTS)):
+        for slot in reversed(range(len(kept), len(held))):
             if held[slot] is not None:
                 self.tier.delete(record_name(self.namespace, key, slot))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ._errors import StoreError
+from ._identity import Identity
 from ._purges import Purges
 from ._record import SignedRecord, id_of
 from ._settings import Settings
@@ -28,25 +29,37 @@ class Shelves:
     store: Shelf
     namespaces: tuple[str, ...]
     """Those that are read, the host's own first. It writes to no other."""
+    identity: Identity
     purges: Purges
     uses: Uses
     unusable: set[str] = field(default_factory=set)
     """The ids of the records that this process has set aside."""
 
     @classmethod
-    def open(cls, settings: Settings, report: Callable[[Store, StoreError], None]) -> Self:
-        def shelf(store: Store) -> Shelf:
-            tier = Tier(store, settings.writes, report)
-            return Shelf(tier, settings.namespace, settings.trusted_keys)
+    def open(
+        cls,
+        settings: Settings,
+        report: Callable[[Store, StoreError], None],
+        *,
+        writes: bool | None = None,
+    ) -> Self:
+        """`writes` says whether the store may be changed, if that is not as for a program."""
+        writes = settings.writes if writes is None else writes
 
-        store, index = store_for(settings.url), None
+        def shelf(store: Store) -> Shelf:
+            return Shelf(Tier(store, writes, report), settings.namespace, settings.trusted_keys)
+
+        local = shelf(LocalStore(settings.dir, settings.dir_size))
+        store, index, redis = shelf(store_for(settings.url)), None, None
         if settings.redis_url not in (None, settings.url) and settings.redis_url:
-            index = shelf(RedisStore.index_of(store, settings.redis_url))
-            index = replace(index, largest_blob=_INLINE_BYTES)
-        local, truth = shelf(LocalStore(settings.dir, settings.dir_size)), shelf(store)
+            redis = Tier(RedisStore.index(settings.redis_url), writes, report, behind=store.tier)
+        identity = Identity(local.tier, redis, store.tier, creates=writes)
+        if redis:
+            tier = replace(redis, prepare=identity.require_for_index)
+            index = replace(store, tier=tier, largest_blob=_INLINE_BYTES, verified_ahead={})
         namespaces = tuple(dict.fromkeys((settings.namespace, *settings.read_namespaces)))
-        purges = Purges(local, index and _hurry(index), _hurry(truth), namespaces)
-        return cls(local, index, truth, namespaces, purges, Uses(truth, index))
+        purges = Purges(local, index and _hurry(index), _hurry(store), namespaces, identity)
+        return cls(local, index, store, namespaces, identity, purges, Uses(store, index, identity))
 
     @property
     def nearest_first(self) -> list[Shelf]:

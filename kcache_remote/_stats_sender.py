@@ -17,8 +17,9 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from ._errors import Fault, StoreError
-from ._journal import RUNS_KEPT, Event, Outcome, log, read_new_events
+from ._journal import RUNS_KEPT, Event, Outcome, log, named_as_runs, read_new_events
 from ._per_process import PerProcess, importing
+from ._redact import scrub
 from ._settings import Settings
 from ._stores.redis import RedisStore
 
@@ -65,13 +66,13 @@ class StatsSender:
     def _leave_mark(self) -> None:
         """Old marks go as their runs do, or a host that never reaches Redis would pile them up."""
         self._mark.parent.mkdir(parents=True, exist_ok=True)
-        for old in sorted(self._mark.parent.iterdir())[:-RUNS_KEPT]:
+        for old in named_as_runs(self._mark.parent)[:-RUNS_KEPT]:
             old.unlink(missing_ok=True)
         self._mark.touch()
 
     def send(self) -> None:
         """All that this host has not reported yet. Raises `StoreError`."""
-        if not (marks := sorted(self._mark.parent.glob("*"))):
+        if not (marks := named_as_runs(self._mark.parent)):
             return
         with importing():  # not before, since a start has no use for them
             from ._fleet_stats import HOUR, FleetStats
@@ -129,7 +130,7 @@ class StatsSender:
         try:
             self.send()
         except Exception as error:
-            log.debug("could not report to the fleet", exc_info=error)
+            log.debug("could not report to the fleet: %s", scrub(repr(error)))
             self._is_allowed = not (isinstance(error, StoreError) and error.reason in _NOT_ALLOWED)
             self._is_reachable = False
         else:

@@ -2,18 +2,26 @@
 
 import os
 import random
-import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_before_delay
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_before_delay,
+)
+from tenacity.stop import stop_base
 
 from ._breaker import Breaker
-from ._deadline import STEP_BYTES, Watch, start, within
+from ._deadline import STEP_BYTES, Watch, is_on_the_side, start, within
+from ._delays import LATE_SECONDS, Delays, is_in_vain, is_slower
 from ._errors import Fault, StoreError
 from ._stores import Store
 
@@ -25,9 +33,9 @@ _PROBE_SECONDS = 1.0
 _TRIAL_SECONDS = 0.25
 # Generous, since libraries may be imported from a slow file system.
 _CONNECT_SECONDS = 20.0
-_LATE_AFTER_SECONDS = 0.5
-# What each prompt answer takes off the debt of the late ones, so that stragglers never add up.
-_FORGIVEN_SECONDS = 0.1
+# Once an index may have wasted this much, the store behind it is timed for comparison.
+_SUSPECTED_SECONDS = 0.3
+_TOO_SLOW = "its answers keep coming late"
 _JITTER = random.SystemRandom()  # the program may have seeded the global generator
 
 
@@ -36,10 +44,11 @@ class _Condition:
     """Shared by the copies of a tier."""
 
     connected_in: int = 0
-    debt: float = 0.0
-    """The seconds that late answers have cost the program."""
-    late_seconds: float = 0.0
-    late_until: float = 0.0
+    delays: Delays = field(default_factory=Delays)
+    slow_request: Callable[[], Any] | None = None
+    """The read at which the store was given up. It is back only when that one is prompt."""
+    has_awaited_trial: bool = False
+    is_being_timed: bool = False
 
 
 @dataclass
@@ -54,12 +63,15 @@ class Tier:
     reads: Breaker = field(default_factory=Breaker)
     writes: Breaker = field(default_factory=Breaker)
     """Apart from `reads`, since a full or read-only store still serves."""
+    behind: "Tier | None" = None
+    """The tier that has all that this one has. This one is dropped if it is the slower."""
+    prepare: Callable[[bool], None] = lambda hurried: None
+    """Called before each request. Its `StoreError` is not held against the store."""
     _condition: _Condition = field(default_factory=_Condition)
 
     @property
-    def late_seconds(self) -> float:
-        """For how long late answers have been awaited, on any thread, since the last prompt one."""
-        return self._condition.late_seconds
+    def delays(self) -> Delays:
+        return self._condition.delays
 
     @property
     def is_slow(self) -> bool:
@@ -74,13 +86,21 @@ class Tier:
         """Get ready for the first request. Any thread may call it, and a fault is only reported."""
         if self.reads.fault is None:
             with suppress(StoreError):
-                self._settle(self.reads, lambda: _retry(self.store.warm_up), closes=False)
+                self._settle(self.reads, lambda: self._retry(self.store.warm_up), closes=False)
 
     def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
         try:
-            return self.read(lambda: self.store.get(name, limit), expected_size)
+            return self.read(lambda: self.store.get(name, limit), expected_size, has_rival=True)
         except StoreError as fault:
             if fault.reason is Fault.FORBIDDEN:  # how some servers say "no such name"
+                return None
+            raise
+
+    def size(self, name: str, limit: int) -> int | None:
+        try:
+            return self.read(lambda: self.store.size(name, limit))
+        except StoreError as fault:
+            if fault.reason is Fault.FORBIDDEN:
                 return None
             raise
 
@@ -101,34 +121,49 @@ class Tier:
     def delete(self, name: str) -> None:
         self.write(lambda: self.store.delete(name))
 
-    def read(self, request: Callable[[], T], expected_size: int = 0) -> T:
-        """Make any request of the store under the policy for reads. It may run more than once."""
+    def read(
+        self, request: Callable[[], T], expected_size: int = 0, *, has_rival: bool = False
+    ) -> T:
+        """Make any request of the store under the policy for reads. It may run more than once.
+
+        `has_rival` says that the tier behind this one could have answered it.
+        """
+        self.prepare(self.hurried)
         if learnt := self.reads.learn():
             self.report(self.store, learnt)
-        if fault := self.reads.fault:
-            if self.reads.claim_trial():
-                # Tried on the side, so that an outage costs the program once.
-                trial = start(lambda: self._try_again(request))
-                if wait([trial], _TRIAL_SECONDS if self.hurried else None).done:
-                    return trial.result()
-            raise StoreError(fault.reason, fault.detail)
-        return self._settle(self.reads, lambda: self._timed(request, expected_size), closes=False)
+        # A store that is only too slow to wait for still takes uploads, which read as they go.
+        if (fault := self.reads.fault) and (
+            self.hurried or self.behind or fault.detail != _TOO_SLOW
+        ):
+            slow_request = self._condition.slow_request
+            trial = self._trial(slow_request or request)
+            if trial is None:
+                raise StoreError(fault.reason, fault.detail)
+            answer: T = trial.result()
+            if slow_request is None:
+                return answer
+        timed = partial(self._timed, request, expected_size, has_rival)
+        return self._settle(self.reads, timed, closes=False, retried=request)
 
     def write(self, request: Callable[[], T], size: int = 0) -> T:
         """The same for writes."""
+        self.prepare(self.hurried)
         if (fault := self.writes.fault) and not self.writes.claim_trial():
             raise StoreError(fault.reason, fault.detail)
+        if self.hurried and (fault := self.reads.fault) and fault.reason is Fault.SLOW:
+            raise StoreError(fault.reason, fault.detail)
         if size <= STEP_BYTES:
-            return self._settle(self.writes, lambda: self._timed(request, 0))
-        return self._settle(self.writes, lambda: _retry(request))
+            return self._settle(self.writes, lambda: self._timed(lambda: [request()], 0, False)[0])
+        return self._settle(self.writes, lambda: self._retry(request))
 
     def has_recovered(self) -> bool:
         """Ask now, whatever the breakers say, and close them if the store answers."""
-        seconds = _LATE_AFTER_SECONDS if self.is_slow else _PROBE_SECONDS
+        seconds = LATE_SECONDS if self.is_slow else _PROBE_SECONDS
         try:
             within(seconds, start(self._probe))
         except Exception:  # the outage has had its report
             return False
+        self._condition.slow_request = None
         self.reads.reset()
         self.writes.reset()
         return True
@@ -141,36 +176,62 @@ class Tier:
             if fault.reason is not Fault.FORBIDDEN:
                 raise
 
-    def _timed(self, request: Callable[[], T], expected_size: int) -> T:
+    def _timed(self, request: Callable[[], T], expected_size: int, has_rival: bool) -> T:
         """Late answers use up the same patience as one that never comes."""
-        condition = self._condition
-        watch = Watch(max(self.store.patience - condition.debt, _LATE_AFTER_SECONDS), expected_size)
-        answer = (watch.wait if self.hurried else watch.run)(lambda: _retry(request))
-        now, is_late = time.monotonic(), watch.latency > _LATE_AFTER_SECONDS
-        if is_late:
-            condition.late_seconds += min(watch.latency, now - condition.late_until)
-            condition.late_until = now
-        else:
-            condition.late_seconds = 0.0
-        if self.hurried:
-            change = watch.latency if is_late else -_FORGIVEN_SECONDS
-            condition.debt = max(0.0, condition.debt + change)
-            if condition.debt > self.store.patience - _LATE_AFTER_SECONDS:
-                self._fail(self.reads, StoreError(Fault.SLOW, "its answers keep coming late"))
+        delays, patience = self.delays, self.store.patience
+        watch = Watch(max(patience - delays.wasted, LATE_SECONDS), expected_size)
+        answer = (watch.wait if self.hurried else watch.run)(lambda: self._retry(request))
+        delays.note(watch.latency)
+        if not self.hurried:
+            return answer
+        before = delays.wasted
+        if is_in_vain(watch.latency, answer):
+            delays.charge(watch.latency)
+        elif has_rival and self.behind and not (self.behind.reads.fault or is_on_the_side()):
+            delays.compare(max(watch.latency, 0.0), self.behind.delays.latency)
+        if self.behind and delays.suspected > _SUSPECTED_SECONDS:
+            self.behind._time()
+        if delays.wasted > max(before, patience - LATE_SECONDS):
+            self._fail(self.reads, StoreError(Fault.SLOW, _TOO_SLOW))
         return answer
+
+    def _time(self) -> None:
+        """Find out its latency, on the side. The first request also opens the connection."""
+        if not self._condition.is_being_timed:
+            self._condition.is_being_timed = True
+            start(lambda: [replace(self, hurried=False).get("probe", 1) for _ in range(2)])
+
+    def _trial(self, request: Callable[[], Any]) -> Future[Any] | None:
+        """Its outcome, if one is due and ends in time. A program waits in vain once an outage."""
+        if not self.reads.claim_trial():
+            return None
+        condition, trial = self._condition, start(lambda: self._try_again(request))
+        seconds = 0 if condition.has_awaited_trial else _TRIAL_SECONDS
+        condition.has_awaited_trial |= self.hurried and not trial.done()
+        return trial if wait([trial], seconds if self.hurried else None).done else None
 
     def _try_again(self, request: Callable[[], T]) -> T:
         """A store is back once it answers promptly. A new connection may excuse one late answer."""
+        rival = self.behind.delays.latency if self.behind and self.is_slow else None
 
         def promptly() -> T:
-            answer = (watch := Watch(0)).run(request)
-            if watch.latency > _LATE_AFTER_SECONDS:
-                Watch(_LATE_AFTER_SECONDS).wait(self._probe)
-            return answer
+            for _ in range(2):
+                answer = (watch := Watch(self.store.patience)).wait(request)
+                if not (is_in_vain(watch.latency, answer) or is_slower(watch.latency, rival)):
+                    self._condition.slow_request, self._condition.has_awaited_trial = None, False
+                    return answer
+            raise StoreError(Fault.SLOW, _TOO_SLOW)
 
         return self._settle(self.reads, promptly)
 
-    def _settle(self, breaker: Breaker, request: Callable[[], T], *, closes: bool = True) -> T:
+    def _settle(
+        self,
+        breaker: Breaker,
+        request: Callable[[], T],
+        *,
+        closes: bool = True,
+        retried: Callable[[], Any] | None = None,
+    ) -> T:
         """Make the request, and let its outcome move the breaker."""
         try:
             self._connect()
@@ -181,6 +242,9 @@ class Tier:
             )
             self._fail(breaker, fault)
             raise fault from error.__cause__
+        finally:
+            if retried and self.hurried and self.is_slow and not self._condition.slow_request:
+                self._condition.slow_request = retried
         if closes:
             breaker.reset()
         return answer
@@ -198,14 +262,23 @@ class Tier:
         breaker.trip(fault)
         if fault.reason is Fault.SLOW and self.hurried:
             self.reads.trip(fault)  # the program has waited once, whatever it waited for
-            self._condition.debt = 0.0
+            self.delays.charge(max(0.0, self.store.patience - self.delays.wasted))
 
+    def _retry(self, request: Callable[[], T]) -> T:
+        """A timeout has used up its time already, and is not retried."""
+        stop: stop_base = stop_after_attempt(_ATTEMPTS)
+        if self.store.is_batch:  # its library retries too, but not a body that was cut
+            stop = stop_after_attempt(2)
+        else:
+            stop |= stop_before_delay(_RETRY_SECONDS)
 
-def _retry(request: Callable[[], T]) -> T:
-    """The only layer that retries. A timeout has used up its time already, and is not retried."""
-    return Retrying(
-        retry=retry_if_exception(lambda error: isinstance(error, StoreError) and error.transient),
-        stop=stop_after_attempt(_ATTEMPTS) | stop_before_delay(_RETRY_SECONDS),
-        wait=lambda state: _JITTER.uniform(0.5, 1) * 0.05 * 2**state.attempt_number,
-        reraise=True,
-    )(request)
+        def pause(state: RetryCallState) -> float:
+            """R2 takes one write a second for a name, and says that it is busy."""
+            fault = state.outcome and state.outcome.exception()
+            is_busy = isinstance(fault, StoreError) and fault.reason is Fault.BUSY
+            if is_busy and not self.hurried and state.attempt_number == _ATTEMPTS - 1:
+                return _JITTER.uniform(1, 1.2)
+            return _JITTER.uniform(0.5, 1) * 0.05 * float(2**state.attempt_number)
+
+        is_transient = retry_if_exception(lambda e: isinstance(e, StoreError) and e.transient)
+        return Retrying(retry=is_transient, stop=stop, wait=pause, reraise=True)(request)

@@ -6,22 +6,29 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
 
+from ._courier import Courier
 from ._deadline import STEP_BYTES, listening
 from ._errors import EntryError, Fault, Refusal, StoreError
-from ._journal import Event, Journal, Outcome
+from ._journal import Event, Journal, Outcome, log
 from ._key import Key
 from ._outbox import Outbox
-from ._publisher import Upload
+from ._publisher import OtherStoreError, Upload
 from ._record import ANY_OLDER
+from ._redact import scrub
 from ._tier import Tier
 
 EXIT_SECONDS = 20.0
 # A large transfer that keeps moving may hold up the exit for longer, and a late store for less.
 _MOVING_EXIT_SECONDS, _STALLED_AFTER_SECONDS = 300.0, 3.0
 _LATE_EXIT_SECONDS = 2.0
+# What the stores have wasted before the exit and at it stays below this, short of the promised 5 s.
+_WASTED_SECONDS = 4.0
+# Other programs' uploads go out in small batches, which stop at the first fault.
+_BACKLOG_BATCH, _BACKLOG_EXIT_SECONDS = 16, 1.0
 # A store that has cost the program a deadline already must take an upload this soon.
 _SECOND_CHANCE_SECONDS = 0.7
 _THREADS, _THREADS_IN_WORKERS = 16, 4
@@ -39,10 +46,17 @@ class Uploader:
     """Belongs to one process. Its threads start at once, since none can start during exit."""
 
     def __init__(
-        self, publish: Callable[[Upload], None], store: Tier, outbox: Outbox, journal: Journal
+        self,
+        publish: Callable[[Upload], None],
+        tiers: Sequence[Tier],
+        outbox: Outbox,
+        courier: Courier,
+        journal: Journal,
     ) -> None:
+        """The store is the last of the shared `tiers`."""
         self._publish = publish
-        self._store = store
+        self._tiers, self._store = tiers, tiers[-1]
+        self._courier = courier
         self._outbox = outbox
         self._journal = journal
         self._changed = threading.Condition(lock := threading.RLock())
@@ -54,6 +68,8 @@ class Uploader:
         self._in_flight: set[_EntryName] = set()
         self._newest_state: dict[_EntryName, float] = {}
         self._unsent: dict[str, Upload] = {}
+        self._of_backlog: set[str] = set()
+        self._wants_backlog = self._has_backlog = False
         self._held_bytes = 0
         self._lost: set[str] = set()
         self._has_new_losses = False
@@ -62,8 +78,13 @@ class Uploader:
         self._pauses = self._drains = 0
         self._last_moved = self._last_taken = self._resume_at = 0.0
         threads = _THREADS_IN_WORKERS if self._is_worker else _THREADS
-        for work in [self._upload_forever] * threads + [self._resend_forever]:
-            threading.Thread(target=work, name="kcache-upload", daemon=True).start()
+        self._has_threads = False
+        with suppress(RuntimeError):  # no more threads: what is queued waits in the outbox
+            for work in (self._upload_forever, self._resend_forever):
+                _start_thread(work)
+            self._has_threads = True
+            for _ in range(threads - 1):
+                _start_thread(self._upload_forever)
         # Unlike atexit, this also runs in multiprocessing's children, and after Inductor has
         # stopped its workers, whose unsent entries are in the outbox.
         multiprocessing.util.Finalize(None, self._drain_at_exit, exitpriority=0)
@@ -81,15 +102,15 @@ class Uploader:
                 self._has_work.notify()
 
     def gather(self) -> set[str]:
-        """Queue all that waits, whoever left it. Returns the ids of the records under way."""
+        """Queue all that this program has left. Returns the ids of its records under way."""
         self._resubmit()
-        waiting = list(self._outbox)
+        waiting = list(self._outbox.of_this_run())
         random.SystemRandom().shuffle(waiting)  # so processes that end together divide the work
         with self._changed:
-            for signed in waiting:
-                if signed.id not in self._unsent:  # or this process's own would pass for another's
-                    self.submit(Upload(signed, from_outbox=True))
-            return set(self._unfinished)
+            for upload in waiting:
+                if upload.signed.id not in self._unsent:  # or our own would pass for another's
+                    self.submit(upload)
+            return self._unfinished - self._of_backlog
 
     def await_tried(self, ids: set[str], seconds: float) -> bool:
         with self._changed:
@@ -101,24 +122,33 @@ class Uploader:
     def drain(self, seconds: float) -> bool:
         """Send all that waits. False if a fault or the time limit left some, or some were lost."""
         deadline = time.monotonic() + seconds
-        self._drain(lambda: time.monotonic() >= deadline)
+        self._drain(lambda: time.monotonic() >= deadline, insists=True)
         has_losses, self._has_new_losses = self._has_new_losses, False
-        return not (self._unfinished or self._unsent or has_losses)
+        if not (self._unfinished or self._unsent):
+            self._courier.dismiss()
+        is_left = self._unfinished or self._unsent or self._wants_backlog or self._has_backlog
+        return not (is_left or has_losses)
 
-    def _drain(self, is_time_up: Callable[[], bool]) -> None:
+    def _drain(self, is_time_up: Callable[[], bool], *, insists: bool) -> None:
+        """Only with `insists` is a store that has failed asked again for the backlog alone."""
         was_slow = self._store.is_slow
         self._send_all(is_time_up)
         has_waited = is_time_up() or (self._store.is_slow and not was_slow)
-        if self._unsent and not has_waited and self._store.has_recovered():
+        is_owed = self._unsent or (insists and self._has_backlog)
+        if is_owed and not has_waited and self._store.has_recovered():
             self._send_all(is_time_up)
 
     def _send_all(self, is_time_up: Callable[[], bool]) -> None:
         self.gather()
         with self._changed:
             self._drains += 1
+            self._wants_backlog = self._has_threads
+            self._changed.notify_all()
             self._has_work.notify()
             try:
-                while self._unfinished and not is_time_up():
+                while self._has_threads and (self._unfinished or self._wants_backlog):
+                    if is_time_up():
+                        break
                     self._changed.wait(0.05)
             finally:
                 self._drains -= 1
@@ -182,7 +212,9 @@ class Uploader:
             with self._changed:
                 is_last = len(self._unfinished) == len(self._queue) + 1
                 is_quick = time.monotonic() - started < _SETTLE_SECONDS
-                if not is_settled:
+                if not is_settled and upload.signed.id in self._of_backlog:
+                    self._has_backlog = True
+                elif not is_settled:
                     self._keep(upload)
                 elif is_last and is_quick and self._last_taken > started:
                     self._ends_soon = True
@@ -193,17 +225,19 @@ class Uploader:
 
     def _upload(self, upload: Upload) -> bool:
         """False if it is worth another try."""
-        if upload.from_outbox and self._outbox.seems_sent(upload.signed):
+        if upload.from_outbox and self._outbox.seems_sent(upload):
             return True
         try:
             if not self._is_outdated_state(upload):
                 self._send(upload)
         except StoreError:
             return False
+        except OtherStoreError:
+            return True
         except EntryError as refusal:  # its blobs were trimmed, or newer records hold the key
             if refusal.reason is not Refusal.NEWER_FORMAT and not upload.in_store:
                 self._lose(upload.signed.id)
-        self._outbox.remove(upload.signed)
+        self._outbox.remove(upload)
         return True
 
     def _send(self, upload: Upload) -> None:
@@ -249,34 +283,69 @@ class Uploader:
         """What earlier programs left is sent once this one has started up, and not by workers."""
         is_first = not self._is_worker
         while True:
-            time.sleep(_RESEND_SECONDS)
-            if is_first or self._unsent:
+            with self._changed:
+                is_asked = self._changed.wait_for(lambda: self._wants_backlog, _RESEND_SECONDS)
+            if self._unsent and not is_asked:
                 self.gather()
-            is_first = False
+            try:
+                if is_asked or is_first or self._has_backlog:
+                    is_first = False
+                    self._send_backlog()
+            except Exception as error:
+                log.debug("could not read the outbox: %s", scrub(repr(error)))
+            with self._changed:
+                self._wants_backlog &= not is_asked
+                self._changed.notify_all()
+
+    def _send_backlog(self) -> None:
+        backlog, self._has_backlog = self._outbox.backlog(), False
+        while not self._has_backlog and (batch := list(islice(backlog, _BACKLOG_BATCH))):
+            random.SystemRandom().shuffle(batch)
+            with self._changed:
+                self._of_backlog = {upload.signed.id for upload in batch} - self._unfinished
+                for upload in batch:
+                    self.submit(upload)
+                self._changed.wait_for(lambda: self._of_backlog.isdisjoint(self._unfinished))
 
     def _drain_at_exit(self) -> None:
-        """A store's fault has had its one warning already."""
-        started, late_before = time.monotonic(), self._store.late_seconds
-        was_slow = self._store.is_slow
+        started, late_before = time.monotonic(), self._store.delays.late_seconds
+        was_slow, own_until = self._store.is_slow, started
+        left = _WASTED_SECONDS - sum(tier.delays.wasted for tier in self._tiers)
+        late_seconds = max(min(_LATE_EXIT_SECONDS, left), _SECOND_CHANCE_SECONDS)
 
         def is_time_up() -> bool:
+            nonlocal own_until
             now = time.monotonic()
-            if now - self._last_moved < _STALLED_AFTER_SECONDS:
-                return now - started > _MOVING_EXIT_SECONDS
-            if was_slow and self._last_taken < started:
+            if was_slow and self._last_taken < started and not self._is_moving:
                 return now - started > _SECOND_CHANCE_SECONDS
-            is_late = self._store.late_seconds - late_before > _LATE_EXIT_SECONDS
+            if self._unfinished <= self._of_backlog:
+                return now - own_until > min(_BACKLOG_EXIT_SECONDS, late_seconds)
+            own_until = now
+            if self._is_moving:
+                return now - started > _MOVING_EXIT_SECONDS
+            is_late = self._store.delays.late_seconds - late_before > late_seconds
             return is_late or now - started > EXIT_SECONDS
 
-        self._drain(is_time_up)
-        if self._unfinished:
+        self._drain(is_time_up, insists=False)
+        if self._has_threads:
+            self._courier.dismiss()
+        if count := len(self._unfinished - self._of_backlog):
             self._journal.record(Event(Outcome.ERROR, tier="upload queue", reason=Fault.SLOW))
-            self._journal.warn_once(
-                "exit",
-                f"the store is slow: {len(self._unfinished)} uploads were not done "
-                f"{time.monotonic() - started:.0f} s after the program ended. "
-                "The next writer with this KCACHE_DIR sends them.",
-            )
+            if self._has_threads and not was_slow:  # or its warning has said so already
+                self._journal.warn_once(
+                    "exit",
+                    f"the store is slow: {count} uploads were not done "
+                    f"{time.monotonic() - started:.0f} s after the program ended. "
+                    "The next writer with this KCACHE_DIR sends them.",
+                )
+
+    @property
+    def _is_moving(self) -> bool:
+        return time.monotonic() - self._last_moved < _STALLED_AFTER_SECONDS
+
+
+def _start_thread(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, name="kcache-upload", daemon=True).start()
 
 
 def _name_of(upload: Upload) -> _EntryName:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ._errors import StoreError
+from ._identity import Identity
 from ._key import Key
 from ._per_process import PerProcess
 from ._shelf import Shelf
@@ -23,6 +24,7 @@ from ._stores.redis import RedisStore
 from ._tier import Tier
 
 FOLDER = "use/"
+REDIS_PREFIX = "kcache-report:use:"
 MAX_REPORT_BYTES = 4 << 20
 MARKS_IN_A_REPORT = 20_000
 _HEADER = b"kcache-use 1\n"
@@ -37,12 +39,18 @@ def mark_of(digest: str) -> str:
     return digest[:16]
 
 
-def write_report(shelf: Shelf, marks_by_time: Mapping[int, Collection[str]]) -> str:
-    """Returns the report's name."""
-    marks = " ".join(sorted(mark for marks in marks_by_time.values() for mark in marks))
+def write_report(
+    shelf: Shelf, marks_by_time: Mapping[int, Collection[str]], label: str = ""
+) -> str:
+    """Returns its name. It replaces the report with the same marks and `label`."""
+    marks = label + " ".join(sorted(mark for marks in marks_by_time.values() for mark in marks))
     name = shelf.name(FOLDER + hashlib.sha256(marks.encode()).hexdigest()[:32])
     shelf.tier.put(name, encode_report(marks_by_time))
     return name
+
+
+def is_report(data: bytes) -> bool:
+    return data.startswith(_HEADER)
 
 
 def encode_report(marks_by_time: Mapping[int, Collection[str]]) -> bytes:
@@ -52,19 +60,23 @@ def encode_report(marks_by_time: Mapping[int, Collection[str]]) -> bytes:
 
 def parse_report(data: bytes) -> Iterator[tuple[str, int]]:
     """Each mark with its time. Any host may have written it, so what is not valid is skipped."""
-    for line in _LINE.finditer(data if data.startswith(_HEADER) else b""):
+    for line in _LINE.finditer(data if is_report(data) else b""):
         for mark in line[2].split():
             yield mark.decode(), int(line[1])
 
 
-def reports_in_redis(store: Shelf, index: Shelf | None) -> Shelf | None:
-    """Where even hosts that only read may write. Those that may not go on without a word."""
+def reports_in_redis(store: Shelf, index: Shelf | None, store_id: str) -> Shelf | None:
+    """Where even hosts that only read may write. Those that may not go on without a word.
+
+    Hosts that do not know the store's id file them under a digest of its URL, as 0.1.0 did.
+    """
     server = (index or store).tier.store
     if not isinstance(server, RedisStore):
         return None
-    name = hashlib.sha256(store.tier.store.url.encode()).hexdigest()[:8] if index else "redis"
-    reports = RedisStore(server.url, f"kcache-report:use:{name}:", _REDIS_SECONDS)
-    return _quiet(replace(store, tier=Tier(reports, True, store.tier.report)))
+    name = store_id or hashlib.sha256(store.tier.store.url.encode()).hexdigest()[:8]
+    reports = RedisStore(server.url, f"{REDIS_PREFIX}{name if index else 'redis'}:", _REDIS_SECONDS)
+    reports.is_batch = server.is_batch
+    return replace(store, tier=Tier(reports, True, store.tier.report))
 
 
 def _quiet(shelf: Shelf) -> Shelf:
@@ -74,14 +86,13 @@ def _quiet(shelf: Shelf) -> Shelf:
 class Uses:
     """Gathers a process's hits, and reports them in one request from a thread of its own."""
 
-    def __init__(self, store: Shelf, index: Shelf | None) -> None:
+    def __init__(self, store: Shelf, index: Shelf | None, identity: Identity) -> None:
+        self._store, self._index, self._identity = store, index, identity
         self._nearest = (index or store).tier
-        self._redis = reports_in_redis(store, index)
-        self._store = _quiet(store) if store.tier.writable else None
         self._unsent = PerProcess(self._start)
 
     def note(self, namespace: str, key: Key) -> None:
-        if self._redis or (self._store and self._store.namespace == namespace):
+        if isinstance(self._nearest.store, RedisStore) or self._may_write(namespace):
             self._unsent().add((namespace, mark_of(key.digest)))
 
     def send(self) -> None:
@@ -106,14 +117,21 @@ class Uses:
             multiprocessing.util.Finalize(None, finish, exitpriority=1)
         return unsent
 
+    def _may_write(self, namespace: str) -> bool:
+        return self._store.tier.writable and self._store.namespace == namespace
+
     def _send(self, unsent: set[tuple[str, str]]) -> None:
-        shelf = self._redis or self._store
-        if shelf is None or self._nearest.reads.fault:
-            return
-        marks: dict[str, list[str]] = defaultdict(list)
-        for namespace, mark in (taken := unsent.copy()):
-            marks[namespace].append(mark)
-        with suppress(StoreError):
-            for namespace, used in marks.items():
-                write_report(shelf.within(namespace), {int(time.time()): used})
-            unsent -= taken
+        """To Redis, or else, from a writer, to the store."""
+        marks: dict[str, set[str]] = defaultdict(set)
+        for namespace, mark in unsent.copy():
+            marks[namespace].add(mark)
+        redis = marks and reports_in_redis(self._store, self._index, self._identity.known)
+        for namespace, used in marks.items():
+            places = [redis] if redis and not self._nearest.reads.fault else []
+            if self._may_write(namespace) and not self._store.tier.reads.fault:
+                places += [self._store] if self._index or not redis else []
+            for shelf in places:
+                with suppress(StoreError):
+                    write_report(_quiet(shelf).within(namespace), {int(time.time()): used})
+                    unsent -= {(namespace, mark) for mark in used}
+                    break

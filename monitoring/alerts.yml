@@ -70,3 +70,12 @@ groups:
         annotations:
           summary: "`kcache metrics` cannot read its counts"
           description: Its log names the cause. With --fleet, that is usually Redis.
+
+      # `up` does not say which jobs are kcache's, so these are the ones that have had its metrics.
+      - alert: KcacheExporterDown
+        expr: count by (job) (last_over_time(kcache_up[7d])) unless count by (job) (kcache_up)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "`kcache metrics` has stopped answering"
+          description: No other alert of the compile cache can fire meanwhile. Start it again.

@@ -6,6 +6,7 @@ from . import (
     collector,
     conditions,
     cpp,
+    debug_texts,
     donations,
     explaining,
     flights,
@@ -28,6 +29,7 @@ __all__ = ["HOOKS", "conditions", "donations"]  # which add their wrappers to `g
 
 HOOKS = (
     interface.interface,
+    debug_texts.debug_texts,
     graphs.graphs,
     key_hook.graph_keys,  # around `graphs`, which so sees only complete keys and guards
     autotune.autotune,

@@ -11,6 +11,7 @@ from typing import Any
 from kcache_remote import Cache, Call, Entry, Hook, KcacheError, Key, Kind
 
 from . import bundles, links, verify, workers
+from .debug_texts import debug_texts
 from .graph_keys import AOT_AUTOGRAD, FX_GRAPH, shared_key, suits_this_cpu
 from .interface import follows_local, interface, provide
 from .key_hook import graph_keys
@@ -24,7 +25,7 @@ _FILE = "graph.pickle"
 graphs = Hook(
     "inductor.graphs",
     "shares FX graph and AOTAutograd entries",
-    requires=(interface, graph_keys, lockstep),
+    requires=(interface, graph_keys, lockstep, debug_texts),
 )
 graphs.needs(f"{_AUTOGRAD_CACHE}:AOTAutogradCache._get_tmp_dir_for_key")
 graphs.needs(

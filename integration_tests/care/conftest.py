@@ -23,3 +23,9 @@ def site(request, empty_store, tmp_path):
     yield Site(empty_store(getattr(request, "param", "s3+redis")), tmp_path)
     for key in sorted(set(_finalizer_registry) - earlier, reverse=True):
         _finalizer_registry[key]()  # its hosts exit now, so none reports during a later test
+
+
+@pytest.fixture(autouse=True)
+def _purges_spread_at_once(monkeypatch):
+    """A purge waits until every running process has read it, which takes 3 s."""
+    monkeypatch.setattr("kcache_remote._purges.FRESH_SECONDS", 0.05)

@@ -17,9 +17,10 @@ from kcache_remote._settings import Settings
 from kcache_remote._shelf import record_name
 from kcache_remote._signing import read_signing_key
 
-from ..harness.servers import free_port
+from ..harness.proxy import Proxy
+from ..harness.servers import aws_environment, free_port
 from ..harness.site import Process
-from ..harness.stores import SHAPES, environment_of
+from ..harness.stores import SHAPES, RawStore, environment_of
 from ..programs.client import key_of
 
 DAY = 24 * 3600
@@ -128,7 +129,7 @@ def test_a_blob_whose_record_has_not_come_yet_is_spared_for_a_while(site):
 @pytest.mark.parametrize("site", ["s3+redis", "redis", "folder"], indirect=True)
 def test_a_writer_may_claim_a_dying_blob_before_any_request_of_gc(site):
     """Each round moves the writer one request later, until gc ends without meeting it."""
-    writer, raw, rescues = site.writer(), site.raw, 0
+    writer, raw, rescues = site.writer().put("first"), site.raw, 0
     run = collector(site)
     store, requests, moment = run.shelves.store.tier.store, itertools.count(), 0
 
@@ -231,9 +232,99 @@ def test_the_command(site):
     planned = site.kcache("gc", "--unused-for", "0s", "--dry-run", "--json")
     assert (planned.names, planned.json["removed_blobs"]) == (["a"], 1)
     assert "no host has reported use" in planned.stderr
-    blind = site.kcache("gc", "--unused-for", "0s", "--dry-run", KCACHE_REDIS_URL=None)
-    assert "set it for gc too" in blind.stderr
+    blind = site.kcache("gc", "--unused-for", "0s", status=1, KCACHE_REDIS_URL=None)
+    assert "Set KCACHE_REDIS_URL to that index" in blind.stderr
     done = site.kcache("gc", "--max-size", "0.001kB", "--all-namespaces", "--json")
     assert {entry["namespace"] for entry in done.json["entries"]} == {"default", "pr/1"}
-    assert list(site.raw.store.list("")) == []
+    assert all(each.name.startswith(".kcache/") for each in site.raw.store.list(""))
     assert "--max-size: '5' is not a size" in site.kcache("gc", "--max-size", "5", status=1).stderr
+
+
+@pytest.mark.parametrize("site", ["folder"], indirect=True)
+def test_it_deletes_nothing_that_kcache_did_not_write(site):
+    site.writer().put("a")
+    root, digest = site.raw.store.root, "ab" * 32
+    names = ["use/notes.txt", f"use/{digest[:32]}", "records/README", f"blobs/ab/{digest}"]
+    others = [root / folder / name for folder in ("default", "dataset") for name in names]
+    for path in others:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("somebody's")
+        os.utime(path, (0, 0))
+    site.kcache("gc", "--unused-for", "0s", "--all-namespaces")
+    assert site.kcache("ls", "--json").names == []
+    assert [path for path in others if not path.exists()] == []
+
+
+def test_use_that_was_lost_with_redis_is_not_taken_for_none(site, own_redis):
+    site.settings["KCACHE_REDIS_URL"] = own_redis.url
+    with mock.patch("kcache_remote._packer.time", wraps=time) as clock:
+        clock.time.return_value = time.time() - 40 * DAY
+        site.writer().put("a")
+    use(site.reader(), ["a"], on_day=0)
+    own_redis.client.flushall()
+    assert "every entry counts as used" in site.kcache("gc").stderr
+    assert (collect(site, days=29), collect(site, days=31)) == ({}, {"a": "unused"})
+
+
+def test_each_of_a_store_s_indexes_must_have_been_read(site, own_redis):
+    other = {"KCACHE_REDIS_URL": own_redis.url}
+    site.writer().put("a", "b")
+    assert "Set KCACHE_REDIS_URL" in site.kcache("gc", status=1, **other).stderr
+    use(site.writer(**other), ["a"], on_day=0)
+    assert own_redis.url in site.kcache("gc", status=1).stderr
+    site.kcache("gc", **other)
+    site.kcache("gc")
+    site.kcache("reindex", "--forget-other-indexes", KCACHE_REDIS_URL=None)
+    site.kcache("gc", KCACHE_REDIS_URL=None)
+
+
+@pytest.mark.parametrize("is_run_again", [False, True])
+def test_a_copy_that_was_killed_has_brought_the_marks_of_use(site, tmp_path, is_run_again):
+    with mock.patch("kcache_remote._packer.time", wraps=time) as clock:
+        clock.time.return_value = time.time() - 40 * DAY
+        site.writer().put("used", "unused")
+    use(site.reader(), ["used"], on_day=-1)
+    with mock.patch("kcache_remote._care.transfer.write_report", side_effect=OSError("killed")):
+        site.kcache("copy", tmp_path / "there", status=1)
+    if is_run_again:
+        site.kcache("copy", tmp_path / "there")
+    there = {"KCACHE_URL": tmp_path / "there", "KCACHE_REDIS_URL": None}
+    assert site.kcache("gc", "--json", **there).names == ([] if is_run_again else ["unused"])
+
+
+@pytest.mark.parametrize("site", ["s3"], indirect=True)
+def test_a_command_outlasts_passing_faults_that_a_program_would_not_wait_for(site, minio):
+    site.writer().put("a")
+    troubles = {b"list-type": ["busy"], b"/records/test/": ["slow"]}
+
+    def answer(request):
+        for words, left in troubles.items():
+            if words in request and left:
+                if left.pop() == "busy":
+                    return b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\n\r\n"
+                time.sleep(3)
+        return None
+
+    with Proxy(minio.port, answer=answer) as proxy:
+        assert "Kept 1 key" in site.kcache("gc", **aws_environment(proxy.port)).stdout
+    assert not any(troubles.values())
+
+
+@pytest.mark.parametrize("site", ["s3"], indirect=True)
+def test_a_bucket_with_object_lock_takes_entries_and_gc_says_that_it_frees_nothing(site, minio):
+    minio.client.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
+    lock = {"ObjectLockEnabled": "Enabled", "Rule": rule}
+    minio.client.put_object_lock_configuration(Bucket="locked", ObjectLockConfiguration=lock)
+    site.settings["KCACHE_URL"] = "s3://locked"
+    site.writer().put("a")
+    assert "keeps versions" in site.kcache("gc", "--unused-for", "0s").stderr
+
+
+@pytest.mark.parametrize("site", ["s3"], indirect=True)
+def test_to_delete_what_is_gone_is_no_fault_where_the_server_answers_404(site, minio):
+    body = b"<Error><Code>NoSuchKey</Code></Error>"
+    gone = b"HTTP/1.1 404 Not Found\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    with Proxy(minio.port, answer=lambda request: request.startswith(b"DELETE") and gone) as proxy:
+        del RawStore(site.settings | aws_environment(proxy.port))["absent"]
+        assert proxy.connections == 1

@@ -12,6 +12,7 @@ from kcache_remote._purges import FRESH_SECONDS
 from kcache_remote._shelf import record_name
 
 from ..harness.servers import free_port
+from ..harness.site import clock_off_by
 from ..harness.stores import SHAPES
 from ..programs.client import key_of
 
@@ -76,7 +77,8 @@ def test_a_purge_outlasts_redis_and_a_record_that_is_put_back(site, own_redis):
 def test_reindex_carries_it_to_an_index_that_it_missed(site):
     site.writer().put("a")
     site.reader("host").get("a")
-    assert "run `kcache reindex`" in site.kcache("purge", A, KCACHE_REDIS_URL=None).stderr
+    blind = site.kcache("purge", A, status=1, KCACHE_REDIS_URL=None).stderr
+    assert f"{site.settings['KCACHE_REDIS_URL']}, and the hosts that use it, still serve" in blind
     site.kcache("reindex")
     assert [site.reader("host").get("a"), site.reader().get("a")] == [None, None]
 
@@ -132,7 +134,8 @@ def test_a_writer_that_may_not_read_the_list_does_not_empty_the_index_s(site):
     site.kcache("purge", A)
     writer, denied = site.writer(), StoreError(Fault.FORBIDDEN, "Access Denied")
     with mock.patch.object(writer.cache._shelves.store.tier.store, "get", side_effect=denied):
-        writer.put("b")
+        writer.cache.put(key_of("b"), Entry({}))
+        writer.cache.flush()
     assert site.reader("host").get("a") is None
 
 
@@ -214,4 +217,44 @@ def test_a_reader_that_redis_serves_asks_once_and_never_loads_boto3(site, fleet,
     host.python(code)
     own_redis.client.config_resetstat()
     host.python(code)
-    assert own_redis.client.info("commandstats")["cmdstat_getrange"]["calls"] == 2  # side by side
+    assert own_redis.client.info("commandstats")["cmdstat_getrange"]["calls"] == 3  # id, lists
+
+
+@pytest.mark.parametrize("site", ["s3", "redis"], indirect=True)
+def test_it_holds_or_says_so_when_redis_is_full(site, own_redis):
+    is_index = site.settings["KCACHE_URL"].startswith("s3")
+    site.settings["KCACHE_REDIS_URL" if is_index else "KCACHE_URL"] = own_redis.url
+    site.writer().put("a", "b").put("a", variant="second")
+    site.reader("host").get("a")
+    own_redis.client.config_set("maxmemory", 1)
+    result = site.kcache("purge", A, status=0 if is_index else 1)
+    if is_index:
+        assert [site.reader(host).serves("a", "b") for host in ("host", None)] == [["b"], ["b"]]
+    else:
+        assert "local tier still serves them" in result.stderr
+
+
+def test_it_holds_beside_a_running_writer_and_when_the_index_loses_its_list(site, own_redis):
+    site.settings["KCACHE_REDIS_URL"] = own_redis.url
+    running = site.writer().put("a")
+    in_index = {name: own_redis.client.get(name) for name in own_redis.client.keys("*/records/*")}
+    site.kcache("purge", A)
+    assert running.get("a") is None
+    assert site.kcache("ls", "--json").names == []
+    own_redis.client.mset(in_index)  # as an upload that was on its way would leave it
+    own_redis.client.delete(*own_redis.client.keys("*/purges/all"))
+    assert site.reader().get("a") is None
+
+
+@pytest.mark.parametrize("site", ["folder"], indirect=True)
+@pytest.mark.parametrize(("writer", "operator"), [(600, 0), (0, -600), (-600, 0), (0, 600)])
+def test_no_clock_decides_whether_work_came_before_it(site, writer, operator):
+    site.writer().put("a", text="first")
+    with clock_off_by(writer):
+        site.writer("host").put("a", text="only in its local tier")
+    with clock_off_by(operator):
+        site.kcache("purge", A)
+    assert site.reader("host").get("a") is None
+    with clock_off_by(writer):
+        site.writer("host").put("a", text="fresh")
+    assert site.reader().get("a") == "fresh"

@@ -33,6 +33,8 @@ class Proxy:
         """Each connection is reset once this many bytes have gone in one direction."""
         self.answer = answer
         """Given a request's first bytes, may return an answer to send in the server's place."""
+        self.hangs_on = None
+        """A request with these bytes gets no answer."""
         self.clear()
         self._counting = threading.Lock()
         self._listener = _bound(0)
@@ -92,6 +94,10 @@ class Proxy:
                 if is_request and (not trips or trips[-1].end):
                     trips.append(RoundTrip(data[:256], time.monotonic()))
                     self.round_trips.append(trips[-1])
+                    if self.hangs_on and self.hangs_on in data:
+                        while source.recv(1 << 16):
+                            pass
+                        break
                     if answer := self.answer and self.answer(data):
                         _hang_up_with(answer, source, sink)
                         return

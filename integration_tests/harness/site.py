@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+import time
 import uuid
 from dataclasses import dataclass
 from unittest import mock
@@ -115,5 +116,11 @@ class Site:
                 code = end.code or 0
         if isinstance(code, str):
             code = print(code, file=stderr) or 1
-        assert code == status, stdout.getvalue() + stderr.getvalue()
+        assert status in (code, None), stdout.getvalue() + stderr.getvalue()
         return Result(code, stdout.getvalue(), stderr.getvalue())
+
+
+def clock_off_by(seconds):
+    """For all of this process, until the block ends."""
+    now = time.time
+    return mock.patch("time.time", lambda: now() + seconds)  # noqa: PT008

@@ -7,9 +7,11 @@ get:NAME[:VARIANT]. The last line lists the answers of those that give one.
 import ctypes
 import json
 import logging
+import multiprocessing
 import os
 import random
 import resource
+import signal
 import sys
 import time
 from pathlib import Path
@@ -92,8 +94,24 @@ def obey_permissions(cache):
     assert ctypes.CDLL(None).capset(header, none) == 0
 
 
+def die(cache, how):
+    """At once, with no exit handler."""
+    os._exit(0) if how == "exit" else os.kill(os.getpid(), signal.Signals[how])
+
+
+def pool(cache, *names):
+    """Put each in a worker of its own. Leaving the block terminates them."""
+    with multiprocessing.get_context("fork").Pool(len(names)) as workers:
+        workers.map(put_in_worker, names, chunksize=1)
+
+
+def put_in_worker(name):
+    put(Cache.from_environment(), name)
+
+
 QUESTIONS = (get, retry, make, flush)
-VERBS = {verb.__name__: verb for verb in (*QUESTIONS, put, meet, fill_disk, obey_permissions)}
+ORDERS = (put, meet, fill_disk, obey_permissions, die, pool)
+VERBS = {verb.__name__: verb for verb in (*QUESTIONS, *ORDERS)}
 
 if __name__ == "__main__":
     show_waits()

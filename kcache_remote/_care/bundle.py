@@ -3,14 +3,17 @@
 Its comment is "kcache-bundle" SP format SP file-count.
 """
 
+import io
 import re
 import tempfile
 import threading
+import weakref
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .._blobs import MAX_BLOB_BYTES
 from .._errors import EntryError, Fault, KcacheError, Refusal, StoreError
 from .._shelf import Shelf, blob_name
 from .._signing import PublicKey
@@ -22,6 +25,9 @@ from .verify import with_blobs_checked
 
 _FORMAT = 1
 _COMMENT = re.compile(rb"kcache-bundle (\d{1,6}) (\d{1,9})")
+_MOST_FILES = 1_000_000
+_DIRECTORY_BYTES_A_FILE = 512  # ZIP's own 74 at most, and a name
+_TOO_MANY = f"a bundle holds up to {_MOST_FILES:,} files. Export it in parts, as with --kind."
 _COPY_AGAIN = "Copy or export it again."
 _NOT_DAMAGE = (Refusal.UNKNOWN_SIGNER, Refusal.NEWER_FORMAT)
 
@@ -36,7 +42,9 @@ def writing(path: Path, trusted: Collection[PublicKey]) -> Iterator[Shelf]:
         folder, draft = Path(scratch, "entries"), Path(scratch, "bundle")
         yield (shelf := Shelf(Tier(FolderStore(f"file://{folder}"), True, fail), "", trusted))
         with zipfile.ZipFile(draft, "w") as archive:
-            for name in sorted(_claimed_names(shelf)):
+            if len(names := sorted(_claimed_names(shelf))) > _MOST_FILES:
+                raise KcacheError(f"nothing was written, since {_TOO_MANY}")
+            for name in names:
                 archive.writestr(zipfile.ZipInfo(name), (folder / name).read_bytes())
                 (folder / name).unlink()
             archive.comment = f"kcache-bundle {_FORMAT} {len(archive.infolist())}".encode()
@@ -55,11 +63,25 @@ def _names_of(stored: Stored) -> set[str]:
 
 
 def _is_bundle(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _COMMENT.fullmatch(archive.comment) is not None
-    except (zipfile.BadZipFile, OSError):
-        return False
+    return path.is_file() and _comment_of(path) is not None
+
+
+def _comment_of(path: Path) -> re.Match[bytes] | None:
+    """From the file's end, since opening an archive reads all of its directory."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 64))
+        return re.search(rb"%s\Z" % _COMMENT.pattern, file.read())
+
+
+class _BoundedFile(io.FileIO):
+    """Refuses to give a directory that is too large for the number of files that it claims."""
+
+    most_bytes = -1
+
+    def read(self, size: int | None = -1) -> bytes:
+        if 0 <= self.most_bytes < (size or 0):
+            raise zipfile.BadZipFile
+        return super().read(size)
 
 
 class Bundle(Store):
@@ -72,16 +94,27 @@ class Bundle(Store):
         self._lock = threading.Lock()
         if not path.is_file():
             raise KcacheError(f"there is no file {path}. Give one that `kcache export` wrote.")
+        if (comment := _comment_of(path)) is None:
+            raise self._refusal("it is cut short, or is not a bundle")
+        version, count = map(int, comment.groups())
+        if version > _FORMAT:
+            raise self._refusal(f"it has format {version}", "Upgrade kcache-remote.")
+        if count > _MOST_FILES:
+            raise self._refusal(f"it has {count:,} files", f"Note that {_TOO_MANY}")
+        file = _BoundedFile(path)
+        weakref.finalize(self, file.close)
         try:
-            self._archive = zipfile.ZipFile(path)
+            file.most_bytes = (count + 1) * _DIRECTORY_BYTES_A_FILE
+            self._archive = zipfile.ZipFile(file)
+            file.most_bytes = -1
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
             raise self._refusal("it is cut short, or is not a bundle") from None
-        comment = _COMMENT.fullmatch(self._archive.comment)
-        if comment and int(comment[1]) > _FORMAT:
-            raise self._refusal(f"it has format {int(comment[1])}", "Upgrade kcache-remote.")
         self._names = set(self._archive.namelist())
-        if comment is None or (int(comment[1]), int(comment[2])) != (_FORMAT, len(self._names)):
+        if (version, count) != (_FORMAT, len(self._names)):
             raise self._refusal("it lacks files, or is not a bundle")
+        for member in self._archive.infolist():
+            if member.compress_type != zipfile.ZIP_STORED or member.file_size > MAX_BLOB_BYTES:
+                raise self._refusal(f"{member.filename[:200]!r} is compressed, or too large")
         tier = Tier(self, False, self._fail)
         self.shelves = [Shelf(tier, namespace, trusted) for namespace in namespaces_in(self)]
 

@@ -116,7 +116,8 @@ class Census:
         )
         self._db.execute("DELETE FROM records WHERE key = ?", key)
         self._db.execute("DELETE FROM needs WHERE key = ?", key)
-        return sorted((Listed(*row) for row in rows), reverse=True)
+        records = (Listed(*row) for row in rows)
+        return sorted(records, key=lambda each: (len(each.name), each.name), reverse=True)
 
     def uses(self) -> Iterator[tuple[str, int]]:
         """Those of the keys that remain."""

@@ -8,23 +8,26 @@ look at the records shows that no writer claimed it meanwhile.
 import re
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-from .. import _purges, _use
+from zstandard import FRAME_HEADER
+
+from .. import _identity, _purges, _use
 from .._blobs import MAX_BLOB_BYTES
+from .._errors import KcacheError
 from .._parallel import side_by_side
-from .._shelf import Shelf
 from .._shelves import Shelves
 from .._stores import Listed
 from .._stores.folder import FolderStore
 from .census import Census, Ranked, sha_of
+from .indexes import FORGET, Indexes
 from .inventory import Track, inventory, listing, read_records
 from .purge import publish_list
+from .uses import by_time, reports_of_use
 
 RENEW_AFTER_DAYS = 30
 """What is kept is written again at this age, since a bucket's expiry counts from the last write."""
@@ -64,21 +67,34 @@ class Collector:
     sleep: Callable[[float], None] = time.sleep
     track: Track = lambda items, title: items
     tally: Tally = field(default_factory=Tally)
+    unknown_until: float = 0.0
+    """The index has lost its reports of use from before this time."""
 
     def run(self) -> Iterator[tuple[Ranked, str]]:
         """Yields each key that is removed, and why."""
         store = self.shelves.store
+        indexes = Indexes.of(self.shelves)
+        self.unknown_until = indexes.reports_whole_since(dry_run=self.dry_run)
         with closing(Census()) as census:
             for blob in self.track(self._blobs(), "Listing blobs"):
                 census.add_blob(blob)
             for stored in self.track(inventory(store), "Reading records"):
                 census.add_record(stored)
             reports = self._read_uses(census)
+            if unread := indexes.uncollected(self.now, self.limits.unused_seconds):
+                if not self.dry_run:
+                    self._keep_uses(census, reports)
+                    indexes.note_collected(self.now)
+                raise KcacheError(
+                    f"hosts also report their use to the index at {unread[0]}, so gc removed "
+                    f"nothing. Run it with KCACHE_REDIS_URL set to that index too. {FORGET}"
+                )
             removals = side_by_side(self._remove, self._doomed(census))
             yield from self.track(removals, "Removing records")
             self._sweep(census)
             if not self.dry_run:
                 self._keep_uses(census, reports)
+                indexes.note_collected(self.now)
                 publish_list(self.shelves)
             self._renew(census)
 
@@ -88,20 +104,12 @@ class Collector:
 
     def _read_uses(self, census: Census) -> set[str]:
         """Returns the names of the reports in the store itself."""
-        store, in_store = self.shelves.store, set()
-        for shelf in filter(None, (store, _use.reports_in_redis(store, self.shelves.index))):
-
-            def read(report: Listed, shelf: Shelf = shelf) -> tuple[str, bytes]:
-                return report.name, shelf.tier.get(report.name, _use.MAX_REPORT_BYTES) or b""
-
-            reports = side_by_side(read, listing(shelf, _use.FOLDER))
-            for name, data in self.track(reports, "Reading use"):
-                uses = _use.parse_report(data)
-                census.add_uses((mark, min(when, int(self.now))) for mark, when in uses)
-                self.tally.use_reports += 1
-                if shelf is store:
-                    in_store.add(name)
-        return in_store
+        in_store = set()
+        for name, uses in self.track(reports_of_use(self.shelves), "Reading use"):
+            census.add_uses((mark, min(when, int(self.now))) for mark, when in uses)
+            self.tally.use_reports += 1
+            in_store.add(name)
+        return in_store - {""}
 
     def _doomed(self, census: Census) -> Iterator[tuple[Ranked, str, list[str]]]:
         room = float("inf") if self.limits.max_bytes is None else self.limits.max_bytes
@@ -109,7 +117,7 @@ class Collector:
             room -= ranked.size
             if ranked.is_purged:
                 reason = "purged"
-            elif ranked.last_used < self.now - self.limits.unused_seconds:
+            elif max(ranked.last_used, self.unknown_until) < self.now - self.limits.unused_seconds:
                 reason = "unused"
             elif room < 0:
                 reason = "size"
@@ -153,12 +161,19 @@ class Collector:
                 continue
             mark = _use.mark_of(sha_of(blob))
             written = blob.modified or seen.get(mark, self.now)
-            if written < self.now - GRACE_SECONDS or census.was_freed(blob):
+            if census.was_freed(blob):
                 yield blob
+            elif written < self.now - GRACE_SECONDS:
+                if self._is_ours(blob):
+                    yield blob
             elif blob.modified is None and len(young) < _use.MARKS_IN_A_REPORT:
                 young.append((mark, int(written)))
         if (young or seen) and not self.dry_run:
-            store.tier.put(name, _use.encode_report(_by_time(young)))
+            store.tier.put(name, _use.encode_report(by_time(young)))
+
+    def _is_ours(self, blob: Listed) -> bool:
+        """Other programs name files by their digests too."""
+        return self.shelves.store.tier.get(blob.name, len(FRAME_HEADER)) == FRAME_HEADER
 
     def _delete(self, census: Census, blobs: Iterable[Listed], held: Path) -> None:
         store, index = self.shelves.store, self.shelves.index
@@ -190,7 +205,7 @@ class Collector:
         """In the store, where they outlast Redis, in place of the reports that they came from."""
         store, uses = self.shelves.store, census.uses()
         while some := list(islice(uses, _use.MARKS_IN_A_REPORT)):
-            merged.discard(_use.write_report(store, _by_time(some)))
+            merged.discard(_use.write_report(store, by_time(some)))
         for _ in side_by_side(store.tier.delete, merged):
             pass
 
@@ -205,8 +220,9 @@ class Collector:
                 store.tier.put(name, data)
 
         purges = listing(store, _purges.FOLDER)
-        old_purges = (each.name for each in purges if each.modified and each.modified < limit)
-        for names in (old_purges, census.written_before(limit)):
+        rules = chain(purges, store.tier.store.list(_identity.FOLDER))
+        old_rules = (each.name for each in rules if each.modified and each.modified < limit)
+        for names in (old_rules, census.written_before(limit)):
             self.tally.renewed += sum(1 for _ in self.track(side_by_side(renew, names), "Renewing"))
 
 
@@ -218,10 +234,3 @@ def _batch(first: Listed, rest: Iterator[Listed]) -> Iterator[Listed]:
         yield blob
         if (size := size + blob.size) > _HELD_BYTES:
             return
-
-
-def _by_time(uses: Iterable[tuple[str, int]]) -> dict[int, list[str]]:
-    marks = defaultdict(list)
-    for mark, when in uses:
-        marks[when].append(mark)
-    return marks

@@ -2,29 +2,30 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
 from .._errors import EntryError, KcacheError, StoreError
+from .._identity import redis_of
 from .._key import Key, Kind
 from .._parallel import side_by_side
-from .._purges import LIST, Purge, read_list
+from .._purges import Purge, read_list
 from .._record import MAX_RECORD_BYTES, Record, SignedRecord, claimed_signer
-from .._redact import shown_url
 from .._selection import Selection
 from .._settings import Settings
 from .._shelf import SLOTS, Shelf, record_name
 from .._shelves import Shelves
 from .._signing import PublicKey
 from .._stores import Listed, Store
+from .._tier import Tier
 
 Track = Callable[[Iterable[Any], str], Iterable[Any]]
 """Passes items on, and shows their progress under a title."""
 
 EVERYTHING = Selection()
 TRUSTED, PURGED = "trusted", "purged"
-_RECORD_NAME = re.compile(r"[^/]+/records/([a-z][a-z0-9-]*)/(..)/(\2[0-9a-f]{62})\.([0-7])")
+_RECORD_NAME = re.compile(r"[^/]+/records/([a-z][a-z0-9-]*)/(..)/(\2[0-9a-f]{62})\.([12]?\d|3[01])")
 _CREATED = re.compile(rb'"created": ?(\d{1,10}(?:\.\d+)?)[,}]')
 
 
@@ -66,17 +67,31 @@ class Stored:
         return selection.matches(self.record, self.signer)
 
 
-def open_shelves(settings: Settings, *, create: bool = False) -> Shelves:
-    """Any fault ends the command: to carry on with part of the truth could remove the rest."""
-    shelves = Shelves.open(settings, fail)
-    shelves.store.tier.writable = create
-    if not create:  # a folder that is not there is a slip, not an empty store
-        shelves.store.tier.get(shelves.store.name(LIST), 1)
+def open_shelves(settings: Settings, *, create: bool = False, changes: bool = False) -> Shelves:
+    """For a command that may `create` the store, or else `changes` it, or else only reads it.
+
+    Any fault ends the command: to carry on with part of the truth could remove the rest.
+    """
+    shelves = Shelves.open(settings, fail, writes=changes)
+    shelves.store.tier.writable = create  # or else a folder that is not there is a slip
+    for shelf in filter(None, (shelves.store, shelves.index)):
+        shelf.tier.store.is_batch = True
+    store_id = shelves.identity.confirm()
+    if index := shelves.index:
+        index.tier.prepare = lambda hurried: None
+        if store_id:
+            redis_of(index.tier).serve_as_index_of(store_id)
     return shelves
 
 
+def tolerant(shelf: Shelf) -> Shelf:
+    """The same shelf, whose faults raise `StoreError` and leave the command to go on."""
+    tier = shelf.tier
+    return replace(shelf, tier=Tier(tier.store, tier.writable, lambda store, fault: None))
+
+
 def fail(store: Store, fault: StoreError) -> NoReturn:
-    where = shown_url(store.url)
+    where = store.address
     raise KcacheError(f"{where} failed ({fault}). {fault.mend}")
 
 

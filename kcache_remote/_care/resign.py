@@ -33,6 +33,8 @@ def resign(
 
 def _swap(shelf: Shelf, old: SignedRecord, data: bytes) -> None:
     for slot in range(SLOTS):
-        if shelf.raw(old.record.key, slot) == old.data:
+        if (held := shelf.raw(old.record.key, slot)) is None:
+            return
+        if held == old.data:
             shelf.tier.put(record_name(shelf.namespace, old.record.key, slot), data)
             return

@@ -74,7 +74,7 @@ def transfer(
         marks.clear()
 
     for stored, outcome in side_by_side(one, sources):
-        if outcome == COPIED:
+        if outcome in (COPIED, PRESENT):  # a run that was killed may have copied it
             marks.add(mark_of(stored.record.key.digest))
         if len(marks) == MARKS_IN_A_REPORT:
             report_use()

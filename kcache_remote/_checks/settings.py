@@ -20,6 +20,8 @@ def check_settings(environment: Mapping[str, str]) -> Iterator[Finding]:
             continue
         if variable is MODE and value is None:
             value = Mode.READ_WRITE if values.get("signing_key") else Mode.READ_ONLY
+        if variable.field == "extra_key" and value:
+            value = "set"
         if variable is WAIT:
             value = f"{value:g} s"
         origin = "environment" if variable.text(environment) else "default"

@@ -12,7 +12,6 @@ from .._errors import EntryError, KcacheError, Refusal, StoreError
 from .._journal import log, new_run
 from .._key import Key, Kind, Policy
 from .._record import MAX_RECORD_BYTES, verify
-from .._redact import shown_url
 from .._settings import Settings
 from .._shelves import Shelves
 from .._stores import Store
@@ -34,7 +33,8 @@ def check_stores(settings: Settings) -> Iterator[Finding]:
     ):
         if shelf:
             writes = settings.writes or shelf is shelves.local
-            findings.append(_check_rights(role, shelf.tier, f"{folder}/doctor", writes, faults))
+            name = f"{folder}/.kcache-doctor"
+            findings.append(_check_rights(role, shelf.tier, name, writes, faults))
             yield findings[-1]
     if findings[-1].state is State.FAIL:
         return
@@ -48,7 +48,7 @@ def check_stores(settings: Settings) -> Iterator[Finding]:
 def _check_rights(
     role: str, tier: Tier, name: str, writes: bool, faults: list[StoreError]
 ) -> Finding:
-    where = shown_url(tier.store.url)
+    where = tier.store.address
     faults.clear()
     action = "read"
     try:

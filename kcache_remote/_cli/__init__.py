@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from .._errors import EntryError, KcacheError, StoreError
+from .._redact import scrub
 
 # The command `a-b` is the function `a_b` of the module `a_b` in this package.
 COMMANDS = {
@@ -95,4 +96,5 @@ def _message(error: Exception) -> str:
         return f"an entry was refused ({error}). {error.mend}"
     if isinstance(error, KcacheError | OSError):
         return str(error)
-    return f"unexpected {type(error).__name__}: {error}. Set PYTHONDEVMODE=1 to see where."
+    cause = scrub(f"{type(error).__name__}: {error}")
+    return f"unexpected {cause}. Set PYTHONDEVMODE=1 to see where."

@@ -1,5 +1,6 @@
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -7,8 +8,10 @@ import typer
 from .._care.inventory import inventory, open_shelves, purges_of
 from .._care.purge import add_purges
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
+from .._care.uses import carry_uses
 from .._errors import KcacheError
-from .._redact import shown_url
+from .._indexes import register
+from .._redact import Url
 from .._selection import Selection
 from .._settings import REDIS_URL, URL, Settings
 from .._shelves import Shelves
@@ -50,27 +53,41 @@ def copy(
     """Copy trusted entries to another store or namespace. What is sound there stays."""
     here = read_settings()
     there = replace(in_namespace(here, to_namespace), url=parsed("URL", URL.parse, url))
-    is_same_store = there.url == here.url and not (to_endpoint_url or to_profile)
+    key = None if there.namespace == here.namespace else signing_key(here, "--to-namespace")
+    origin = open_shelves(here)
+    open_target = partial(_open_with, endpoint_url=to_endpoint_url, profile=to_profile)
+    target = open_target(replace(there, redis_url=None), changes=False)
+    is_same_store = _place_of(target) == _place_of(origin)
     if is_same_store and there.namespace == here.namespace:
         raise KcacheError("that is the store itself. Name another, or give --to-namespace.")
     if to_redis_url:
         there = replace(there, redis_url=parsed("--to-redis-url", REDIS_URL.parse, to_redis_url))
     elif not is_same_store:
         there = replace(there, redis_url=None)
-    key = None if there.namespace == here.namespace else signing_key(here, "--to-namespace")
-    source, target = open_shelves(here).store, _open_with(there, to_endpoint_url, to_profile)
+    source, target = origin.store, open_target(there, changes=not dry_run)
+    if not dry_run:  # first, so that no entry arrives without its marks
+        carry_uses(origin, target.store)
+        if target.index:
+            register(target.store.tier, target.index.tier)
+            target.identity.announce()
     if with_purges and not dry_run:
         add_purges(target, purges_of(source))
     sources = ((source, stored) for stored in inventory(source, selection))
     results = transfer(sources, Destination(target.store, target.index, key), dry_run=dry_run)
     with Output(as_json) as output:
         counts = output.outcomes(results, "Copying", (COPIED, PRESENT))
-    where = shown_url(there.url)
+    where = Url.parse(there.url)
     summary = f"{'Would copy' if dry_run else 'Copied'} {entries(counts[COPIED])} to {where}"
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 
 
-def _open_with(settings: Settings, endpoint_url: str | None, profile: str | None) -> Shelves:
+def _place_of(shelves: Shelves) -> str:
+    return shelves.identity.known or shelves.identity.spelling
+
+
+def _open_with(
+    settings: Settings, *, endpoint_url: str | None, profile: str | None, changes: bool
+) -> Shelves:
     """A store takes its AWS settings from the environment when it connects, and keeps them."""
     before = dict(os.environ)
     if profile:
@@ -80,9 +97,7 @@ def _open_with(settings: Settings, endpoint_url: str | None, profile: str | None
     if endpoint_url:
         os.environ["AWS_ENDPOINT_URL_S3"] = endpoint_url
     try:
-        shelves = open_shelves(settings, create=True)
-        shelves.store.tier.connect()
-        return shelves
+        return open_shelves(settings, create=True, changes=changes)
     finally:
         os.environ.clear()
         os.environ.update(before)

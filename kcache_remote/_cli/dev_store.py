@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import secrets
@@ -23,7 +24,7 @@ from .._signing import SigningKey, public_path_of
 from .._stores import absolute_path
 
 _HOST = "127.0.0.1"
-_NAME = "kcache"  # of the bucket, and of MinIO's user
+_NAME = "kcache"  # of the bucket
 _START_SECONDS = 60
 _STOP_SECONDS = 10
 _PORT_HELP = "By default the one it had last time, or any free one."
@@ -84,6 +85,11 @@ class _Access:
         return access
 
     @property
+    def user(self) -> str:
+        """Secret too: some releases of MinIO take writes from anyone who knows an access key."""
+        return hashlib.sha256(self.password.encode()).hexdigest()[:20]
+
+    @property
     def s3_url(self) -> str:
         return f"http://{_HOST}:{self.s3_port}"
 
@@ -96,7 +102,7 @@ class _Access:
         from botocore.config import Config
 
         config = Config(proxies={}, read_timeout=5, retries={"total_max_attempts": 1})
-        session = boto3.Session(_NAME, self.password, region_name="us-east-1")
+        session = boto3.Session(self.user, self.password, region_name="us-east-1")
         client = session.client("s3", endpoint_url=self.s3_url, config=config)
         with suppress(client.exceptions.BucketAlreadyOwnedByYou):
             client.create_bucket(Bucket=_NAME)
@@ -135,7 +141,7 @@ class _Server:
 def _minio(program: str, folder: Path, access: _Access) -> Iterator[_Server]:
     environment = {n: v for n, v in os.environ.items() if not n.startswith("MINIO_")} | {
         "HOME": str(folder),
-        "MINIO_ROOT_USER": _NAME,
+        "MINIO_ROOT_USER": access.user,
         "MINIO_ROOT_PASSWORD": access.password,
         "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
@@ -232,7 +238,7 @@ def _bound(asked: int | None, last: int) -> Iterator[int]:
 def _script(access: _Access, key: Path) -> str:
     variables = {
         "AWS_ENDPOINT_URL_S3": access.s3_url,
-        "AWS_ACCESS_KEY_ID": _NAME,
+        "AWS_ACCESS_KEY_ID": access.user,
         "AWS_SECRET_ACCESS_KEY": access.password,
         "AWS_DEFAULT_REGION": "us-east-1",
         "KCACHE_URL": f"s3://{_NAME}",

@@ -1,4 +1,5 @@
 import sys
+import time
 from collections import Counter
 from dataclasses import asdict, replace
 from typing import Annotated
@@ -18,6 +19,11 @@ _HEADING = _ROW.format("KEY", "KIND", "SIZE", "LAST USED (UTC)", "WHY", "NAMESPA
 _NO_REDIS = (
     "KCACHE_REDIS_URL is not set, so only the use by writers without an index counted. "
     "If hosts use an index, set it for gc too."
+)
+_INDEX_LOST = "the index has no reports from before {} UTC, so every entry counts as used then."
+_VERSIONED = (
+    "the bucket keeps versions, so this frees no space until its lifecycle rule removes them. "
+    "Give it one that expires noncurrent versions and delete markers."
 )
 _NO_REPORTS = "no host has reported use, so each entry's age counted from its writing."
 
@@ -46,10 +52,11 @@ def gc(
     )
     settings, totals = read_settings(), Counter(asdict(Tally()))
     store = open_shelves(settings).store.tier.store
+    notes: set[str] = set()
     with Output(as_json) as output:
         for namespace in namespaces_in(store) if all_namespaces else [settings.namespace]:
-            shelves = open_shelves(replace(settings, namespace=namespace))
-            collector = Collector(shelves, limits, dry_run, track=output.track)
+            shelves = open_shelves(replace(settings, namespace=namespace), changes=not dry_run)
+            collector = Collector(shelves, limits, dry_run, time.time(), track=output.track)
             for ranked, reason in collector.run():
                 key, size, used = ranked.key, ranked.size, ranked.last_used
                 fields = {"key": key.digest, "kind": key.kind.name, "namespace": namespace}
@@ -57,7 +64,13 @@ def gc(
                 fields_in_full = fields | {"bytes": size, "last_used": used, "reason": reason}
                 output.item(fields_in_full, _ROW.format(*cells), _HEADING)
             totals.update(asdict(collector.tally))
+            if collector.unknown_until > collector.now - limits.unused_seconds:
+                notes.add(_INDEX_LOST.format(date(collector.unknown_until)))
+            if shelves.store.tier.store.keeps_deleted:
+                notes.add(_VERSIONED)
     output.finish({**totals, "dry_run": dry_run}, _summary(Tally(**totals), dry_run))
+    for note in sorted(notes):
+        print(f"kcache: {note}", file=sys.stderr)
     if not totals["removed_keys"]:
         return
     if settings.redis_url is None and store.label != "redis":

@@ -8,11 +8,12 @@ import typer
 from rich.filesize import decimal
 
 from .._care.bundle import Bundle
-from .._care.inventory import inventory, open_shelves
+from .._care.inventory import fail, inventory, open_shelves
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
 from .._errors import KcacheError
-from .._redact import shown_url
+from .._redact import Url
 from .._settings import Settings
+from .._shelves import Shelves
 from .._stores.local import TRIM_TO
 from ._options import AsJson, DryRun, ToNamespace, in_namespace, read_settings, signing_key
 from ._output import Output, entries, others
@@ -44,14 +45,19 @@ def import_(
             )
         for source in bundle.shelves:
             namespace = settings.namespace if key else source.namespace
-            shelves = open_shelves(replace(settings, namespace=namespace), create=True)
+            there, changes = replace(settings, namespace=namespace), not (dry_run or local)
+            shelves = (
+                Shelves.open(there, fail)
+                if local
+                else open_shelves(there, create=True, changes=changes)
+            )
             to = Destination(shelves.store, shelves.index, key)
             if local:
                 to = Destination(shelves.local, None, key, counts_use=False)
             results = transfer(((source, s) for s in inventory(source)), to, dry_run=dry_run)
             counts += output.outcomes(results, "Importing", (COPIED, PRESENT))
             _warn_if_unread(namespace, settings)
-    where = "the local tier" if local else shown_url(settings.url)
+    where = "the local tier" if local else Url.parse(settings.url)
     summary = f"{'Would import' if dry_run else 'Imported'} {entries(counts[COPIED])} into {where}"
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 

@@ -26,7 +26,7 @@ def purge(
     """
     if everything != (selection == EVERYTHING):
         raise KcacheError("give keys or filters, or else --all. `kcache ls` takes the same.")
-    shelves, found = open_shelves(read_settings()), []
+    shelves, found = open_shelves(read_settings(), changes=not dry_run), []
     with Output(as_json) as output:
         for stored in output.track(inventory(shelves.store, selection), "Searching"):
             output.entry(stored)

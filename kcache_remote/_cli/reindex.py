@@ -1,16 +1,32 @@
 from collections import Counter
+from typing import Annotated
 
+import typer
+
+from .._care.indexes import Indexes
 from .._care.inventory import open_shelves
 from .._care.purge import Doomed, publish_list, remove
 from .._care.reindex import Reindex
+from .._indexes import register
 from ._options import AsJson, DryRun, read_settings
 from ._output import Output, entries, others
 
 
-def reindex(dry_run: DryRun = False, as_json: AsJson = False) -> None:
+def reindex(
+    forget_other_indexes: Annotated[
+        bool,
+        typer.Option("--forget-other-indexes", help="Hosts use no index but KCACHE_REDIS_URL now."),
+    ] = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
     """Rebuild the index in Redis from the store, and the list of purges in both."""
-    shelves = open_shelves(read_settings())
+    shelves = open_shelves(read_settings(), changes=not dry_run)
     if not dry_run:
+        if shelves.index:
+            register(shelves.store.tier, shelves.index.tier)
+        if forget_other_indexes:
+            Indexes.of(shelves).forget_others()
         publish_list(shelves)
     counts: Counter[str] = Counter()
     summary = "There is no index to fill, as KCACHE_REDIS_URL is not set."

@@ -16,7 +16,9 @@ def resign(selection: Selection, dry_run: DryRun = False, as_json: AsJson = Fals
         raise KcacheError("name the key that is being retired: --signer OLD.pub")
     settings = read_settings()
     key = signing_key(settings, "resign")
-    results = resigning.resign(open_shelves(settings), selection, key, dry_run=dry_run)
+    results = resigning.resign(
+        open_shelves(settings, changes=not dry_run), selection, key, dry_run=dry_run
+    )
     with Output(as_json) as output:
         counts = output.outcomes(results, "Signing", ("signed", "unchanged", "unknown-signer"))
     summary = f"{'Would sign' if dry_run else 'Signed'} {entries(counts['signed'])}"

@@ -2,17 +2,23 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .._cache import Cache
 from .._errors import KcacheError
 from .._journal import RUN_VARIABLE, new_run
 from .._settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings
 from .._signing import SigningKey
 from .._stats import summarize
 from .stats import one_line
+
+_FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+_FROM_THE_KERNEL = 0x80  # SI_KERNEL, as when a terminal signals all of its foreground job
+_UNSENT = "not all uploads are done. The next writer with this KCACHE_DIR sends them."
 
 
 def run(
@@ -27,6 +33,12 @@ def run(
     settings = Settings.read(environment)
     status = _wait_for(command, environment)
     summary = summarize([settings.dir / "runs" / name])
+    if settings.writes and not summary.total.errors:
+        # A program that was killed has a courier, but that would end with this one's container.
+        cache = Cache(replace(settings, strict=False), name)
+        if cache.has_unsent_work and not cache.flush():
+            print(f"kcache: {_UNSENT}", file=sys.stderr)
+        summary = summarize([settings.dir / "runs" / name])
     if summary.kinds or summary.total.errors:
         hint = (
             ". To see why it compiled: kcache explain"
@@ -68,7 +80,15 @@ def _wait_for(command: list[str], environment: dict[str, str]) -> int:
         program = subprocess.Popen(command, env=environment)
     except OSError as error:
         raise KcacheError(f"cannot run {command[0]} ({error.strerror}). Check its name.") from None
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda received, _: program.send_signal(received))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the program as well
-    return program.wait()
+    awaited = {*_FORWARDED, signal.SIGCHLD}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    while (status := program.poll()) is None:
+        received = signal.sigtimedwait(awaited, 1)
+        if received and received.si_signo in _FORWARDED:
+            has_it = received.si_signo == signal.SIGINT and received.si_code == _FROM_THE_KERNEL
+            if not has_it:
+                program.send_signal(received.si_signo)
+    while signal.sigtimedwait(awaited, 0):  # these were meant for the program too
+        pass
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    return status

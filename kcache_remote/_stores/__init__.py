@@ -10,9 +10,11 @@ from urllib.parse import unquote
 
 from .._deadline import STEP_BYTES, progress, start
 from .._errors import Fault, SettingError, StoreError
-from .._redact import redact
+from .._redact import Url, redact
 
 PARALLEL_READS = 32
+BATCH_SECONDS, BATCH_ATTEMPTS = 60.0, 5
+"""For each request of a command's."""
 _EXAMPLES = "Use s3://BUCKET/PREFIX, redis://HOST:PORT, rediss://HOST:PORT or a folder's path."
 # "s3:/bucket", "s3//bucket" and "host:6379" are slips, not folders that someone meant to create.
 _MISTYPED = re.compile(r"(?i)[^/]*:.*|(?:s3|rediss?|file|https?)//.*", re.DOTALL)
@@ -36,11 +38,22 @@ class Store(ABC):
 
     label: str
     """What statistics call this store, such as "s3"."""
-    patience: float = 3.0
+    patience: float = 2.5
     """The seconds that a program may lose to this store when it hangs or turns slow."""
+    is_batch = False
+    """Whether a command uses it, which should outwait a passing fault and not hurry on."""
+    keeps_deleted = False
+    """Whether it was seen to keep an older version of something that it deleted."""
 
     def __init__(self, url: str) -> None:
         self.url = url
+        self.address = Url.parse(url)
+        """How messages name it."""
+
+    @property
+    def spelling(self) -> str:
+        """All that this host knows of where the store is, without asking it. Holds no secret."""
+        return str(self.address)
 
     def import_libraries(self) -> None:  # noqa: B027 - optional
         """Import what `connect` will need, and reach no server."""
@@ -55,6 +68,10 @@ class Store(ABC):
     @abstractmethod
     def get(self, name: str, limit: int) -> bytes | None:
         """At most the first `limit` bytes, or None if there is no such name."""
+
+    def size(self, name: str, limit: int) -> int | None:
+        """The length of what `get` would give. Override it where that takes no download."""
+        return None if (data := self.get(name, limit)) is None else len(data)
 
     def get_many(self, limits: Mapping[str, int]) -> dict[str, bytes | None]:
         """`get` for each name and its limit, all at once. Names that are forbidden are None."""
@@ -95,7 +112,7 @@ def normalize_url(text: str) -> str:
     """One spelling for each store: a lower-case scheme, an absolute path, no trailing slash."""
     scheme, separator, rest = text.partition("://")
     if not separator:
-        if _MISTYPED.fullmatch(text):
+        if _MISTYPED.fullmatch(text) or "PRIVATE KEY" in text:
             raise SettingError(f"{redact(text)} is neither a URL nor a path. {_EXAMPLES}")
         return "file://" + absolute_path(text)
     if scheme.lower() == "file":

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -57,13 +58,19 @@ class FolderStore(Store):
                     return None
                 raise StoreError(Fault.NOT_FOUND, f"there is no folder {self.root}") from None
 
+    def size(self, name: str, limit: int) -> int | None:
+        with store_errors(), suppress(FileNotFoundError):
+            return min((self.root / name).stat().st_size, limit)
+        return None
+
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         path = self.root / name
         draft = path.with_name(f".{uuid.uuid4().hex}.draft")
         with store_errors():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(path.parent)
             try:
                 draft.write_bytes(data)
+                _share_like_its_folder(draft, 0o066)
                 if not replace:
                     return _link(draft, path)
                 draft.replace(path)
@@ -78,13 +85,44 @@ class FolderStore(Store):
 
     def list(self, folder: str) -> Iterator[Listed]:
         with store_errors():
-            for path, status in walk(self.root / folder):
+            for path, status in _walk(self.root / folder):
                 if not path.name.startswith("."):
                     name = path.relative_to(self.root).as_posix()
                     yield Listed(name, status.st_size, status.st_mtime)
 
 
-def walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+def _make_folder(folder: Path) -> None:
+    """It appears with its permissions, or another user could find it closed for a moment."""
+    if folder.is_dir():
+        return
+    _make_folder(folder.parent)
+    if not _shared_bits(folder.parent):
+        folder.mkdir(exist_ok=True)
+        return
+    (draft := folder.with_name(f".{uuid.uuid4().hex}.draft")).mkdir()
+    _share_like_its_folder(draft, 0o077)
+    try:
+        draft.rename(folder)
+    except OSError:
+        draft.rmdir()
+        if not folder.is_dir():
+            raise
+
+
+def _shared_bits(folder: Path) -> int:
+    """Its permissions, if it is there for a group to write in. Not those of a folder like /tmp."""
+    mode = folder.stat().st_mode
+    return mode if mode & stat.S_IWGRP and not mode & stat.S_ISVTX else 0
+
+
+def _share_like_its_folder(path: Path, mask: int) -> None:
+    """Whatever the umask, or the first writer's folders would shut out the rest of the group."""
+    if bits := _shared_bits(path.parent) & mask:
+        with suppress(OSError):  # some mounts have no permissions
+            path.chmod(stat.S_IMODE(path.stat().st_mode) | bits)
+
+
+def _walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """Every file below `folder` that is still there when its turn comes."""
     for parent, _, names in os.walk(folder, onerror=_raise_unless_gone):
         for name in names:

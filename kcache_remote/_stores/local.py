@@ -1,18 +1,34 @@
 """The local tier's folder, which stays within its size by dropping what was used longest ago."""
 
+import math
 import os
-from contextlib import suppress
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
-from .folder import FolderStore, store_errors, walk
+from .._detached import run_detached
+from .._errors import Fault, StoreError
+from .folder import FolderStore, store_errors
 
 # Trimming below the limit spreads the cost of one scan over many writes.
 TRIM_TO = 0.8
 _LOCK_SECONDS = 2.0
 # Room is booked ahead, so that most writes need no lock.
 _BOOKED_SHARE, _MOST_BOOKED_BYTES = 0.01, 1 << 20
+# A tier that takes more CPU than this to trim is left to a process of its own.
+_INLINE_SECONDS, _HAND_OVER_SECONDS = 0.05, 5.0
+# A queued record goes long after its blobs, so that the next writer can tell of the loss.
+_OUTBOX_SECONDS = 7 * 24 * 3600
+# Nothing else is counted or removed: not what others put here, nor the list of purges.
+_TRIMMED_FOLDER = re.compile(
+    r"[^/]+/(blobs|records/[a-z0-9-]+)/[0-9a-f]{2}|\.outbox/[0-9a-f]+(/[0-9a-f-]+)?"
+)
+_TRIMMED_FILE = re.compile(r"[0-9a-f]{64}(\.\d+)?|\.[0-9a-f]{32}\.draft")
 
 
 class LocalStore(FolderStore):
@@ -21,8 +37,9 @@ class LocalStore(FolderStore):
     def __init__(self, directory: Path, max_bytes: int) -> None:
         super().__init__(f"file://{directory / 'tier'}")
         self.max_bytes = max_bytes
-        self._usage = directory / "tier.usage"
+        self._usage = directory / "tier.disk-use"
         self._lock_seconds = _LOCK_SECONDS
+        self._next_trim = 0.0
         self._booked: dict[int, int] = {}
         """By process, the bytes that are counted and not yet written."""
 
@@ -39,41 +56,100 @@ class LocalStore(FolderStore):
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         with store_errors():
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stored = super().put(name, data, replace=replace)
-            self._account(len(data))
+            block = min(self.root.stat().st_blksize, 4096)
+            blocks = math.ceil(len(data) / block) + (not (self.root / name).parent.exists())
+            try:
+                stored = super().put(name, data, replace=replace)
+            except StoreError as fault:  # a trim may have removed its folder, while that was empty
+                if fault.reason is not Fault.NOT_FOUND:
+                    raise
+                stored = super().put(name, data, replace=replace)
+            self._account(blocks * block)
             return stored
 
+    def trim(self, cpu_seconds: float = math.inf) -> bool:
+        """Count the disk in use, and free some if it is too much. False if the time ran out."""
+        deadline = time.thread_time() + cpu_seconds
+        with suppress(TimeoutError), FileLock(f"{self._usage}.trim.lock", timeout=0):
+            counted_before, found = self._counted() or 0, []
+            for each in _trimmable(str(self.root)):
+                found.append(each)
+                if time.thread_time() > deadline:
+                    return False
+            usage = sum(size for _, size, _ in found)
+            target = self.max_bytes * (TRIM_TO if usage > self.max_bytes * TRIM_TO else 1)
+            folders = {path: size for used, size, path in found if used == math.inf}
+            for used, size, path in sorted(found):
+                if usage <= target or used == math.inf:
+                    break
+                if time.thread_time() > deadline:
+                    return False
+                usage -= size
+                with suppress(OSError):
+                    Path(path).unlink(missing_ok=True)
+                    Path(folder := path.rpartition("/")[0]).rmdir()
+                    usage -= folders[folder]
+            with self._counting():
+                meanwhile = max(0, (self._counted() or 0) - counted_before)
+                self._usage.write_text(str(usage + meanwhile + self._ahead))
+        return True
+
+    @property
+    def _ahead(self) -> int:
+        return min(int(self.max_bytes * _BOOKED_SHARE), _MOST_BOOKED_BYTES)
+
     def _account(self, added: int) -> None:
-        """A process that was stopped while it held the lock is waited for once."""
+        """Keep a running total. It errs high, and each trim sets it right."""
         pid = os.getpid()
         self._booked[pid] = left = self._booked.get(pid, 0) - added
         if left >= 0:
             return
-        ahead = min(int(self.max_bytes * _BOOKED_SHARE), _MOST_BOOKED_BYTES)
+        with suppress(TimeoutError):
+            with self._counting():
+                if (usage := self._counted()) is not None:
+                    self._usage.write_text(str(usage := usage + self._ahead - left))
+                self._booked[pid] += self._ahead - left
+            is_due = usage is None or usage > self.max_bytes
+            if is_due and time.monotonic() >= self._next_trim and not self.trim(_INLINE_SECONDS):
+                self._next_trim = time.monotonic() + _HAND_OVER_SECONDS
+                if not run_detached(__name__, str(self.root.parent), str(self.max_bytes)):
+                    self.trim()
+
+    @contextmanager
+    def _counting(self) -> Iterator[None]:
+        """A process that was stopped while it held the lock is waited for once."""
+        seconds, lock = self._lock_seconds, FileLock(f"{self._usage}.lock")
         try:
-            with FileLock(f"{self._usage}.lock").acquire(self._lock_seconds, poll_interval=0.005):
-                self._lock_seconds = _LOCK_SECONDS
-                self._add_to_usage(ahead - left, ahead)
-                self._booked[pid] += ahead - left
+            lock.acquire(seconds, poll_interval=0.005)
         except TimeoutError:
             self._lock_seconds = 0
-
-    def _add_to_usage(self, added: int, unwritten: int) -> None:
-        """Keep a running total. It errs high, and each trim sets it right."""
+            raise
+        self._lock_seconds = _LOCK_SECONDS
         try:
-            usage = int(self._usage.read_text()) + added
-        except (FileNotFoundError, ValueError):
-            usage = self._trim(self.max_bytes) + unwritten
-        if usage > self.max_bytes:
-            usage = self._trim(int(self.max_bytes * TRIM_TO)) + unwritten
-        self._usage.write_text(str(usage))
+            yield
+        finally:
+            lock.release()
 
-    def _trim(self, target: int) -> int:
-        files = sorted(walk(self.root), key=lambda file: file[1].st_mtime_ns)
-        usage = sum(status.st_size for _, status in files)
-        for path, status in files:
-            if usage <= target:
-                break
-            path.unlink(missing_ok=True)
-            usage -= status.st_size
-        return usage
+    def _counted(self) -> int | None:
+        with suppress(FileNotFoundError, ValueError):
+            return int(self._usage.read_text())
+        return None
+
+
+def _trimmable(root: str) -> Iterator[tuple[float, int, str]]:
+    """The time of last use, the bytes on disk and the path. A folder's time is infinite."""
+    for folder, _, names in os.walk(root):
+        if _TRIMMED_FOLDER.fullmatch(folder[len(root) + 1 :]):
+            for name in (".", *filter(_TRIMMED_FILE.fullmatch, names)):
+                path = folder if name == "." else f"{folder}/{name}"
+                with suppress(FileNotFoundError):
+                    status = os.lstat(path)
+                    # Some file systems give a new file its blocks only later.
+                    size = max(status.st_blocks * 512, status.st_size)
+                    used = status.st_mtime + _OUTBOX_SECONDS * ("/.outbox/" in path)
+                    yield math.inf if name == "." else used, size, path
+
+
+if __name__ == "__main__":
+    os.nice(10)
+    LocalStore(Path(sys.argv[1]), int(sys.argv[2])).trim()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from .._per_process import PerProcess, importing
-from . import Listed, Store
+from . import BATCH_ATTEMPTS, BATCH_SECONDS, Listed, Store
 from .redis_url import RedisUrl
 
 if TYPE_CHECKING:
@@ -30,17 +29,26 @@ class RedisStore(Store):
     def __init__(self, url: str, prefix: str = "kcache:", expiry: int | None = None) -> None:
         super().__init__(url)
         self.prefix = prefix
-        self._address = RedisUrl.parse(url)
+        self._server = RedisUrl.parse(url)
         self._expiry = expiry
         self._link = PerProcess(self._new_link)
 
     @classmethod
-    def index_of(cls, store: Store, url: str) -> Self:
-        """An index for `store`, apart from those of other stores on the same server."""
-        name = hashlib.sha256(store.url.encode()).hexdigest()[:8]
-        index = cls(url, f"kcache-index:{name}:", _INDEX_SECONDS)
+    def index(cls, url: str) -> Self:
+        """An empty index, until it is told of which store."""
+        index = cls(url, expiry=_INDEX_SECONDS)
         index.patience = _INDEX_PATIENCE
+        index.serve_as_index_of("unknown")
         return index
+
+    def serve_as_index_of(self, store_id: str) -> None:
+        """Keep apart from the indexes of other stores on the same server."""
+        self.prefix = f"kcache-index:{store_id}:"
+
+    @property
+    def spelling(self) -> str:
+        """Without the login, which differs from role to role."""
+        return re.sub(r"(?<=://).*@", "", str(self.address)).partition("?")[0]
 
     def connect(self, *, writable: bool) -> None:
         self._link()
@@ -63,6 +71,9 @@ class RedisStore(Store):
         reads = [("GETRANGE", self.prefix + name, 0, limit - 1) for name, limit in limits.items()]
         return {name: data or None for name, data in zip(limits, self.send(*reads), strict=True)}
 
+    def size(self, name: str, limit: int) -> int | None:
+        return min(self.send(("STRLEN", self.prefix + name))[0], limit) or None
+
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         condition = () if replace else ("NX",)
         expiry = ("EX", self._expiry) if self._expiry else ()
@@ -82,4 +93,6 @@ class RedisStore(Store):
         with importing():
             from .redis_link import Link
 
-            return Link(self._address, self.patience)
+            if self.is_batch:
+                return Link(self._server, BATCH_SECONDS, BATCH_ATTEMPTS)
+            return Link(self._server, self.patience)

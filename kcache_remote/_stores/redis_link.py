@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import redis
 from redis import exceptions
-from redis.backoff import NoBackoff
+from redis.backoff import ExponentialBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnection
@@ -44,12 +44,12 @@ class _OptionError(StoreError):
 class Link:
     """Takes a server for a single one until it redirects, so that asking costs no round trip."""
 
-    def __init__(self, url: RedisUrl, seconds: float) -> None:
+    def __init__(self, url: RedisUrl, seconds: float, attempts: int = 1) -> None:
         self._joining = threading.Lock()
         self._node = urlsplit(url.plain).netloc.rpartition("@")[2]
         self._may_be_cluster = not url.sentinels
         with _store_errors():
-            self._options = _options(url, seconds)
+            self._options = _options(url, seconds, attempts)
             self._client: Any = (
                 _master(url, self._options)
                 if url.sentinels
@@ -115,7 +115,7 @@ def _replies(client: Any, commands: Sequence[Sequence[Any]]) -> list[Any]:
     return list(pipeline.execute(raise_on_error=False))
 
 
-def _options(url: RedisUrl, seconds: float) -> dict[str, Any]:
+def _options(url: RedisUrl, seconds: float, attempts: int) -> dict[str, Any]:
     given: dict[str, Any] = parse_url(url.plain)  # type: ignore[no-untyped-call]
     has_tls = given.pop("connection_class", None) is not None
     for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
@@ -129,7 +129,8 @@ def _options(url: RedisUrl, seconds: float) -> dict[str, Any]:
     return {
         "socket_connect_timeout": seconds,
         "socket_timeout": seconds,
-        "retry": Retry(NoBackoff(), 0),  # its retries would multiply ours
+        # Only a command has it retry, which lets a listing go on where it was.
+        "retry": Retry(ExponentialBackoff(base=0.1, cap=2), attempts - 1),
         "max_connections": 1 << 16,
         # No HELLO and no CLIENT SETINFO: the handshake is AUTH at most.
         "protocol": 2,

@@ -1,6 +1,6 @@
 """The two forms of a Redis URL, read without importing the client library."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from re import fullmatch
 from typing import Self
 from urllib.parse import unquote, urlsplit
@@ -13,7 +13,7 @@ _SENTINEL_PORT = 26379
 
 @dataclass(frozen=True)
 class RedisUrl:
-    plain: str
+    plain: str = field(repr=False)
     """As redis-py reads it. With sentinels, its host means nothing."""
     sentinels: tuple[tuple[str, int], ...] = ()
     service: str = ""

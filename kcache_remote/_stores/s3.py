@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import io
+import os
 import re
 import socket
 from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress, read_in_steps
+from .._deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress, read_in_steps, start
 from .._errors import Fault, SettingError, StoreError
 from .._per_process import PerProcess, importing
-from .._redact import redact
-from . import PARALLEL_READS, Listed, Store
+from .._redact import conceal, redact
+from . import BATCH_ATTEMPTS, BATCH_SECONDS, PARALLEL_READS, Listed, Store
 
 if TYPE_CHECKING:
+    from boto3 import Session
     from botocore.awsrequest import AWSRequest
     from botocore.exceptions import ClientError
     from mypy_boto3_s3 import S3Client
@@ -33,6 +39,7 @@ _FAULTS = {
     "XMinioAdminBucketQuotaExceeded": Fault.FULL,
     "XMinioStorageFull": Fault.FULL,
 }
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 _FAULTS_BY_STATUS = {409: Fault.BUSY, 429: Fault.BUSY, 507: Fault.FULL}
 
@@ -51,8 +58,14 @@ class S3Store(Store):
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         # A client that is shared across a fork returns other requests' bodies.
         self._client = PerProcess(self._new_client)
+        self._session = PerProcess(lambda: start(_signed_in_session))
         self._endpoint: str | None = None
         self._has_conditional_writes = True
+        self._spelling = f"{self.address} {_named_server()}"
+
+    @property
+    def spelling(self) -> str:
+        return self._spelling
 
     def import_libraries(self) -> None:
         with importing():
@@ -79,15 +92,26 @@ class S3Store(Store):
                 whole = response["ContentLength"] <= limit
                 return read_in_steps(body.read, limit + 1 if whole else limit)
 
+    def size(self, name: str, limit: int) -> int | None:
+        with self._errors():
+            client = self._client()
+            try:
+                response = client.head_object(Bucket=self._bucket, Key=self._prefix + name)
+            except client.exceptions.ClientError as error:
+                if _status(error) in (403, 404):  # an answer without a body cannot say which
+                    return None
+                raise
+            return min(response["ContentLength"], limit)
+
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
-        key = self._prefix + name
+        # A bucket with Object Lock demands a checksum, and every server knows this one.
+        checksum = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        request: Any = {"Bucket": self._bucket, "Key": self._prefix + name, "ContentMD5": checksum}
         with self._errors():
             client = self._client()
             if not replace and self._has_conditional_writes:
                 try:
-                    client.put_object(
-                        Bucket=self._bucket, Key=key, Body=_body(data), IfNoneMatch="*"
-                    )
+                    client.put_object(**request, Body=_body(data), IfNoneMatch="*")
                     return True
                 except client.exceptions.ClientError as error:
                     if _code(error) == "PreconditionFailed":
@@ -98,12 +122,15 @@ class S3Store(Store):
             # Without them, the last of the writers that come at the same moment wins.
             if not replace and self.get(name, 1) is not None:
                 return False
-            client.put_object(Bucket=self._bucket, Key=key, Body=_body(data))
+            client.put_object(**request, Body=_body(data))
             return True
 
     def delete(self, name: str) -> None:
         with self._errors():
-            self._client().delete_object(Bucket=self._bucket, Key=self._prefix + name)
+            client = self._client()
+            with suppress(client.exceptions.NoSuchKey):  # as GCS answers
+                response = client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
+                self.keeps_deleted |= response.get("DeleteMarker", False)
 
     def list(self, folder: str) -> Iterator[Listed]:
         with self._errors():
@@ -114,7 +141,13 @@ class S3Store(Store):
                     yield Listed(name, item["Size"], item["LastModified"].timestamp())
 
     def _new_client(self) -> S3Client:
-        client = _client_for(self._endpoint)
+        """A sign-in that is late goes on, so that a later attempt finds it done."""
+        seconds = BATCH_SECONDS if self.is_batch else _SOCKET_SECONDS
+        if not wait([session := self._session()], seconds).done:
+            raise _CredentialsError(Fault.SLOW, f"AWS gave no credentials in {seconds:g} s")
+        if session.exception():
+            self._session.forget()
+        client = _client_for(session.result(), self._endpoint, is_batch=self.is_batch)
         if "amazonaws.com" not in client.meta.endpoint_url:  # only credentials are read anew
             self._endpoint = client.meta.endpoint_url
         return client
@@ -126,8 +159,18 @@ class S3Store(Store):
                 yield
         except StoreError as fault:
             if fault.reason is Fault.BAD_CREDENTIALS:
-                self._client.forget()  # botocore reads a credentials file only once
+                self._session.forget()  # botocore reads a credentials file only once
+                self._client.forget()
             raise
+
+
+class _CredentialsError(StoreError):
+    @property
+    def mend(self) -> str:
+        return (
+            "Check where this host's AWS credentials come from: "
+            "its role's trust policy, and its way to STS or the instance's metadata."
+        )
 
 
 class _ExpiredError(StoreError):
@@ -153,22 +196,50 @@ def _send_small_body_at_once(request: AWSRequest, **_: object) -> None:
         del request.headers["Expect"]
 
 
-def _client_for(endpoint: str | None) -> S3Client:
+def _named_server() -> str:
+    """The endpoint that the variables name, or those in the config file and the chosen profile."""
+    if endpoint := next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), ""):
+        return redact(endpoint.rstrip("/"))
+    with suppress(OSError, RuntimeError):
+        config = Path(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")).expanduser().read_bytes()
+        if endpoints := re.findall(rb"endpoint_url\s*=\s*(\S+)", config):
+            digest = hashlib.sha256(b" ".join(endpoints)).hexdigest()
+            return f"{digest} {os.environ.get('AWS_PROFILE', '')}"
+    return ""
+
+
+def _signed_in_session() -> Session:
     import boto3
+    from botocore.credentials import Credentials
+
+    with importing():
+        session = boto3.Session()
+    if (credentials := session.get_credentials()) is not None:
+        if type(credentials) is Credentials:  # a Kubernetes Secret often ends in a newline
+            for name in ("access_key", "secret_key", "token"):
+                setattr(credentials, name, (getattr(credentials, name) or "").strip() or None)
+        frozen = credentials.get_frozen_credentials()
+        conceal(frozen.secret_key)
+        conceal(frozen.token)
+    return session
+
+
+def _client_for(session: Session, endpoint: str | None, *, is_batch: bool) -> S3Client:
     from botocore.config import Config
 
     config = Config(
-        connect_timeout=_SOCKET_SECONDS,
-        read_timeout=_SOCKET_SECONDS,
+        connect_timeout=_SOCKET_SECONDS * (2 if is_batch else 1),
+        read_timeout=BATCH_SECONDS if is_batch else _SOCKET_SECONDS,
         max_pool_connections=_CONNECTIONS,
-        retries={"total_max_attempts": 1},  # its retries would multiply ours
+        # Only a command has it retry, which lets a listing go on where it was.
+        retries={"mode": "standard", "total_max_attempts": BATCH_ATTEMPTS if is_batch else 1},
         # The default checksums break GCS, R2 and Ceph, and our digests cover the same ground.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
     try:
         with importing():
-            client: Any = boto3.Session().client("s3", endpoint_url=endpoint, config=config)
+            client: Any = session.client("s3", endpoint_url=endpoint, config=config)
     except ValueError as error:
         raise StoreError(Fault.BAD_CREDENTIALS, f"the AWS settings are invalid: {error}") from error
     client.meta.events.register("before-sign.s3.PutObject", _send_small_body_at_once)
@@ -194,6 +265,8 @@ def _store_errors() -> Iterator[None]:
     try:
         yield
     except exceptions.ClientError as error:
+        if error.operation_name.startswith(("AssumeRole", "GetRoleCredentials")):
+            raise _CredentialsError(Fault.BAD_CREDENTIALS, str(error)) from error
         if _code(error) in _EXPIRED:
             raise _ExpiredError(Fault.BAD_CREDENTIALS, str(error)) from error
         status = _status(error)

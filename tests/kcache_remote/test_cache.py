@@ -68,13 +68,13 @@ def test_an_offer_is_not_packed_again_while_the_local_tier_has_it(host):
     assert (stats(again).hits, stats(again).writes) == ({"compiler": 1}, 1)
 
 
-def test_variants_are_bounded_and_the_oldest_gives_way(host):
+def test_variants_are_bounded_and_one_more_costs_only_one_other(host):
     writer, variants = host("writer"), [str(n) for n in range(SLOTS + 1)]
     for variant in variants:
         put(writer, key(), entry(variant, variant))
     reader = host("reader")
     found = [reader.get(key(), accept=variant.__eq__) is not None for variant in variants]
-    assert found == [False] + [True] * SLOTS
+    assert found == [True] * (SLOTS - 1) + [False, True]
     assert stats(reader).misses == {"other-variants": 1}
 
 
@@ -131,7 +131,7 @@ def test_nothing_is_uploaded_while_code_is_timed(host, tmp_path):
     with writer.quiet():
         writer.put(key(), entry("a"))
         time.sleep(0.3)
-        assert not (tmp_path / "store").exists()
+        assert not (tmp_path / "store" / "default").exists()
     assert writer.flush()
     assert host("reader").get(key()) == entry("a")
 

@@ -8,10 +8,12 @@ import pytest
 
 from kcache_remote import Entry, Key, Kind, Policy, _uploader
 from kcache_remote._errors import Fault, StoreError
-from kcache_remote._journal import runs
+from kcache_remote._journal import RUN_VARIABLE, new_run, runs
 from kcache_remote._publisher import Upload
 from kcache_remote._stats import summarize
 from kcache_remote._uploader import Uploader
+
+ONE_RUN = {RUN_VARIABLE: new_run()}
 
 
 def test_timings_wait_once_for_an_upload_that_hangs(host, monkeypatch):
@@ -56,7 +58,7 @@ def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host,
 
 
 def test_what_another_process_has_sent_meanwhile_is_not_sent_again(host, monkeypatch):
-    maker, other, sent = host("machine"), host("machine"), []
+    maker, other, sent = host("machine", **ONE_RUN), host("machine", **ONE_RUN), []
     monkeypatch.setattr(other, "_publish", sent.append)
     with other.quiet():
         with maker.quiet():
@@ -68,7 +70,7 @@ def test_what_another_process_has_sent_meanwhile_is_not_sent_again(host, monkeyp
 
 
 def test_processes_that_end_together_begin_with_different_entries(host):
-    caches = [host("machine") for _ in range(3)]
+    caches = [host("machine", **ONE_RUN) for _ in range(3)]
     with caches[0].quiet(), caches[1].quiet(), caches[2].quiet():
         for number in range(20):
             caches[0].put(Key.of(Kind("test"), {"number": str(number)}), Entry({}))
@@ -157,7 +159,7 @@ def test_the_last_version_wins_and_outdated_state_is_not_sent(host, policy, writ
     assert cache.flush()
     assert host("fresh").get(key).files == {"file": b"39"}
     assert summarize(runs(cache.settings.dir)).total.writes == writes
-    assert not list(cache._outbox)
+    assert not cache.has_unsent_work
 
 
 def test_an_entry_that_was_mended_again_and_again_in_an_outage_replaces_the_stored_one(
@@ -198,7 +200,7 @@ def test_a_maker_sends_its_entry_though_the_outbox_has_lost_it(host, tmp_path):
     maker, key = host("machine", KCACHE_URL=str(mount / "store")), Key.of(Kind("test"), {})
     maker.put(key, Entry({"file": b"content"}))
     assert not any(maker.flush() for _ in range(20))
-    [waiting] = maker._outbox
+    [waiting] = maker._outbox.of_this_run()
     maker._outbox.remove(waiting)
     mount.unlink()
     assert maker.flush()
