@@ -89,7 +89,8 @@ def test_a_refusing_store_is_offered_little_of_a_backlog(fleet, nursery, empty_s
         assert (len(queued), read <= 32) == (300, True)
         proxy.listen()
         wait_until(lambda: nursery.run(host, "client.py", "flush").report == [True], 120)
-    assert not list(host.cache_dir.glob("tier/.outbox/*/*/*"))
+    nursery.run(host, "client.py", "get:other")
+    assert not list(host.cache_dir.glob("tier/.outbox/*/*"))
 
 
 def test_with_no_thread_to_spare_timing_goes_on_and_the_work_waits(fleet, tmp_path):

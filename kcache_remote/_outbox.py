@@ -15,6 +15,7 @@ from ._errors import EntryError, StoreError
 from ._publisher import Upload
 from ._record import MAX_RECORD_BYTES, verify
 from ._shelves import Shelves
+from ._stores.local import LocalStore
 
 
 class Outbox:
@@ -51,6 +52,7 @@ class Outbox:
 
     def backlog(self) -> Iterator[Upload]:
         """What other programs have left, read only as it is asked for. May ask the store its id."""
+        self._remove_empty_folders()
         if not any(self._names(".outbox/")):
             return
         if store_id := self._identity.find(hurried=False):
@@ -58,6 +60,15 @@ class Outbox:
         # Release 0.1.0 named the destination by its URL.
         for store in (self._identity.spelling, self._url):
             yield from self._read(self._folder(store), skipped=self._run)
+
+    def _remove_empty_folders(self) -> None:
+        """Each run would otherwise leave one."""
+        local = self._local.tier.store
+        assert isinstance(local, LocalStore)
+        for folder in (local.root / ".outbox").glob("*/*/"):
+            if folder.name != self._run:
+                with suppress(OSError):
+                    folder.rmdir()
 
     def _folder(self, store: str) -> str:
         destination = f"{store} {self._local.namespace}"

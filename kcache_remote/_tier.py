@@ -2,9 +2,9 @@
 
 import os
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -89,31 +89,22 @@ class Tier:
                 self._settle(self.reads, lambda: self._retry(self.store.warm_up), closes=False)
 
     def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
-        try:
+        with _absent_if_forbidden():
             return self.read(lambda: self.store.get(name, limit), expected_size, has_rival=True)
-        except StoreError as fault:
-            if fault.reason is Fault.FORBIDDEN:  # how some servers say "no such name"
-                return None
-            raise
+        return None
 
     def size(self, name: str, limit: int) -> int | None:
-        try:
+        with _absent_if_forbidden():
             return self.read(lambda: self.store.size(name, limit))
-        except StoreError as fault:
-            if fault.reason is Fault.FORBIDDEN:
-                return None
-            raise
+        return None
 
     def get_many(
         self, limits: Mapping[str, int], expected_size: int = 0
     ) -> dict[str, bytes | None]:
         """`get` for each name and its limit, as one request."""
-        try:
+        with _absent_if_forbidden():
             return self.read(lambda: self.store.get_many(limits), expected_size) if limits else {}
-        except StoreError as fault:
-            if fault.reason is Fault.FORBIDDEN:
-                return dict.fromkeys(limits)
-            raise
+        return dict.fromkeys(limits)
 
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         return self.write(lambda: self.store.put(name, data, replace=replace), len(data))
@@ -132,9 +123,8 @@ class Tier:
         if learnt := self.reads.learn():
             self.report(self.store, learnt)
         # A store that is only too slow to wait for still takes uploads, which read as they go.
-        if (fault := self.reads.fault) and (
-            self.hurried or self.behind or fault.detail != _TOO_SLOW
-        ):
+        fault, is_upload = self.reads.fault, not (self.hurried or self.behind)
+        if fault and not (is_upload and fault.detail == _TOO_SLOW):
             slow_request = self._condition.slow_request
             trial = self._trial(slow_request or request)
             if trial is None:
@@ -282,3 +272,13 @@ class Tier:
 
         is_transient = retry_if_exception(lambda e: isinstance(e, StoreError) and e.transient)
         return Retrying(retry=is_transient, stop=stop, wait=pause, reraise=True)(request)
+
+
+@contextmanager
+def _absent_if_forbidden() -> Iterator[None]:
+    """That is how some servers say "no such name"."""
+    try:
+        yield
+    except StoreError as fault:
+        if fault.reason is not Fault.FORBIDDEN:
+            raise

@@ -33,7 +33,7 @@ def run(
     settings = Settings.read(environment)
     status = _wait_for(command, environment)
     summary = summarize([settings.dir / "runs" / name])
-    if settings.writes and not summary.total.errors:
+    if settings.writes and (status or not summary.total.errors):
         # A program that was killed has a courier, but that would end with this one's container.
         cache = Cache(replace(settings, strict=False), name)
         if cache.has_unsent_work and not cache.flush():
