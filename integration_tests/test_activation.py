@@ -134,7 +134,7 @@ kcache_remote.enable({str(tmp_path)!r})
 @pytest.mark.parametrize("library", ["torch", "triton"] if find_spec("triton") else ["torch"])
 def test_an_untested_release_runs_as_stock_unless_it_is_allowed(fleet, empty_store, library):
     host = fleet.writer(empty_store("folder"))
-    host.environment["PYTHONPATH"] = str(host.home)
+    host.import_from_home()
     (host.home / "sitecustomize.py").write_text(f"""
 import os, wrapt
 @wrapt.when_imported({library!r})
@@ -162,7 +162,7 @@ def pretend(module):
 
 def test_an_adapter_that_does_not_import_leaves_the_others_on(fleet, empty_store):
     host = fleet.writer(empty_store("folder"))
-    host.environment["PYTHONPATH"] = str(host.home)
+    host.import_from_home()
     (package := host.home / "broken-1.0.dist-info").mkdir()
     (package / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
     (package / "entry_points.txt").write_text("[kcache.adapters]\nbroken = no_such_module:HOOKS\n")

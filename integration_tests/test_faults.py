@@ -1,15 +1,22 @@
 """With a store down, slow, full or refusing, a program goes on and one warning names the cause."""
 
+import os
+import re
 import signal
 from pathlib import Path
 
 import pytest
 
+from kcache_remote import Entry
 from kcache_remote._journal import RUN_VARIABLE, new_run
+from kcache_remote._shelf import record_name
+from kcache_remote._uploader import EXIT_SECONDS
 
 from .harness.proxy import Proxy
 from .harness.servers import aws_environment, wait_until
+from .harness.site import Site
 from .harness.stores import RawStore
+from .programs.client import key_of
 
 GETS = [f"get:{n}" for n in range(20)]
 PUTS = [f"put:{n}" for n in range(20)]
@@ -179,3 +186,29 @@ def test_a_read_only_disk_still_serves_and_shares(fleet, nursery, empty_store):
     assert run.report == ["kept", True]
     assert_one_warning(run, "KCACHE_DIR")
     assert nursery.run(fleet.reader(store), "client.py", *GETS).report == VALUES
+
+
+@pytest.mark.parametrize(
+    ("delay", "worth", "is_kept"),
+    [(0.2, 0, True), (0.4, 2, True), (0.55, 40, True), (0.4, 0, False)],
+)
+def test_a_distant_store_stays_while_its_hits_repay_it(own_redis, tmp_path, delay, worth, is_kept):
+    site = Site({"KCACHE_URL": own_redis.url}, tmp_path)
+    writer, names = site.writer(), VALUES[:5]
+    for name in names:
+        writer.cache.put(key_of(name), Entry({"text": name.encode()}, compile_seconds=worth))
+    assert writer.cache.flush()
+    with Proxy(own_redis.port, delay=delay) as proxy:
+        reader = site.reader(KCACHE_URL=f"redis://127.0.0.1:{proxy.port}")
+        assert (reader.serves(*names) == names, not reader.stats.errors) == (is_kept, is_kept)
+
+
+def test_a_folder_that_freezes_before_the_exit_is_given_up(fleet, nursery, tmp_path):
+    host = fleet.writer(KCACHE_URL=tmp_path)
+    program = nursery.start(host, "client.py", "get:a", "meet:end", "put:a")
+    program.reach("end")
+    (slot := tmp_path / record_name("default", key_of("a"), 0)).parent.mkdir(parents=True)
+    os.mkfifo(slot)
+    program.release("end")
+    (warning,) = program.finish().warnings
+    assert int(re.search(r"not done (\d+) s after", warning)[1]) < EXIT_SECONDS

@@ -113,6 +113,7 @@ def test_a_secret_in_the_wrong_setting_or_in_a_broken_url(tmp_path, variable):
     spellings = [
         *(f"redis://:{PASSWORD}@host:x", f"redis://me:{MARK}", f"redis:/:{MARK}@host/a/b"),
         *(f"me:{MARK}\n@host", f"s3://id:{MARK}/x@bucket", f"https://host/?token={MARK}"),
+        *(f"redis://:a?{MARK}=b@host", f"redis://:a@{MARK}?b=c@host"),
         *(f"redis://host:x?password=a@{MARK}&{MARK}", f"-----BEGIN PRIVATE KEY-----\n{MARK}"),
     ]
     if variable not in ("KCACHE_URL", "KCACHE_DIR", "KCACHE_NAMESPACE", "KCACHE_READ_NAMESPACES"):

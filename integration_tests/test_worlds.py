@@ -1,6 +1,5 @@
 """A hit behaves as a fresh compile would, whatever differs between the two hosts."""
 
-import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -88,13 +87,11 @@ class TestNativeCode:
     def test_an_edit_of_torch_s_installed_header(self, fleet, store):
         assert fleet.writer(store).python(SINE).report == 0
         host = fleet.reader(store, TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS="0")
-        header = copy_of_torch(host.home, "include/torch/csrc/inductor/cpp_prefix.h")
-        same = host.python(
-            SINE, PYTHONPATH=path_with(host.home), TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=None
-        )
+        header = copy_of_torch(host, "include/torch/csrc/inductor/cpp_prefix.h")
+        same = host.python(SINE, TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=None)
         assert (same.report, same.builds) == (0, {})
         header.write_text(header.read_text() + "\n#define sin cos\n")
-        assert host.python(SINE, PYTHONPATH=path_with(host.home)).report == 64
+        assert host.python(SINE).report == 64
 
     def test_an_extension_that_replaces_a_kernel_of_aten_s(self, compilers, fleet, store):
         def absolute(host, number):
@@ -108,10 +105,10 @@ class TestNativeCode:
 def test_another_template_or_build_of_torch_s_is_another_install(fleet):
     def install(path, edit):
         host = fleet.host()
-        file = copy_of_torch(host.home, path)
+        file = copy_of_torch(host, path)
         file.write_bytes(edit(file.read_bytes()))
         code = "from kcache_inductor.traits import torch_install; print(torch_install())"
-        return host.python(code, PYTHONPATH=path_with(host.home)).stdout
+        return host.python(code).stdout
 
     def rebuilt(library):
         note = library.index(b"\4\0\0\0\x14\0\0\0\3\0\0\0GNU\0") + 16
@@ -123,12 +120,10 @@ def test_another_template_or_build_of_torch_s_is_another_install(fleet):
     assert install("lib/libc10.so", bytes) == same
 
 
-def path_with(folder):
-    return os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
-
-
-def copy_of_torch(folder, path):
-    """An install made of links, but for one file, which is returned."""
+def copy_of_torch(host, path):
+    """Give the host an install made of links, but for one file, which is returned."""
+    host.import_from_home()
+    folder = host.home
     original = Path(find_spec("torch").origin).parents[1]
     for part in ("torch", *Path(path).parts):
         for entry in original.iterdir():

@@ -9,13 +9,17 @@ import hashlib
 import re
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from ._errors import Fault, StoreError
 from ._stores.folder import FolderStore
 from ._stores.redis import RedisStore
 from ._tier import Tier
+
+T = TypeVar("T")
 
 FOLDER = ".kcache/"
 NAME = f"{FOLDER}id"
@@ -34,7 +38,7 @@ class Identity:
         self._creates = creates
         self._found = ""
         self._remembered: str | None = None
-        self._next_ask = 0.0
+        self._due = 0.0
 
     @property
     def known(self) -> str:
@@ -47,11 +51,14 @@ class Identity:
 
     def find(self, hurried: bool) -> str:
         """The id, or an empty text. Each store's fault is reported, and none is raised."""
-        is_near = isinstance(self._store.store, FolderStore)
-        if self._index and not (self._found or is_near):
+        is_near, is_due = isinstance(self._store.store, FolderStore), time.monotonic() >= self._due
+        if self._found and not is_due:
+            return self._found
+        if self._index and not is_near:
             with suppress(StoreError):
-                self._adopt(self._alias(replace(self._index, hurried=hurried)))
-        if not self._found and (is_near or time.monotonic() >= self._next_ask):
+                if self._adopt(self._alias(replace(self._index, hurried=hurried))):
+                    return self._found
+        if is_near or is_due:
             with suppress(StoreError):
                 self.confirm(hurried=hurried)
         return self.known
@@ -59,19 +66,19 @@ class Identity:
     def confirm(self, *, hurried: bool = False) -> str:
         """Ask the store itself. One that has no id gets one, unless this host only reads.
 
-        Raises `StoreError`.
+        A host whose rights end at its namespace goes by what it knows. Raises `StoreError`.
         """
-        store = replace(self._store, hurried=hurried)
-        data = store.read(lambda: store.store.get(NAME, _MAX_BYTES))
-        self._next_ask = time.monotonic() + _ASK_AGAIN_SECONDS
+        tier, store = replace(self._store, hurried=hurried), self._store.store
+        read = _false_if_forbidden(lambda: store.get(NAME, _MAX_BYTES))
+        data = tier.read(read)
+        self._due = time.monotonic() + _ASK_AGAIN_SECONDS
         if not _parse(data) and self._creates:
-            store.put(NAME, uuid.uuid4().hex.encode(), replace=data is not None)
-            data = store.get(NAME, _MAX_BYTES)
-        if found := _parse(data):
-            self._adopt(found)
-        else:  # whatever was here before, this is another store
-            self._found = self._remembered = ""
-        return found
+            fresh, is_damaged = uuid.uuid4().hex.encode(), isinstance(data, bytes)
+            tier.write(_false_if_forbidden(lambda: store.put(NAME, fresh, replace=is_damaged)))
+            data = tier.read(read)
+        if data is not False and not self._adopt(_parse(data)):
+            self._found = self._remembered = ""  # whatever was here before, this is another store
+        return self.known
 
     def require_for_index(self, hurried: bool) -> None:
         """Point the index at this store's part of Redis. Raises `StoreError` if none is known."""
@@ -96,12 +103,26 @@ class Identity:
         command = ("GETRANGE", self._alias_key, 0, _MAX_BYTES)
         return _parse(index.read(lambda: redis.send(command)[0]))
 
-    def _adopt(self, found: str) -> None:
+    def _adopt(self, found: str) -> str:
         if found:
+            self._due = time.monotonic() + _ASK_AGAIN_SECONDS
             is_new, self._found = found != self.known, found
             if is_new:
                 with suppress(StoreError):
                     self._local.put(f".ids/{self.spelling}", found.encode())
+        return found
+
+
+def _false_if_forbidden(request: Callable[[], T]) -> Callable[[], T | bool]:
+    def tolerant() -> T | bool:
+        try:
+            return request()
+        except StoreError as fault:
+            if fault.reason is not Fault.FORBIDDEN:
+                raise
+            return False
+
+    return tolerant
 
 
 def redis_of(index: Tier) -> RedisStore:
@@ -109,6 +130,6 @@ def redis_of(index: Tier) -> RedisStore:
     return index.store
 
 
-def _parse(data: bytes | None) -> str:
-    match = _ID.fullmatch(data or b"")
+def _parse(data: bytes | bool | None) -> str:
+    match = isinstance(data, bytes) and _ID.fullmatch(data)
     return match[1].decode() if match else ""

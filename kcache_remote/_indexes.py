@@ -12,7 +12,7 @@ import json
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple, Self
 
 from ._errors import StoreError
@@ -41,20 +41,25 @@ class Witness(NamedTuple):
 class KnownIndex:
     address: str
     token: str = ""
+    since: float = 0.0
+    """Its reports of use are whole from this time on."""
     collected: dict[str, float] = field(default_factory=dict)
     """By namespace, when gc last took its reports of use into the store."""
+    twin: str = ""
+    """Tells it from another Redis with the same address, as in another cluster."""
 
     @classmethod
     def read(cls, store: Tier, name: str) -> Self | None:
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             found = json.loads(store.get(name, _MAX_BYTES) or b"")
             times = {namespace: float(when) for namespace, when in found["collected"].items()}
-            return cls(str(found["address"]), str(found["token"]), times)
+            since, twin = float(found["since"]), str(found["twin"])
+            return cls(str(found["address"]), str(found["token"]), since, times, twin)
         return None
 
     @property
     def name(self) -> str:
-        return FOLDER + hashlib.sha256(self.address.encode()).hexdigest()[:16]
+        return FOLDER + hashlib.sha256(f"{self.address}{self.twin}".encode()).hexdigest()[:16]
 
     def write(self, store: Tier) -> None:
         store.put(self.name, json.dumps(asdict(self)).encode())
@@ -66,23 +71,40 @@ def known_indexes(store: Tier) -> list[KnownIndex]:
 
 
 def register(store: Tier, index: Tier) -> Witness | None:
-    """Record this index in the store, even if it is down. Raises the store's `StoreError`."""
+    """Record this index in the store, even if it is down. Raises the store's `StoreError`.
+
+    Returns its witness, or None if the index took no write.
+    """
     ours = KnownIndex(index.store.spelling)
-    known, witness, has_answered = KnownIndex.read(store, ours.name), None, False
+    known, earlier, witness = KnownIndex.read(store, ours.name), None, None
     with suppress(StoreError):
-        witness, has_answered = Witness.read(index), True
-    if has_answered:
-        is_new = witness is None
-        since = time.time() if is_new and (known or known_indexes(store)) else 0
-        with suppress(StoreError):
-            witness = _renew(index, witness or Witness(since, uuid.uuid4().hex), is_new)
-    ours.token = witness.token if witness else ""
-    if known is None or (witness and known.token != witness.token):
+        earlier = Witness.read(index)
+        is_first = not (earlier or known or _others(store))
+        fresh = Witness(0 if is_first else time.time(), uuid.uuid4().hex)
+        witness = _renew(index, earlier or fresh, is_new=earlier is None)
+    if latest := witness or earlier:
+        ours.since, ours.token = latest
+    if known and known.token not in ("", ours.token):
+        if earlier:  # it has lost nothing, so the known one is another
+            ours.twin = ours.token
+            known = KnownIndex.read(store, ours.name)
+        elif witness:
+            for each in _others(store):  # the same Redis under its other addresses
+                if each.token == known.token and each.name != ours.name:
+                    replace(each, token=ours.token, since=ours.since).write(store)
+    if known is None or ours.token not in ("", known.token):
         ours.write(store)
     return witness
 
 
-def _renew(index: Tier, witness: Witness, is_new: bool) -> Witness | None:
+def _others(store: Tier) -> list[KnownIndex]:
+    """None for a writer that may not list."""
+    with suppress(StoreError):
+        return known_indexes(store)
+    return []
+
+
+def _renew(index: Tier, witness: Witness, *, is_new: bool) -> Witness | None:
     redis = redis_of(index)
     value = f"{witness.since} {witness.token}"
     options: tuple[str | int, ...] = ("EX", _WITNESS_SECONDS, *["NX"] * is_new)

@@ -51,6 +51,9 @@ class Lookup:
             if not self.accept(signed.record.variant):
                 self._other_variants = True
                 continue
+            if shelf is not self.shelves.local:  # before the blobs, which are then worth a wait
+                for each in self.shelves.nearest_first[1:]:
+                    each.tier.delays.credit(signed.record.compile_seconds)
             self._farthest = 0
             self._count(shelf, len(signed.data))
             with suppress(_NoBlobError):
@@ -60,8 +63,6 @@ class Lookup:
                         r for r in self.refusals if r[1].reason is not Refusal.UNKNOWN_SIGNER
                     ]
                     self.shelves.uses.note(signed.record.namespace, self.key)
-                    farthest = self.shelves.nearest_first[self._farthest]
-                    farthest.tier.delays.credit(signed.record.compile_seconds)
                     return Found(signed, files, shelf)
         return None
 

@@ -18,6 +18,10 @@ from ._shelf import Shelf
 from ._shelves import Shelves
 
 _CHECK_SECONDS = 300.0
+_PURGED = (
+    "entries that waited for upload were dropped, since a purge covers what this host made "
+    "before it had heard of it. They will be compiled again."
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Publisher:
         if upload.store_id not in (self._checked_id(), ""):
             raise OtherStoreError
         if self._is_withdrawn(signed):
+            if upload.place and signed.id not in self.shelves.unusable:
+                self.journal.warn_once("purged", _PURGED)
             return
         blob = partial(self._blob, upload)
         if not upload.in_store:
@@ -88,7 +94,8 @@ class Publisher:
             if time.monotonic() >= self._next_check:
                 self._store_id = self.shelves.identity.confirm()
                 if index := self.shelves.index:
-                    register(self.shelves.store.tier, index.tier)
+                    with suppress(StoreError):  # its rights may end at its namespace
+                        register(self.shelves.store.tier.apart(), index.tier)
                     with suppress(StoreError):
                         self.shelves.identity.announce()
                 self._next_check = time.monotonic() + _CHECK_SECONDS

@@ -45,6 +45,10 @@ class Url:
             return cls(text.removeprefix("file://"), text)
         scheme = match[0] if (match := re.match(r"[\w+]+:/+", text)) else ""
         address, *query = re.split(r"\?(?=\w+=)", text.removeprefix(scheme), maxsplit=1)
+        if "@" in "".join(query):  # either may hold the other, so no part is surely public
+            for part in re.split(r"[:@?=&]", text.removeprefix(scheme))[2:]:
+                conceal(part)
+            return cls(scheme + HIDDEN, text)
         if not (scheme.lower() == "s3://" and _BUCKET_AND_PREFIX.fullmatch(address)):
             address = _shown_address(address)
         options = ["&".join(map(_shown_option, each.split("&"))) for each in query]

@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ from tenacity.stop import stop_base
 
 from ._breaker import Breaker
 from ._deadline import STEP_BYTES, Watch, is_on_the_side, start, within
-from ._delays import LATE_SECONDS, Delays, is_in_vain, is_slower
+from ._delays import FAR_SECONDS, LATE_SECONDS, Delays, is_in_vain, is_slower
 from ._errors import Fault, StoreError
 from ._stores import Store
 
@@ -81,6 +82,10 @@ class Tier:
     def share_outages(self, folder: Path) -> None:
         """Keep the breaker of reads in step with those of the processes that name this folder."""
         self.reads.note = folder / f"{self.store.label}.outage"
+
+    def apart(self) -> "Tier":
+        """The same store, for requests whose faults are not reported and trip no shared breaker."""
+        return Tier(self.store, self.writable, lambda store, fault: None, prepare=self.prepare)
 
     def connect(self) -> None:
         """Get ready for the first request. Any thread may call it, and a fault is only reported."""
@@ -177,6 +182,8 @@ class Tier:
         before = delays.wasted
         if is_in_vain(watch.latency, answer):
             delays.charge(watch.latency)
+        elif watch.latency > FAR_SECONDS and not self.behind:
+            delays.charge_against_hits(watch.latency)
         elif has_rival and self.behind and not (self.behind.reads.fault or is_on_the_side()):
             delays.compare(max(watch.latency, 0.0), self.behind.delays.latency)
         if self.behind and delays.suspected > _SUSPECTED_SECONDS:
@@ -243,6 +250,7 @@ class Tier:
         if self._condition.connected_in != os.getpid():
             within(_CONNECT_SECONDS, start(lambda: self.store.connect(writable=self.writable)))
             self._condition.connected_in = os.getpid()
+            self.delays.answered_at = time.monotonic()
 
     def _fail(self, breaker: Breaker, fault: StoreError) -> None:
         self.report(self.store, fault)

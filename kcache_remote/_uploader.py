@@ -324,6 +324,8 @@ class Uploader:
             if self._is_moving:
                 return now - started > _MOVING_EXIT_SECONDS
             is_late = self._store.delays.late_seconds - late_before > late_seconds
+            # A frozen folder has no timeout to tell of it.
+            is_late |= now - max(started, self._store.delays.answered_at) > _STALLED_AFTER_SECONDS
             return is_late or now - started > EXIT_SECONDS
 
         self._drain(is_time_up, insists=False)

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from ._errors import StoreError
+from ._errors import Fault, StoreError
 from ._identity import Identity
 from ._key import Key
 from ._per_process import PerProcess
@@ -31,7 +31,7 @@ _HEADER = b"kcache-use 1\n"
 _LINE = re.compile(rb"^(\d{1,12})((?: [0-9a-f]{16})+)$", re.MULTILINE)
 _REDIS_SECONDS = 30 * 24 * 3600
 # Late enough to be off a start's path and to hold all of it, and not left for a kill to lose.
-_SEND_AFTER_SECONDS = 60.0
+_LULL_SECONDS, _SEND_AFTER_SECONDS = 2.0, 60.0
 _EXIT_SECONDS = 1.0
 
 
@@ -79,10 +79,6 @@ def reports_in_redis(store: Shelf, index: Shelf | None, store_id: str) -> Shelf 
     return replace(store, tier=Tier(reports, True, store.tier.report))
 
 
-def _quiet(shelf: Shelf) -> Shelf:
-    return replace(shelf, tier=Tier(shelf.tier.store, True, lambda store, fault: None))
-
-
 class Uses:
     """Gathers a process's hits, and reports them in one request from a thread of its own."""
 
@@ -103,6 +99,11 @@ class Uses:
         ending = threading.Event()
 
         def send_until_exit() -> None:
+            count = 0
+            while count != (count := len(unsent)) or not count:
+                if ending.wait(_LULL_SECONDS):
+                    break
+            self._send(unsent)
             while not ending.wait(_SEND_AFTER_SECONDS):
                 self._send(unsent)
             self._send(unsent)
@@ -131,7 +132,12 @@ class Uses:
             if self._may_write(namespace) and not self._store.tier.reads.fault:
                 places += [self._store] if self._index or not redis else []
             for shelf in places:
-                with suppress(StoreError):
-                    write_report(_quiet(shelf).within(namespace), {int(time.time()): used})
+                quiet = replace(shelf, tier=shelf.tier.apart()).within(namespace)
+                try:
+                    write_report(quiet, {int(time.time()): used})
+                except StoreError as fault:
+                    if fault.reason is Fault.FULL and shelf is places[-1]:  # gc will lack these
+                        shelf.tier.report(shelf.tier.store, fault)
+                else:
                     unsent -= {(namespace, mark) for mark in used}
                     break

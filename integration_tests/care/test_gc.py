@@ -19,7 +19,7 @@ from kcache_remote._signing import read_signing_key
 
 from ..harness.proxy import Proxy
 from ..harness.servers import aws_environment, free_port
-from ..harness.site import Process
+from ..harness.site import Process, clock_off_by
 from ..harness.stores import SHAPES, RawStore, environment_of
 from ..programs.client import key_of
 
@@ -245,13 +245,15 @@ def test_it_deletes_nothing_that_kcache_did_not_write(site):
     site.writer().put("a")
     root, digest = site.raw.store.root, "ab" * 32
     names = ["use/notes.txt", f"use/{digest[:32]}", "records/README", f"blobs/ab/{digest}"]
+    names.append(f"records/model/ab/{digest}.0")
     others = [root / folder / name for folder in ("default", "dataset") for name in names]
     for path in others:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("somebody's")
         os.utime(path, (0, 0))
     site.kcache("gc", "--unused-for", "0s", "--all-namespaces")
-    assert site.kcache("ls", "--json").names == []
+    site.kcache("purge", "--all")
+    assert site.reader().get("a") is None
     assert [path for path in others if not path.exists()] == []
 
 
@@ -264,6 +266,18 @@ def test_use_that_was_lost_with_redis_is_not_taken_for_none(site, own_redis):
     own_redis.client.flushall()
     assert "every entry counts as used" in site.kcache("gc").stderr
     assert (collect(site, days=29), collect(site, days=31)) == ({}, {"a": "unused"})
+
+
+@pytest.mark.parametrize("trouble", ["FLUSHALL", "CONFIG SET maxmemory 1"])
+def test_what_one_index_could_not_keep_counts_for_gc_with_another(site, own_redis, trouble):
+    other = {"KCACHE_REDIS_URL": own_redis.url}
+    with clock_off_by(-40 * DAY):
+        site.writer().put("a")
+        site.writer(**other).put("b")
+    own_redis.client.execute_command(*trouble.split())
+    use(site.reader(**other), ["a"], on_day=-40)
+    site.kcache("gc", status=1, **other)
+    assert site.kcache("gc", "--json").names == []
 
 
 def test_each_of_a_store_s_indexes_must_have_been_read(site, own_redis):

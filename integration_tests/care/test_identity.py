@@ -94,3 +94,31 @@ def test_what_release_0_1_0_left_opens_whole(tmp_path, own_redis):
     made = float((tmp_path / "time.txt").read_text())
     days = (made - time.time()) / 86400
     assert collect(site, days=days + 31) == {"unused": "unused", "queued": "unused"}
+
+
+@pytest.mark.parametrize("actions", [["s3:ListBucket"], []])
+def test_a_writer_whose_rights_end_at_its_namespace_still_shares(site, minio, actions):
+    bucket = site.settings["KCACHE_URL"].split("/")[2]
+    theirs = {f"{bucket}/fleet/default/*": ["s3:GetObject", "s3:PutObject"], bucket: actions}
+    writer = site.writer(**minio.session(by_resource=theirs)).put("a")
+    assert not (actions and writer.stats.errors)
+    assert site.reader().get("a") == "a"
+
+
+def test_two_indexes_behind_one_address_are_two(site, redis, own_redis):
+    with Proxy(redis.port) as proxy:
+        site.settings["KCACHE_REDIS_URL"] = f"redis://127.0.0.1:{proxy.port}"
+        for server in (redis, own_redis, redis):
+            proxy.target = server.port
+            site.writer().put("a")
+        for server in (redis, own_redis):
+            proxy.target = server.port
+            assert "still serve" in site.kcache("purge", A, status=1).stderr
+
+
+def test_an_import_tells_the_store_of_the_index_that_it_fills(site, tmp_path):
+    elsewhere = {"KCACHE_URL": tmp_path / "elsewhere", "KCACHE_REDIS_URL": None}
+    site.writer(**elsewhere).put("a")
+    site.kcache("export", tmp_path / "bundle", **elsewhere)
+    site.kcache("import", tmp_path / "bundle")
+    site.kcache("purge", A, status=1, KCACHE_REDIS_URL=None)

@@ -95,7 +95,7 @@ def test_a_running_program_learns_of_it(site):
 
 
 @pytest.mark.parametrize("site", ["folder"], indirect=True)
-def test_what_waits_for_upload_is_dropped(site):
+def test_what_waits_for_upload_is_dropped_with_a_warning(site, caplog):
     root = site.raw.store.root
     root.rmdir()
     root.touch()
@@ -106,6 +106,7 @@ def test_what_waits_for_upload_is_dropped(site):
     root.mkdir()
     assert "nothing in the store matched" in site.kcache("purge", "--kind", "test").stderr
     site.writer("host").put("b")
+    assert "a purge covers" in caplog.text
     assert site.kcache("ls", "--json").names == ["b"]
 
 

@@ -70,6 +70,10 @@ class Host:
     def cache_dir(self):
         return self.home / ".cache" / "kcache"
 
+    def import_from_home(self):
+        folders = str(self.home), self.environment.get("PYTHONPATH")
+        self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+
     def run(self, program, *arguments, **options):
         return self.command(sys.executable, PROGRAMS / program, *arguments, **options)
 

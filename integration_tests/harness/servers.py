@@ -142,13 +142,17 @@ class Minio(Server):
         answer = URLLib3Session().send(request.prepare())
         assert answer.status_code == 200, answer.text
 
-    def session(self, *actions):
+    def session(self, *actions, by_resource=None):
         """The variables for temporary credentials that may do only this."""
-        statement = {"Effect": "Allow", "Action": actions, "Resource": "arn:aws:s3:::*"}
+        statements = [
+            {"Effect": "Allow", "Action": allowed, "Resource": f"arn:aws:s3:::{resource}"}
+            for resource, allowed in (by_resource or {"*": actions}).items()
+            if allowed
+        ]
         granted = self._client_of("sts").assume_role(
             RoleArn="arn:aws:iam::000000000000:role/any",
             RoleSessionName="test",
-            Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
+            Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
         )["Credentials"]
         return {
             "AWS_ACCESS_KEY_ID": granted["AccessKeyId"],

@@ -27,6 +27,7 @@ _FORMAT = 1
 _COMMENT = re.compile(rb"kcache-bundle (\d{1,6}) (\d{1,9})")
 _MOST_FILES = 1_000_000
 _DIRECTORY_BYTES_A_FILE = 512  # ZIP's own 74 at most, and a name
+_CHANCE_SIGNATURES = 16  # a checksum can look like the start of a directory entry
 _TOO_MANY = f"a bundle holds up to {_MOST_FILES:,} files. Export it in parts, as with --kind."
 _COPY_AGAIN = "Copy or export it again."
 _NOT_DAMAGE = (Refusal.UNKNOWN_SIGNER, Refusal.NEWER_FORMAT)
@@ -76,11 +77,17 @@ def _comment_of(path: Path) -> re.Match[bytes] | None:
 class _BoundedFile(io.FileIO):
     """Refuses to give a directory that is too large for the number of files that it claims."""
 
-    most_bytes = -1
+    claimed: int | None = None
 
     def read(self, size: int | None = -1) -> bytes:
-        if 0 <= self.most_bytes < (size or 0):
-            raise zipfile.BadZipFile
+        if self.claimed is not None and size is not None and size > 0:
+            start, found = self.tell(), 0
+            if size > (self.claimed + 1) * _DIRECTORY_BYTES_A_FILE:
+                raise zipfile.BadZipFile
+            while self.tell() < start + size and (part := super().read(min(size, 1 << 20))):
+                if (found := found + part.count(b"PK\1\2")) > self.claimed + _CHANCE_SIGNATURES:
+                    raise zipfile.BadZipFile
+            self.seek(start)
         return super().read(size)
 
 
@@ -104,9 +111,9 @@ class Bundle(Store):
         file = _BoundedFile(path)
         weakref.finalize(self, file.close)
         try:
-            file.most_bytes = (count + 1) * _DIRECTORY_BYTES_A_FILE
+            file.claimed = count
             self._archive = zipfile.ZipFile(file)
-            file.most_bytes = -1
+            file.claimed = None
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
             raise self._refusal("it is cut short, or is not a bundle") from None
         self._names = set(self._archive.namelist())

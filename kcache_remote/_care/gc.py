@@ -79,7 +79,8 @@ class Collector:
             for blob in self.track(self._blobs(), "Listing blobs"):
                 census.add_blob(blob)
             for stored in self.track(inventory(store), "Reading records"):
-                census.add_record(stored)
+                if not stored.is_foreign:
+                    census.add_record(stored)
             reports = self._read_uses(census)
             if unread := indexes.uncollected(self.now, self.limits.unused_seconds):
                 if not self.dry_run:

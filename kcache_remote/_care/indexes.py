@@ -1,7 +1,7 @@
 """Compares the index that a command was given with those that its store is known to have."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from .._errors import KcacheError
@@ -25,23 +25,36 @@ class Indexes:
     def of(cls, shelves: Shelves) -> Self:
         index, known = shelves.index and shelves.index.tier, known_indexes(shelves.store.tier)
         witness = Witness.read(index) if index else None
-        address, token = index and index.store.spelling, witness and witness.token
-        given = [each for each in known if each.address == address or each.token == token]
+        address = index and index.store.spelling
+
+        def is_given(each: KnownIndex) -> bool:
+            if witness and each.token:
+                return each.token == witness.token
+            return each.address == address and not each.twin
+
+        given = list(filter(is_given, known))
         return cls(shelves, given, [each for each in known if each not in given], witness)
 
     def reports_whole_since(self, *, dry_run: bool) -> float:
         """Any entry may have been used until then. Raises if the store's index was not given."""
-        if self.others and not self.given:
+        if self.others and not (self.given or self.witness):
             raise KcacheError(
                 f"hosts report their use to the index at {self.others[0].address}, so without it "
                 f"gc would remove entries in use. Set KCACHE_REDIS_URL to that index. {FORGET}"
             )
-        if self.shelves.index is None:
-            return 0.0
+        since = max((each.since for each in (*self.given, *self.others)), default=0.0)
+        if (index := self.shelves.index) is None:
+            return since
         if dry_run:
-            return self.witness.since if self.witness else time.time() * bool(self.given)
-        witness = register(self.shelves.store.tier, self.shelves.index.tier)
-        return witness.since if witness else time.time()
+            return max(
+                since, self.witness.since if self.witness else time.time() * bool(self.given)
+            )
+        store = self.shelves.store.tier
+        if witness := register(store, index.tier.apart()):
+            return max(since, witness.since)
+        for each in type(self).of(self.shelves).given:  # it is full, and takes no reports either
+            replace(each, since=time.time()).write(store)
+        return time.time()
 
     def note_collected(self, now: float) -> None:
         """Record that the given index's reports are in the store now."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
-from .._errors import EntryError, KcacheError, StoreError
+from .._errors import EntryError, KcacheError, Refusal, StoreError
 from .._identity import redis_of
 from .._key import Key, Kind
 from .._parallel import side_by_side
@@ -18,7 +18,6 @@ from .._shelf import SLOTS, Shelf, record_name
 from .._shelves import Shelves
 from .._signing import PublicKey
 from .._stores import Listed, Store
-from .._tier import Tier
 
 Track = Callable[[Iterable[Any], str], Iterable[Any]]
 """Passes items on, and shows their progress under a title."""
@@ -56,6 +55,11 @@ class Stored:
         return PURGED if self.is_purged else TRUSTED
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether it only has a record's name, and so is not kcache's to delete."""
+        return isinstance(self.verdict, EntryError) and self.verdict.reason is Refusal.UNSIGNED
+
+    @property
     def servable(self) -> SignedRecord | None:
         return None if self.is_purged or isinstance(self.verdict, EntryError) else self.verdict
 
@@ -86,8 +90,7 @@ def open_shelves(settings: Settings, *, create: bool = False, changes: bool = Fa
 
 def tolerant(shelf: Shelf) -> Shelf:
     """The same shelf, whose faults raise `StoreError` and leave the command to go on."""
-    tier = shelf.tier
-    return replace(shelf, tier=Tier(tier.store, tier.writable, lambda store, fault: None))
+    return replace(shelf, tier=shelf.tier.apart())
 
 
 def fail(store: Store, fault: StoreError) -> NoReturn:

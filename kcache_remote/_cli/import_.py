@@ -11,6 +11,7 @@ from .._care.bundle import Bundle
 from .._care.inventory import fail, inventory, open_shelves
 from .._care.transfer import COPIED, PRESENT, Destination, transfer
 from .._errors import KcacheError
+from .._indexes import register
 from .._redact import Url
 from .._settings import Settings
 from .._shelves import Shelves
@@ -51,6 +52,9 @@ def import_(
                 if local
                 else open_shelves(there, create=True, changes=changes)
             )
+            if changes and shelves.index:
+                register(shelves.store.tier, shelves.index.tier)
+                shelves.identity.announce()
             to = Destination(shelves.store, shelves.index, key)
             if local:
                 to = Destination(shelves.local, None, key, counts_use=False)

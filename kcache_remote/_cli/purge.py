@@ -29,8 +29,9 @@ def purge(
     shelves, found = open_shelves(read_settings(), changes=not dry_run), []
     with Output(as_json) as output:
         for stored in output.track(inventory(shelves.store, selection), "Searching"):
-            output.entry(stored)
-            found.append(purging.Doomed.of(stored))
+            if not stored.is_foreign:
+                output.entry(stored)
+                found.append(purging.Doomed.of(stored))
         if not dry_run:
             purging.purge(shelves, selection, found, time.time(), output.track)
     summary = f"{entries(len(found))} from the namespace {shelves.store.namespace}"

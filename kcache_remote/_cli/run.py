@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from .._cache import Cache
-from .._errors import KcacheError
+from .._errors import Fault, KcacheError
 from .._journal import RUN_VARIABLE, new_run
 from .._settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings
 from .._signing import SigningKey
@@ -33,7 +33,8 @@ def run(
     settings = Settings.read(environment)
     status = _wait_for(command, environment)
     summary = summarize([settings.dir / "runs" / name])
-    if settings.writes and (status or not summary.total.errors):
+    has_waited = any(error.endswith(Fault.SLOW) for error in summary.total.errors)
+    if settings.writes and (status or not has_waited):
         # A program that was killed has a courier, but that would end with this one's container.
         cache = Cache(replace(settings, strict=False), name)
         if cache.has_unsent_work and not cache.flush():

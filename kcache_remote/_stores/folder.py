@@ -12,6 +12,7 @@ from .._deadline import progress, read_in_steps
 from .._errors import Fault, StoreError
 from . import Listed, Store
 
+_STEP_BYTES = 1 << 20
 _FAULTS = {
     errno.ENOSPC: Fault.FULL,
     errno.EDQUOT: Fault.FULL,
@@ -69,7 +70,9 @@ class FolderStore(Store):
         with store_errors():
             _make_folder(path.parent)
             try:
-                draft.write_bytes(data)
+                with draft.open("wb") as file:
+                    for start in range(0, len(data), _STEP_BYTES):
+                        progress(file.write(data[start : start + _STEP_BYTES]))
                 _share_like_its_folder(draft, 0o066)
                 if not replace:
                     return _link(draft, path)
