@@ -29,7 +29,7 @@ def purge(
     shelves, found = open_shelves(read_settings(), changes=not dry_run), []
     with Output(as_json) as output:
         for stored in output.track(inventory(shelves.store, selection), "Searching"):
-            if not stored.is_foreign:
+            if selection.keys or not stored.is_foreign:
                 output.entry(stored)
                 found.append(purging.Doomed.of(stored))
         if not dry_run:
