@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -212,3 +213,20 @@ def test_a_folder_that_freezes_before_the_exit_is_given_up(fleet, nursery, tmp_p
     program.release("end")
     (warning,) = program.finish().warnings
     assert int(re.search(r"not done (\d+) s after", warning)[1]) < EXIT_SECONDS
+
+
+def test_a_store_that_hangs_on_blobs_is_not_taken_back_for_a_prompt_record(
+    empty_store, minio, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("kcache_remote._breaker._FIRST_PAUSE", 0.05)
+    site = Site(empty_store("s3"), tmp_path)
+    site.writer().put(*VALUES[:5])
+    with Proxy(minio.port) as proxy:
+        proxy.hangs_on = b"/blobs/"
+        reader = site.reader(**aws_environment(proxy.port))
+        for name in VALUES[:5]:
+            assert reader.get(name) is None
+            time.sleep(0.2)
+        assert sum(b"/records/" in trip.request for trip in proxy.round_trips) == 1
+        proxy.hangs_on = None
+        wait_until(lambda: reader.get(VALUES[0]))

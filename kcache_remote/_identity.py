@@ -71,19 +71,21 @@ class Identity:
         tier, store = replace(self._store, hurried=hurried), self._store.store
         read = _false_if_forbidden(lambda: store.get(NAME, _MAX_BYTES))
         data = tier.read(read)
-        self._due = time.monotonic() + _ASK_AGAIN_SECONDS
         if not _parse(data) and self._creates:
             fresh, is_damaged = uuid.uuid4().hex.encode(), isinstance(data, bytes)
             tier.write(_false_if_forbidden(lambda: store.put(NAME, fresh, replace=is_damaged)))
             data = tier.read(read)
         if data is not False and not self._adopt(_parse(data)):
             self._found = self._remembered = ""  # whatever was here before, this is another store
+        self._due = time.monotonic() + _ASK_AGAIN_SECONDS
         return self.known
 
     def require_for_index(self, hurried: bool) -> None:
         """Point the index at this store's part of Redis. Raises `StoreError` if none is known."""
         assert self._index is not None
         if not (found := self._found or self.find(hurried)):
+            # Redis also takes this host's statistics, and its faults must not go unsaid.
+            self._alias(replace(self._index, hurried=hurried))
             raise StoreError(Fault.NOT_FOUND, "the store's id is not known")
         redis_of(self._index).serve_as_index_of(found)
 
