@@ -50,8 +50,9 @@ class TestNativeCode:
         unsafe = compilers.run(fleet.writer(store), "native.py", "reassociated", 1)
         assert (plain.report["result"], unsafe.report["result"]) == (0, 1)
         assert unsafe.summary.kinds["cpp-kernel"].misses == {"absent": 1}
-        again = compilers.run(fleet.reader(store), "native.py", "reassociated", 1)
-        assert (again.report["result"], again.builds) == (1, {})
+        for number in (0, 1):  # the first was loaded by the host that built the probes
+            again = compilers.run(fleet.reader(store), "native.py", "reassociated", number)
+            assert (again.report["result"], again.builds) == (number, {})
 
     def test_kernels_that_are_built_apart_from_their_wrapper(self, compilers, fleet, store):
         def add(host, number):

@@ -71,6 +71,16 @@ def _load(call: Call) -> Any:
         _loading.reset(token)
 
 
+@cpp_kernels.wraps("torch._inductor.cpu_vec_isa:VecISA.check_build")
+def _build_probe(call: Call) -> Any:
+    """A process's first load may build these, whose command lines are not the library's."""
+    token = _loading.set(None)
+    try:
+        return call.proceed()
+    finally:
+        _loading.reset(token)
+
+
 @cpp_kernels.wraps("torch._inductor.cpp_builder:CppBuilder.get_command_line")
 def _note_command(call: Call) -> Any:
     """Inductor asks for the command lines to name the library by, before it names it."""
