@@ -24,7 +24,7 @@ def measure(training: bool) -> float:
     import torch
     import torch._inductor.compile_fx
 
-    from kcache_inductor import custom_code
+    from kcache_inductor.keys.custom_ops import digests
 
     def make_op(number: int) -> Callable[[Any], Any]:
         def body(x: torch.Tensor) -> torch.Tensor:
@@ -35,7 +35,7 @@ def measure(training: bool) -> float:
         return op
 
     spent = []
-    complete = custom_code.digest_traced
+    complete = digests.digest_traced
 
     def timed(*arguments: Any) -> Any:
         started = time.perf_counter()
@@ -48,7 +48,7 @@ def measure(training: bool) -> float:
             x = op(x)
         return x.sum()
 
-    custom_code.digest_traced = timed
+    digests.digest_traced = timed
     ops = [make_op(number) for number in range(2, OPS + 2)]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     result = torch.compile(model)(torch.randn(64, 64, device=device, requires_grad=training))

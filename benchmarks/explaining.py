@@ -36,10 +36,11 @@ def compile_model(batch: int) -> float:
 
 
 def measure() -> None:
-    from kcache_inductor import graph_details, graph_keys
-    from kcache_inductor.explaining import explaining
+    from kcache_inductor.keys import complete
+    from kcache_inductor.keys import details as graph_details
+    from kcache_inductor.keys.capture import explaining
     from kcache_remote import Entry, Key, active_cache
-    from kcache_remote._details import DETAILS_NOTE
+    from kcache_remote._format.details import DETAILS_NOTE
 
     describe, spent = graph_details.describe, []
 
@@ -52,7 +53,7 @@ def measure() -> None:
     graph_details.describe = timed
     cold = compile_model(2)
     print(f"miss: {sum(spent) * 1000:.0f} ms for {len(spent)} graphs, of {cold:.1f} s")
-    keys = list(graph_keys._made.values())
+    keys = list(complete._made.values())
     cache = active_cache()
     for key in keys:
         (signed,) = cache._shelves.local.records(key)

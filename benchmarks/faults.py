@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from integration_tests.fault_table import ROWS, Row, frozen, gets, puts, rig_for
+from integration_tests.harness.fault_table import ROWS, Row, frozen, gets, puts, rig_for
 from integration_tests.harness.forks import running_nursery
 from integration_tests.harness.hosts import Fleet
 from integration_tests.harness.servers import Minio, Redis

@@ -25,7 +25,8 @@ def measure() -> list[float]:
     import torch
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
-    from kcache_inductor import cpp, edits
+    from kcache_inductor import cpp
+    from kcache_inductor.keys.patches import edits
     from kcache_remote import Call
 
     spent = [0.0]

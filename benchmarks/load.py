@@ -23,11 +23,11 @@ from integration_tests.harness.servers import Minio, Redis, aws_environment, wai
 from integration_tests.harness.stores import environment_of, new_store
 from integration_tests.programs.client import key_of
 from kcache_remote import Cache
-from kcache_remote._blobs import BlobRef, pack
-from kcache_remote._record import Record, sign
-from kcache_remote._shelf import blob_name, record_name
-from kcache_remote._signing import SigningKey, read_signing_key
+from kcache_remote._format.blobs import BlobRef, pack
+from kcache_remote._format.record import Record, sign
+from kcache_remote._format.signing import SigningKey, read_signing_key
 from kcache_remote._stores.redis import RedisStore
+from kcache_remote._tiers.tier import blob_name, record_name
 
 SIZES = (10_000, 100_000)
 ENTRY_BYTES, LOOKUPS, BATCH = 2000, 500, 2500

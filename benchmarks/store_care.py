@@ -15,13 +15,13 @@ import uuid
 from pathlib import Path
 
 from kcache_remote import Key, Kind
-from kcache_remote._blobs import BlobRef, pack
-from kcache_remote._care.inventory import open_shelves
-from kcache_remote._parallel import side_by_side
-from kcache_remote._record import Record, sign
-from kcache_remote._settings import Settings
-from kcache_remote._shelf import blob_name, record_name
-from kcache_remote._signing import SigningKey
+from kcache_remote._admin.inventory import open_shelves
+from kcache_remote._base.threads import side_by_side
+from kcache_remote._config.settings import Settings
+from kcache_remote._format.blobs import BlobRef, pack
+from kcache_remote._format.record import Record, sign
+from kcache_remote._format.signing import SigningKey
+from kcache_remote._tiers.tier import blob_name, record_name
 
 # Each with the field of its output that must equal the number of entries.
 COMMANDS = {"ls": "count", "verify": "count", "gc --unused-for 0s": "removed_blobs"}

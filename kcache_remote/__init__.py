@@ -9,40 +9,40 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ._activation import active_cache as active_cache
     from ._activation import enable as enable
+    from ._base.errors import Fault as Fault
+    from ._base.errors import KcacheError as KcacheError
+    from ._base.errors import SettingError as SettingError
+    from ._base.errors import StoreError as StoreError
+    from ._base.errors import UncertainError as UncertainError
     from ._cache import Cache as Cache
-    from ._entry import Entry as Entry
-    from ._errors import Fault as Fault
-    from ._errors import KcacheError as KcacheError
-    from ._errors import SettingError as SettingError
-    from ._errors import StoreError as StoreError
-    from ._errors import UncertainError as UncertainError
-    from ._fingerprint import Fingerprint as Fingerprint
-    from ._hooks import Call as Call
-    from ._hooks import Hook as Hook
-    from ._key import Key as Key
-    from ._key import Kind as Kind
-    from ._key import Policy as Policy
-    from ._releases import Releases as Releases
-    from ._stores import Listed as Listed
-    from ._stores import Store as Store
+    from ._format.entry import Entry as Entry
+    from ._format.key import Key as Key
+    from ._format.key import Kind as Kind
+    from ._format.key import Policy as Policy
+    from ._kit.fingerprint import Fingerprint as Fingerprint
+    from ._kit.hooks import Call as Call
+    from ._kit.hooks import Hook as Hook
+    from ._kit.releases import Releases as Releases
+    from ._stores.store import Listed as Listed
+    from ._stores.store import Store as Store
 
 _HOMES = {
     "Cache": "_cache",
-    "Call": "_hooks",
-    "Entry": "_entry",
-    "Fault": "_errors",
-    "Fingerprint": "_fingerprint",
-    "Hook": "_hooks",
-    "KcacheError": "_errors",
-    "Key": "_key",
-    "Kind": "_key",
-    "Listed": "_stores",
-    "Policy": "_key",
-    "Releases": "_releases",
-    "SettingError": "_errors",
-    "Store": "_stores",
-    "StoreError": "_errors",
-    "UncertainError": "_errors",
+    "Call": "_kit.hooks",
+    "Entry": "_format.entry",
+    "Fault": "_base.errors",
+    "Fingerprint": "_kit.fingerprint",
+    "Hook": "_kit.hooks",
+    "KcacheError": "_base.errors",
+    "Key": "_format.key",
+    "Kind": "_format.key",
+    "Listed": "_stores.store",
+    "Policy": "_format.key",
+    "Releases": "_kit.releases",
+    "SettingError": "_base.errors",
+    "Store": "_stores.store",
+    "StoreError": "_base.errors",
+    "UncertainError": "_base.errors",
     "active_cache": "_activation",
     "enable": "_activation",
 }

@@ -10,14 +10,14 @@ from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
 
-from ._errors import KcacheError, SettingError
-from ._journal import RUN_VARIABLE, new_run
-from ._settings import STRICT, Mode, Settings, is_on, misspellings, with_absolute_paths
+from ._base.errors import KcacheError, SettingError
+from ._config.settings import STRICT, Mode, Settings, is_on, misspellings, with_absolute_paths
+from ._events.journal import RUN_VARIABLE, new_run
 
 if TYPE_CHECKING:
     from ._cache import Cache
-    from ._hooks import Hook
-    from ._releases import Releases
+    from ._kit.hooks import Hook
+    from ._kit.releases import Releases
 
 log = logging.getLogger("kcache")
 
@@ -93,7 +93,7 @@ def activate_from_environment() -> None:
 
 def load_adapters() -> tuple[list[Hook], dict[str, Exception]]:
     """The hooks in the entry point group `kcache.adapters`, and the adapters that do not load."""
-    from ._hooks import Hook
+    from ._kit.hooks import Hook
 
     hooks, failures = [], {}
     for adapter in entry_points(group="kcache.adapters"):

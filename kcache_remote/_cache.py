@@ -7,25 +7,25 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
-from . import _links
-from ._courier import Courier
-from ._entry import Entry
-from ._errors import EntryError, Refusal, StoreError
-from ._flights import Flights
-from ._journal import RUN_VARIABLE, Event, Journal, Outcome, new_run
-from ._key import Key, Kind, Policy
-from ._lookup import Lookup
-from ._outbox import Outbox
-from ._packer import Packer
-from ._per_process import PerProcess
-from ._prefetch import Prefetcher
-from ._publisher import OtherStoreError, Publisher, Upload
-from ._record import SignedRecord
-from ._reporter import Load, Reporter
-from ._settings import Settings
-from ._shelves import Shelves
-from ._sweeps import Sweeps
-from ._uploader import EXIT_SECONDS, Uploader
+from ._base.errors import EntryError, Refusal, StoreError
+from ._base.forks import PerProcess
+from ._config.settings import Settings
+from ._events.events import Load, Reporter
+from ._events.journal import RUN_VARIABLE, Event, Journal, Outcome, new_run
+from ._format import links
+from ._format.entry import Entry
+from ._format.key import Key, Kind, Policy
+from ._format.record import SignedRecord
+from ._read.lookup import Lookup
+from ._read.prefetch import Prefetcher
+from ._read.sweeps import Sweeps
+from ._single_flight import Flights
+from ._tiers.tiers import Shelves
+from ._write.courier import Courier
+from ._write.outbox import Outbox
+from ._write.packer import Packer
+from ._write.publisher import OtherStoreError, Publisher, Upload
+from ._write.queue import EXIT_SECONDS, Uploader
 
 
 class Cache:
@@ -68,7 +68,7 @@ class Cache:
         self, key: Key, *, accept: Callable[[str], bool] = lambda variant: True
     ) -> Entry | None:
         """The first trusted entry whose variant is accepted."""
-        _links.collect(key)
+        links.collect(key)
         with self.contained("look up an entry"):
             return self._get(Lookup(self._hurried, key, accept, self._sweeps.is_likely_new(key)))
         return None
@@ -84,7 +84,7 @@ class Cache:
 
     def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
         """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
-        _links.collect(key)
+        links.collect(key)
         self._reporter.hit(Event(Outcome.HIT, key.kind.name, key.digest, "compiler"))
         self._shelves.uses.note(self.settings.namespace, key)
         if self.settings.writes and (key, variant) not in self._known:
@@ -107,7 +107,7 @@ class Cache:
 
     def collecting(self, kinds: Collection[Kind]) -> AbstractContextManager[list[Key]]:
         """The keys of these kinds that this thread looks up or offers inside, for `Entry.links`."""
-        return _links.collecting(kinds)
+        return links.collecting(kinds)
 
     @contextmanager
     def anticipating(self, work: str, kinds: Collection[Kind]) -> Iterator[Callable[[], bool]]:
@@ -236,7 +236,7 @@ class Cache:
         ):
             upload = Upload(found.signed, in_store=from_store, is_kept=not lookup.refusals)
             self._uploader().submit(upload)
-        self._prefetcher.follow(record.notes.get(_links.NOTE, ""))
+        self._prefetcher.follow(record.notes.get(links.NOTE, ""))
         return Entry(found.files, record.variant, record.compile_seconds, record.notes)
 
     def _send(self, upload: Upload) -> None:

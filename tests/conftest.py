@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from kcache_remote import Cache
-from kcache_remote._signing import SigningKey
+from kcache_remote._format.signing import SigningKey
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200

@@ -88,14 +88,17 @@ def own_attributes(tree):
 
 @functools.cache
 def trees():
-    paths = [path for path in ADAPTERS.glob("*/*.py") if path.stem != "__init__"]
-    return {f"{path.parent.name}.{path.stem}": ast.parse(path.read_text()) for path in paths}
+    paths = [path for path in ADAPTERS.rglob("*.py") if path.stem != "__init__"]
+    return {
+        ".".join(path.relative_to(ADAPTERS).with_suffix("").parts): ast.parse(path.read_text())
+        for path in paths
+    }
 
 
 def imports_of(module):
     for node in ast.walk(trees()[module]):
         if isinstance(node, ast.ImportFrom):
-            package = [module.partition(".")[0]] * node.level
+            package = module.split(".")[: -node.level] if node.level else ()
             source = ".".join(filter(None, (*package, node.module)))
             yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
 

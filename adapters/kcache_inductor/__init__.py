@@ -1,29 +1,24 @@
 """Shares what `torch.compile` makes, through Inductor's remote cache interface."""
 
-from . import (
-    autotune,
-    bundles,
-    collector,
-    conditions,
-    cpp,
-    debug_texts,
-    donations,
-    explaining,
-    flights,
-    frames,
-    graphs,
-    head_start,
-    interface,
-    key_hook,
-    links,
-    lockstep,
-    profiles,
-    repairs,
-    retries,
-    timings,
-    winners,
-    workers,
-)
+from . import cpp, lockstep
+from . import pgo as profiles
+from . import remote_cache as interface
+from .graphs import binaries as bundles
+from .graphs import debug_texts, links
+from .graphs import entries as graphs
+from .graphs import leases as flights
+from .keys import capture as explaining
+from .keys import donations
+from .keys import guards as conditions
+from .keys import hook as key_hook
+from .recovery import repairs, retries
+from .startup import gc_pause as collector
+from .startup import hashing as head_start
+from .startup import prefetch as frames
+from .startup import workers
+from .tuning import best_configs as autotune
+from .tuning import save_winner as winners
+from .tuning import timings
 
 __all__ = ["HOOKS", "conditions", "donations"]  # which add their wrappers to `graph_keys`
 

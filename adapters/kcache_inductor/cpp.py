@@ -11,7 +11,7 @@ from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, UncertainError
 from kcache_triton.digests import digest, whole
 from kcache_triton.launchers import loads
 
-from . import headers, toolchain
+from .host import headers, toolchain
 
 CPP_KERNEL = Kind("cpp-kernel")
 CPU_PROBE = Kind("cpu-probe")

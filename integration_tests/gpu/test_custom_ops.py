@@ -1,5 +1,5 @@
-from .. import edits
-from ..edit_table import EditTable
+from ..harness import edits
+from ..harness.edit_table import EditTable
 
 
 class TestEditsOnGpu(EditTable):

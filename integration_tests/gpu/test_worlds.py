@@ -1,4 +1,4 @@
-from ..world_table import WorldTable
+from ..harness.world_table import WorldTable
 
 
 class TestChangesOnGpu(WorldTable):

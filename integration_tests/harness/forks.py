@@ -12,13 +12,13 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kcache_remote._journal import RUN_VARIABLE, new_run, read_events
-from kcache_remote._stats import summarize
+from kcache_remote._events.counts import summarize
+from kcache_remote._events.journal import RUN_VARIABLE, new_run, read_events
 
 from .hosts import PROGRAMS, Run
 from .servers import wait_until
 
-LIGHT = ("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client")
+LIGHT = ("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_client", "client")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # CUDA does not outlive a fork
 
 

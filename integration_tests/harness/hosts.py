@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from kcache_remote._journal import RUN_VARIABLE, new_run, read_events
-from kcache_remote._signing import SigningKey
-from kcache_remote._stats import Summary, summarize
+from kcache_remote._events.counts import Summary, summarize
+from kcache_remote._events.journal import RUN_VARIABLE, new_run, read_events
+from kcache_remote._format.signing import SigningKey
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 KCACHE = shutil.which("kcache", path=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")

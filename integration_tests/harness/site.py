@@ -12,9 +12,9 @@ from unittest import mock
 
 from kcache_remote import Cache
 from kcache_remote._cli import main
-from kcache_remote._journal import runs
-from kcache_remote._signing import SigningKey
-from kcache_remote._stats import summarize
+from kcache_remote._events.counts import summarize
+from kcache_remote._events.journal import runs
+from kcache_remote._format.signing import SigningKey
 
 from ..programs import client
 from .stores import RawStore, environment_of

@@ -7,14 +7,16 @@ from unittest import mock
 
 import torch
 
-from kcache_inductor import conditions, cpp, switches, traits
+from kcache_inductor import cpp
+from kcache_inductor.host import traits
+from kcache_inductor.keys import guards, switches
 from kcache_remote import Cache
 
 BREAKS = {
     "nothing": nullcontext(),
     "an empty part": mock.patch.object(traits, "cpu", return_value=""),
     "a part that raises": mock.patch.object(switches, "of_region", side_effect=AttributeError),
-    "the guards": mock.patch.object(conditions, "_float_conditions", side_effect=KeyError),
+    "the guards": mock.patch.object(guards, "_float_conditions", side_effect=KeyError),
     "the command line": mock.patch.object(cpp, "_Library", lambda code: Forgetful(code)),
 }
 

@@ -10,7 +10,7 @@ from torch._inductor.fx_passes import joint_graph, post_grad, pre_grad
 from torch._inductor.runtime import triton_compat
 
 for module in (
-    *("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_link", "client"),
+    *("boto3", "kcache_remote._cache", "kcache_remote._stores.redis_client", "client"),
     *("torch._inductor.compile_fx", "torch._inductor.codegen.cpp_wrapper_cpu"),
     *("torch._inductor.codegen.cpp", "torch.distributed.tensor.experimental", "kcache_inductor"),
     "transformers.models.gpt2.modeling_gpt2",

@@ -12,9 +12,9 @@ sys.path.insert(0, sys.argv[1])
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 if os.environ.get("WITHOUT_DIGESTS"):
-    from kcache_inductor import custom_code
+    from kcache_inductor.keys.custom_ops import digests
 
-    custom_code.digest_lowered = custom_code.digest_traced = lambda *arguments: None
+    digests.digest_lowered = digests.digest_traced = lambda *arguments: None
 
 
 def outcome(case, function):

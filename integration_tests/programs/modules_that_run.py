@@ -8,7 +8,7 @@ import observed
 import torch
 from torch._inductor.compile_fx import compile_fx
 
-from kcache_inductor import changes, namespaces
+from kcache_inductor.keys.patches import changes, namespaces
 
 # What these do shapes no generated code.
 UNREAD = re.compile(

@@ -21,7 +21,7 @@ from torch.distributed._functional_collectives import all_reduce, wait_tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import kcache_remote
-from kcache_inductor import traits
+from kcache_inductor.host import traits
 
 SECRET, TENSOR_VALUE = "opensesame", 8675309.0
 code = SimpleNamespace(rows=3, extra=None, rows_in_op=3, weight=TENSOR_VALUE)

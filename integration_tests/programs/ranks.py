@@ -14,7 +14,7 @@ from torch.distributed import _functional_collectives as collectives
 from torch.distributed.tensor import DeviceMesh, Shard, distribute_tensor
 
 from kcache_remote import active_cache
-from kcache_remote._journal import RUN_VARIABLE
+from kcache_remote._events.journal import RUN_VARIABLE
 
 
 class Model(nn.Linear):

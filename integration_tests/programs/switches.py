@@ -8,7 +8,7 @@ import torch._functorch.config
 import torch._inductor.config
 
 from kcache_remote import active_cache
-from kcache_remote._journal import RUN_VARIABLE, read_events
+from kcache_remote._events.journal import RUN_VARIABLE, read_events
 
 inductor, functorch = torch._inductor.config, torch._functorch.config
 SWITCHES = {

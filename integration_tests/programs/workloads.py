@@ -87,10 +87,10 @@ def same_torch_key():
     """After a compile: the digest that was prepared ahead is the one that PyTorch makes."""
     from torch._inductor import codecache
 
-    from kcache_inductor import head_start
+    from kcache_inductor.startup import hashing
 
-    assert head_start._hashing_torch.has_started
-    assert head_start._read_in_child(codecache)
+    assert hashing._hashing_torch.has_started
+    assert hashing._read_in_child(codecache)
     prepared = codecache.torch_key()
     codecache.torch_key.clear()
     assert codecache.torch_key() == prepared

@@ -10,8 +10,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from .._errors import EntryError, KcacheError, StoreError
-from .._redact import scrub
+from .._base.errors import EntryError, KcacheError, StoreError
+from .._base.redact import scrub
 
 # The command `a-b` is the function `a_b` of the module `a_b` in this package.
 COMMANDS = {

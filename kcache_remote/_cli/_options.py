@@ -11,11 +11,19 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from .._errors import KcacheError, SettingError
-from .._key import Kind
-from .._selection import Selection
-from .._settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings, parse_age, parse_namespace
-from .._signing import SigningKey, read_public_keys
+from .._base.errors import KcacheError, SettingError
+from .._config.settings import (
+    DIR,
+    SIGNING_KEY,
+    TRUSTED_KEYS,
+    URL,
+    Settings,
+    parse_age,
+    parse_namespace,
+)
+from .._format.key import Kind
+from .._format.selection import Selection
+from .._format.signing import SigningKey, read_public_keys
 
 T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

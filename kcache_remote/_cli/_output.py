@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 
 from rich.filesize import decimal
 
-from .._care.inventory import TRUSTED, Stored
-from .._errors import EntryError
-from .._selection import gpu_of, torch_of
-from .._wording import counted, printable
+from .._admin.inventory import TRUSTED, Stored
+from .._base.errors import EntryError
+from .._format.selection import gpu_of, torch_of
+from .._views.text import counted, printable
 
 T = TypeVar("T")
 

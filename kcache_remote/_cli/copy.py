@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from .._care.inventory import inventory, open_shelves, purges_of
-from .._care.purge import add_purges
-from .._care.transfer import COPIED, PRESENT, Destination, transfer
-from .._care.uses import carry_uses
-from .._errors import KcacheError
-from .._indexes import register
-from .._redact import Url
-from .._selection import Selection
-from .._settings import REDIS_URL, URL, Settings
-from .._shelves import Shelves
+from .._admin.inventory import inventory, open_shelves, purges_of
+from .._admin.purge import add_purges
+from .._admin.transfer import COPIED, PRESENT, Destination, transfer
+from .._admin.uses import carry_uses
+from .._base.errors import KcacheError
+from .._base.redact import Url
+from .._config.settings import REDIS_URL, URL, Settings
+from .._format.selection import Selection
+from .._tiers.known_indexes import register
+from .._tiers.tiers import Shelves
 from ._options import (
     AsJson,
     DryRun,

@@ -6,10 +6,10 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from .._errors import KcacheError
-from .._journal import runs
-from .._signing import SigningKey, public_path_of
-from .._stats import summarize
+from .._base.errors import KcacheError
+from .._events.counts import summarize
+from .._events.journal import runs
+from .._format.signing import SigningKey, public_path_of
 from .stats import one_line
 
 _HOST_STATE = ("KCACHE_", "_KCACHE_", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME")
@@ -46,7 +46,7 @@ def _host(root: Path, name: str, role: str, **settings: str) -> float:
         "KCACHE_URL": str(root / "store"),
         **settings,
     }
-    command = [sys.executable, "-m", "kcache_inductor.demo"]
+    command = [sys.executable, "-m", "kcache_inductor.commands.demo"]
     program = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if program.returncode != 0:
         tail = "\n".join(program.stderr.strip().splitlines()[-8:])

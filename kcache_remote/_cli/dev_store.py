@@ -18,10 +18,10 @@ from typing import Annotated, Self
 import typer
 from filelock import FileLock, Timeout
 
-from .._errors import KcacheError
-from .._settings import DIR
-from .._signing import SigningKey, public_path_of
-from .._stores import absolute_path
+from .._base.errors import KcacheError
+from .._config.settings import DIR
+from .._format.signing import SigningKey, public_path_of
+from .._stores.store import absolute_path
 
 _HOST = "127.0.0.1"
 _NAME = "kcache"  # of the bucket

@@ -3,9 +3,9 @@ from collections.abc import Iterable
 
 import typer
 
-from .._checks import Finding, State, check_hooks, check_settings, check_stores
-from .._errors import SettingError
-from .._settings import Settings
+from .._base.errors import SettingError
+from .._config.settings import Settings
+from .._doctor import Finding, State, check_hooks, check_settings, check_stores
 
 _COLORS = {State.OK: "green", State.NOTE: "yellow", State.FAIL: "red"}
 

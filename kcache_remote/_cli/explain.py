@@ -10,19 +10,19 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from .. import _explain
-from .._errors import KcacheError
-from .._explain import Explanation
-from .._journal import Outcome, find_run, read_events, runs, short_name
-from .._key import Kind
-from .._record import Record
-from .._run_store import recall
-from .._settings import DIR
-from .._shelves import Shelves
-from .._stats import summarize
-from .._wording import counted, duration, moment, printable
+from .._base.errors import KcacheError
+from .._config.settings import DIR
+from .._events.counts import summarize
+from .._events.journal import Outcome, find_run, read_events, runs, short_name
+from .._events.run_settings import recall
+from .._format.key import Kind
+from .._format.record import Record
+from .._tiers.tiers import Shelves
+from .._views import explain as _explain
+from .._views.explain import Explanation
+from .._views.text import counted, duration, moment, printable
 from ._options import AsJson
-from .scope import Run
+from ._scope import Run
 
 _CAUSES_SHOWN = 6
 _SHORT_KEY = 12

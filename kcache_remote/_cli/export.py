@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from .. import _links
-from .._care import bundle
-from .._care.inventory import Stored, inventory, open_shelves, purges_of, read_key
-from .._care.transfer import COPIED, PRESENT, Destination, transfer
-from .._errors import KcacheError
-from .._journal import find_run, read_events
-from .._key import Key, Kind
-from .._parallel import side_by_side
-from .._selection import Selection
-from .._shelf import Shelf
+from .._admin import bundle
+from .._admin.inventory import Stored, inventory, open_shelves, purges_of, read_key
+from .._admin.transfer import COPIED, PRESENT, Destination, transfer
+from .._base.errors import KcacheError
+from .._base.threads import side_by_side
+from .._events.journal import find_run, read_events
+from .._format import links
+from .._format.key import Key, Kind
+from .._format.selection import Selection
+from .._tiers.tier import Shelf
 from ._options import AsJson, read_settings, with_filters
 from ._output import Output, entries, others
 
@@ -69,6 +69,6 @@ def _of_keys(store: Shelf, local: Shelf, keys: set[Key]) -> Iterator[tuple[Shelf
         seen |= keys
         linked: set[Key] = set()
         for shelf, stored in chain.from_iterable(side_by_side(find, keys)):
-            linked.update(_links.decode(stored.record.notes.get(_links.NOTE, "")))
+            linked.update(links.decode(stored.record.notes.get(links.NOTE, "")))
             yield shelf, stored
         keys = linked - seen

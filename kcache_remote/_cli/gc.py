@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from .._care.gc import Collector, Limits, Tally
-from .._care.inventory import namespaces_in, open_shelves
-from .._settings import parse_size
-from .._wording import counted
+from .._admin.gc import Collector, Limits, Tally
+from .._admin.inventory import namespaces_in, open_shelves
+from .._config.settings import parse_size
+from .._views.text import counted
 from ._options import AsJson, DryRun, age, parsed, read_settings
 from ._output import Output, date
 

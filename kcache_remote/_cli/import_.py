@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from .._care.bundle import Bundle
-from .._care.inventory import fail, inventory, open_shelves
-from .._care.transfer import COPIED, PRESENT, Destination, transfer
-from .._errors import KcacheError
-from .._indexes import register
-from .._redact import Url
-from .._settings import Settings
-from .._shelves import Shelves
+from .._admin.bundle import Bundle
+from .._admin.inventory import fail, inventory, open_shelves
+from .._admin.transfer import COPIED, PRESENT, Destination, transfer
+from .._base.errors import KcacheError
+from .._base.redact import Url
+from .._config.settings import Settings
 from .._stores.local import TRIM_TO
+from .._tiers.known_indexes import register
+from .._tiers.tiers import Shelves
 from ._options import AsJson, DryRun, ToNamespace, in_namespace, read_settings, signing_key
 from ._output import Output, entries, others
 

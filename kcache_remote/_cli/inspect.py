@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import _links
-from .._blobs import unpack
-from .._care.inventory import EVERYTHING, Stored, inventory, open_shelves
-from .._errors import KcacheError
-from .._selection import Selection
-from .._shelf import Shelf
-from .._wording import printable
+from .._admin.inventory import EVERYTHING, Stored, inventory, open_shelves
+from .._base.errors import KcacheError
+from .._format import links
+from .._format.blobs import unpack
+from .._format.selection import Selection
+from .._tiers.tier import Shelf
+from .._views.text import printable
 from ._options import AsJson, is_key, read_settings, with_filters
 from ._output import Output, date, describe, entries
 
@@ -64,7 +64,7 @@ def _in_full(stored: Stored) -> dict[str, Any]:
 
 def _text(fields: dict[str, Any]) -> str:
     notes = {n: text for n, text in fields["notes"].items() if len(text) <= _LONGEST_VALUE}
-    notes.pop(_links.NOTE, None)
+    notes.pop(links.NOTE, None)
     sections = {
         "status": [" ".join(filter(None, (fields["status"], fields["problem"])))],
         "written": [f"{date(fields['created'])} UTC by {notes.pop('host', '') or 'unknown'}"],

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from .._signing import SigningKey, public_path_of
-from .._stores import absolute_path
+from .._format.signing import SigningKey, public_path_of
+from .._stores.store import absolute_path
 
 
 def keygen(path: Annotated[Path, typer.Argument(help="Where the private key goes.")]) -> None:

@@ -1,7 +1,7 @@
 from rich.filesize import decimal
 
-from .._care.inventory import inventory, open_shelves
-from .._selection import Selection
+from .._admin.inventory import inventory, open_shelves
+from .._format.selection import Selection
 from ._options import AsJson, read_settings, with_filters
 from ._output import Output, entries
 

@@ -14,10 +14,10 @@ from prometheus_client import (
 )
 from prometheus_client.registry import Collector
 
-from .._errors import KcacheError, StoreError
-from .._metrics import Metrics, Unreadable, host_totals
-from .._settings import DIR, Settings
-from .scope import Fleet, fleet_stats
+from .._base.errors import KcacheError, StoreError
+from .._config.settings import DIR, Settings
+from .._views.prometheus import Metrics, Unreadable, host_totals
+from ._scope import Fleet, fleet_stats
 
 
 def metrics(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from .._care import purge as purging
-from .._care.inventory import EVERYTHING, inventory, open_shelves
-from .._errors import KcacheError
-from .._selection import Selection
+from .._admin import purge as purging
+from .._admin.inventory import EVERYTHING, inventory, open_shelves
+from .._base.errors import KcacheError
+from .._format.selection import Selection
 from ._options import AsJson, DryRun, read_settings, with_filters
 from ._output import Output, entries
 

@@ -3,11 +3,11 @@ from typing import Annotated
 
 import typer
 
-from .._care.indexes import Indexes
-from .._care.inventory import open_shelves
-from .._care.purge import Doomed, publish_list, remove
-from .._care.reindex import Reindex
-from .._indexes import register
+from .._admin.indexes import Indexes
+from .._admin.inventory import open_shelves
+from .._admin.purge import Doomed, publish_list, remove
+from .._admin.reindex import Reindex
+from .._tiers.known_indexes import register
 from ._options import AsJson, DryRun, read_settings
 from ._output import Output, entries, others
 

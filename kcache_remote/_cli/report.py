@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from .._errors import KcacheError
-from .._report import render
-from .scope import Fleet, Last, Run, Since, choose
+from .._base.errors import KcacheError
+from .._views.report import render
+from ._scope import Fleet, Last, Run, Since, choose
 
 
 def report(

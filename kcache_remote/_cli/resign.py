@@ -1,7 +1,7 @@
-from .._care import resign as resigning
-from .._care.inventory import open_shelves
-from .._errors import KcacheError, Refusal
-from .._selection import Selection
+from .._admin import resign as resigning
+from .._admin.inventory import open_shelves
+from .._base.errors import KcacheError, Refusal
+from .._format.selection import Selection
 from ._options import AsJson, DryRun, read_settings, signing_key, with_filters
 from ._output import Output, entries, others
 

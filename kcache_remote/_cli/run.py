@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
+from .._base.errors import Fault, KcacheError
 from .._cache import Cache
-from .._errors import Fault, KcacheError
-from .._journal import RUN_VARIABLE, new_run
-from .._settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings
-from .._signing import SigningKey
-from .._stats import summarize
+from .._config.settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings
+from .._events.counts import summarize
+from .._events.journal import RUN_VARIABLE, new_run
+from .._format.signing import SigningKey
 from .stats import one_line
 
 _FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}

@@ -1,10 +1,10 @@
 import json
 import os
 
-from .. import _journal
-from .._settings import DIR
-from .._stats import Summary, merged, timeline_of
-from .._wording import duration, moment
+from .._config.settings import DIR
+from .._events import journal
+from .._events.counts import Summary, merged, timeline_of
+from .._views.text import duration, moment
 from ._options import AsJson
 from .stats import print_table
 
@@ -13,8 +13,8 @@ def runs(as_json: AsJson = False) -> None:
     """List this host's recent runs, the latest last."""
     directory = DIR.read(os.environ)
     found = [
-        (_journal.short_name(run), min(timeline), Summary.of(merged(timeline.values())).total)
-        for run in _journal.runs(directory)
+        (journal.short_name(run), min(timeline), Summary.of(merged(timeline.values())).total)
+        for run in journal.runs(directory)
         if (timeline := timeline_of([run]))
     ]
     if as_json:

@@ -6,11 +6,11 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from .._settings import DIR
-from .._stats import Stats, Summary
-from .._wording import breakdowns, counted, duration, percent, printable
+from .._config.settings import DIR
+from .._events.counts import Stats, Summary
+from .._views.text import breakdowns, counted, duration, percent, printable
 from ._options import AsJson
-from .scope import Fleet, Last, Run, Since, choose
+from ._scope import Fleet, Last, Run, Since, choose
 
 
 def stats(

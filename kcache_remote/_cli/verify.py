@@ -1,8 +1,8 @@
 import typer
 
-from .._care.inventory import PURGED, TRUSTED, inventory, open_shelves
-from .._care.verify import with_blobs_checked
-from .._selection import Selection
+from .._admin.inventory import PURGED, TRUSTED, inventory, open_shelves
+from .._admin.verify import with_blobs_checked
+from .._format.selection import Selection
 from ._options import AsJson, read_settings, with_filters
 from ._output import Output, entries
 

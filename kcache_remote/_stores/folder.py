@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .._deadline import progress, read_in_steps
-from .._errors import Fault, StoreError
-from . import Listed, Store
+from .._base.errors import Fault, StoreError
+from .deadline import progress, read_in_steps
+from .store import Listed, Store
 
 _STEP_BYTES = 1 << 20
 _FAULTS = {

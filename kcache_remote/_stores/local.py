@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from .._detached import run_detached
-from .._errors import Fault, StoreError
+from .._base.detached import run_detached
+from .._base.errors import Fault, StoreError
 from .folder import FolderStore, store_errors
 
 # Trimming below the limit spreads the cost of one scan over many writes.

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from .._per_process import PerProcess, importing
-from . import BATCH_ATTEMPTS, BATCH_SECONDS, Listed, Store
+from .._base.forks import PerProcess, importing
 from .redis_url import RedisUrl
+from .store import BATCH_ATTEMPTS, BATCH_SECONDS, Listed, Store
 
 if TYPE_CHECKING:
-    from .redis_link import Link
+    from .redis_client import Link
 
 Command = Sequence[str | bytes | int | float]
 
@@ -91,7 +91,7 @@ class RedisStore(Store):
 
     def _new_link(self) -> Link:
         with importing():
-            from .redis_link import Link
+            from .redis_client import Link
 
             if self.is_batch:
                 return Link(self._server, BATCH_SECONDS, BATCH_ATTEMPTS)

@@ -5,8 +5,8 @@ from re import fullmatch
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
-from .._errors import SettingError
-from .._redact import redact
+from .._base.errors import SettingError
+from .._base.redact import redact
 
 _SENTINEL_PORT = 26379
 

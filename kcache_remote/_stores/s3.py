@@ -14,11 +14,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress, read_in_steps, start
-from .._errors import Fault, SettingError, StoreError
-from .._per_process import PerProcess, importing
-from .._redact import conceal, redact
-from . import BATCH_ATTEMPTS, BATCH_SECONDS, PARALLEL_READS, Listed, Store
+from .._base.errors import Fault, SettingError, StoreError
+from .._base.forks import PerProcess, importing
+from .._base.redact import conceal, redact
+from .deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress, read_in_steps, start
+from .store import BATCH_ATTEMPTS, BATCH_SECONDS, PARALLEL_READS, Listed, Store
 
 if TYPE_CHECKING:
     from boto3 import Session

@@ -1,5 +1,5 @@
 # The provider is a mock, so these run without an account. Each message begins with the name by
-# which integration_tests/terraform_mutations.py shows that the assertion can fail.
+# which integration_tests/harness/terraform_mutations.py shows that the assertion can fail.
 
 mock_provider "aws" {
   mock_data "aws_region" {
@@ -259,7 +259,7 @@ run "production" {
     error_message = "no-default-user: nobody must get in without a user."
   }
 
-  # integration_tests/test_terraform_roles.py loads them into Redis, and tries each role.
+  # integration_tests/terraform/test_terraform_roles.py loads them into Redis, and tries each role.
   assert {
     condition     = alltrue([for role, access in output.redis_access_strings : aws_elasticache_user.role[role].access_string == access])
     error_message = "access-strings: each user must have its role's."

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from kcache_remote import Entry, KcacheError, Key, Kind, Policy
-from kcache_remote._journal import runs
-from kcache_remote._shelf import SLOTS
-from kcache_remote._signing import SigningKey
-from kcache_remote._stats import summarize
+from kcache_remote._events.counts import summarize
+from kcache_remote._events.journal import runs
+from kcache_remote._format.signing import SigningKey
+from kcache_remote._tiers.tier import SLOTS
 
 
 def key(policy=Policy.CONTENT, name="a"):

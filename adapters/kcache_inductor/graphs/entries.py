@@ -1,0 +1,255 @@
+"""FX graph and AOTAutograd entries, with one variant for each set of shape guards."""
+
+import base64
+import re
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kcache_remote import Cache, Call, Entry, Hook, KcacheError, Key, Kind
+
+from ..keys.complete import AOT_AUTOGRAD, FX_GRAPH, shared_key, suits_this_cpu
+from ..keys.hook import graph_keys
+from ..keys.pickles import stable_pickles
+from ..lockstep import lockstep, lookup_needs_all_ranks
+from ..remote_cache import follows_local, interface, provide
+from ..startup import workers
+from . import binaries, links, verify
+from .debug_texts import debug_texts
+
+_CODECACHE = "torch._inductor.codecache"
+_AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+_FILE = "graph.pickle"
+
+graphs = Hook(
+    "inductor.graphs",
+    "shares FX graph and AOTAutograd entries",
+    requires=(interface, graph_keys, lockstep, debug_texts),
+)
+graphs.needs(f"{_AUTOGRAD_CACHE}:AOTAutogradCache._get_tmp_dir_for_key")
+graphs.needs(
+    f"{_CODECACHE}:FxGraphCache.get_remote_cache FxGraphCache.iterate_over_candidates get_path"
+)
+graphs.needs("torch._functorch.config:enable_autograd_cache enable_remote_autograd_cache")
+graphs.needs("torch._inductor.config:fx_graph_cache fx_graph_remote_cache")
+
+
+@dataclass
+class _Load:
+    """What PyTorch's attempt to load one graph has come upon."""
+
+    is_nested: bool
+    fetched: tuple[Key, str] | None = None
+    """The key and variant of the entry that the cache gave."""
+    on_disk: tuple[Key, Any, bytes] | None = None
+    """The key, the graph and the pickle that Inductor's own disk cache gave."""
+    module: str = ""
+    """Inductor's name for the generated code of a fetched FX graph."""
+    failure: Exception | str = ""
+    is_withheld: bool = False
+
+
+_being_saved: ContextVar[tuple[Cache, Any]] = ContextVar("being_saved")
+_being_loaded: ContextVar[_Load | None] = ContextVar("being_loaded", default=None)
+
+
+@dataclass
+class RemoteGraphCache:
+    cache: Cache
+    guards_hold: Callable[[str], bool] = lambda guards: True
+    fetched: tuple[Key, str] | None = None
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        shared = shared_key(key)
+        if shared is None or (entry := self.cache.get(shared, accept=self.guards_hold)) is None:
+            return None
+        self.fetched = shared, entry.variant
+        milliseconds = int(entry.compile_seconds * 1000)
+        return {"data": base64.b64encode(entry.files[_FILE]), "time_taken_ms": milliseconds}
+
+    def put(self, key: str, value: dict[str, Any]) -> None:
+        # PyTorch keeps this object, which may so outlive the cache that it was made for.
+        cache, graph = _being_saved.get((self.cache, None))
+        with cache.contained("store a graph"):
+            if graph is not None and (shared := shared_key(key)) and _is_portable(cache, graph):
+                pickled = base64.b64decode(value["data"])
+                cache.put(shared, _entry(shared, graph, pickled, links.last_compiled.get()))
+
+
+provide(graphs, "RemoteFxGraphCache", lambda cache, _: RemoteGraphCache(cache))
+provide(graphs, "RemoteAOTAutogradCache", lambda cache, _: RemoteGraphCache(cache))
+
+
+def _is_portable(cache: Cache, graph: Any) -> bool:
+    """On a GPU, `cpp_wrapper` code opens its kernels by their paths on this host."""
+    from torch._inductor.runtime.runtime_utils import cache_dir
+
+    outside_comments = rf"^(?![ \t]*(?:#|//)).*{re.escape(cache_dir())}/"
+    code = getattr(graph, "source_code", "")
+    if cache_dir() in code and re.search(outside_comments, code, re.MULTILINE):
+        cache.bypass(FX_GRAPH, "its code names files on this host")
+        return False
+    return True
+
+
+def _entry(key: Key, graph: Any, pickled: bytes, needs: Sequence[Key]) -> Entry:
+    if key.kind is AOT_AUTOGRAD:
+        needs = list(filter(None, map(shared_key, links.halves_of(graph))))
+    fields = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
+    nanoseconds = sum(getattr(graph, name, None) or 0 for name in fields)
+    return Entry({_FILE: pickled}, graph.guards_expr or "", nanoseconds / 1e9, links=needs)
+
+
+@graphs.wraps("torch._inductor.utils:should_use_remote_fx_graph_cache")
+def _fx_switch(call: Call) -> bool:
+    from torch._inductor import config
+
+    return follows_local(config.fx_graph_remote_cache, config.fx_graph_cache)
+
+
+@graphs.wraps(f"{_AUTOGRAD_CACHE}:should_use_remote_autograd_cache")
+def _aot_switch(call: Call) -> bool:
+    from torch._functorch import config
+    from torch._inductor.utils import should_use_remote_fx_graph_cache
+
+    # An AOTAutograd entry only points at FX entries, so it is no use to the fleet without them.
+    local = config.enable_autograd_cache and should_use_remote_fx_graph_cache()
+    return follows_local(config.enable_remote_autograd_cache, local)
+
+
+@graphs.wraps(
+    f"{_CODECACHE}:GuardedCache.find_guarded_entry",
+    "key",
+    "local",
+    "remote_cache",
+    "evaluate_guards",
+    "hints",
+)
+def _find(call: Call) -> Any:
+    """Ask for the variant whose guards hold, and note where the graph came from."""
+    key, load = shared_key(call["key"]), _being_loaded.get() or _Load(is_nested=True)
+    is_suited = False
+    with call.cache.contained("compare a graph's CPU with this host's"):
+        is_suited = suits_this_cpu(call["key"])
+    if not is_suited:
+        return call.proceed(local=False, remote_cache=None)
+    if key is None or not isinstance(call["remote_cache"], RemoteGraphCache):
+        return call.proceed()
+
+    def guards_hold(guards: str) -> bool:
+        return not guards or bool(call["evaluate_guards"](guards, call["hints"]))
+
+    remote = RemoteGraphCache(call.cache, guards_hold)
+    graph, pickled, info = call.proceed(remote_cache=remote)
+    load.fetched = remote.fetched
+    if graph is None:
+        load.failure = "it does not unpickle" if remote.fetched else ""
+        return graph, pickled, info
+    if remote.fetched:
+        load.module = graph.cache_key if key.kind is FX_GRAPH else ""
+        binaries.note_fetched(key, graph)
+    elif _is_portable(call.cache, graph):
+        load.on_disk = key, graph, pickled
+    # FX entries that are loaded for an AOTAutograd entry are verified when that one is.
+    if not load.is_nested and verify.withhold(call.cache, call["key"], key, graph):
+        load.is_withheld = True
+        return call.proceed(local=False, remote_cache=None)
+    return graph, pickled, info
+
+
+@graphs.wraps(f"{_CODECACHE}:FxGraphCache.load_with_key")
+def _load_fx(call: Call) -> Any:
+    return _load(call, FX_GRAPH)
+
+
+@graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.try_load")
+def _load_aot(call: Call) -> Any:
+    return _load(call, AOT_AUTOGRAD)
+
+
+def _load(call: Call, kind: Kind) -> Any:
+    """Offer the fleet what Inductor's disk had, and set aside an entry that does not load."""
+    load = _Load(is_nested=_being_loaded.get() is not None)
+    with call.cache.loading(kind) as hit, links.gathering(call.cache) as needs:
+        result = _attempt(call, load)
+        has_missed = (result[0] if isinstance(result, tuple) else result) is None
+        if load.on_disk:
+            key, graph, pickled = load.on_disk
+            variant = graph.guards_expr or ""
+            call.cache.offer(key, lambda: _entry(key, graph, pickled, needs), variant=variant)
+        if has_missed:
+            hit.turned_down = "being-verified" if load.is_withheld else "unusable"
+    if load.fetched and load.failure:
+        call.cache.set_aside(load.fetched[0], load.failure, variant=load.fetched[1])
+        _remove_module(load.module)
+        if kind is FX_GRAPH or not lookup_needs_all_ranks():
+            return _load(call, kind)
+    if has_missed and not load.is_nested:
+        workers.start()
+    call.cache.raise_if_strict()
+    return result
+
+
+def _remove_module(name: str) -> None:
+    """A fresh compile would find the entry's code under this name, and not write its own."""
+    from torch._inductor.codecache import get_path
+
+    if name:
+        Path(get_path(name, "py")[2]).unlink(missing_ok=True)
+
+
+def _attempt(call: Call, load: _Load) -> Any:
+    token = _being_loaded.set(load)
+    try:
+        with workers.unused():
+            return call.proceed()
+    except Exception as error:
+        is_repeatable = load.is_nested or not lookup_needs_all_ranks()
+        if isinstance(error, KcacheError) or not (load.fetched and is_repeatable):
+            raise
+        load.failure = error  # if the fault is not the entry's, a fresh compile raises it again
+        return None
+    finally:
+        _being_loaded.reset(token)
+
+
+@graphs.wraps(f"{_CODECACHE}:FxGraphCache._save_graph", "key", "compiled_graph")
+def _save_fx(call: Call) -> Any:
+    return _save(call, call["compiled_graph"])
+
+
+@graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "key", "entry")
+def _save_aot(call: Call) -> Any:
+    return _save(call, call["entry"])
+
+
+def _save(call: Call, graph: Any) -> Any:
+    """Let `put` see the graph's guards, which the remote interface does not pass on."""
+    is_stored = verify.is_confirmed(call.cache, call["key"], graph)
+    token = _being_saved.set((call.cache, None if is_stored else graph))
+    try:
+        with stable_pickles():
+            result = call.proceed()
+    finally:
+        _being_saved.reset(token)
+    call.cache.raise_if_strict()
+    return result
+
+
+@graphs.wraps("torch._utils_internal:log_cache_bypass", "args")
+def _count_bypass(call: Call) -> Any:
+    if len(call["args"]) == 2:
+        source, reason = call["args"]
+        if (load := _being_loaded.get()) and load.fetched:
+            load.failure = _headline(reason)  # AOTAutograd calls an error in loading a bypass
+        else:
+            kind = FX_GRAPH if source == "bypass_fx_graph" else AOT_AUTOGRAD
+            call.cache.bypass(kind, _headline(reason))
+    return call.proceed()
+
+
+def _headline(reason: str) -> str:
+    """The first line without addresses, so that equal reasons count together."""
+    return re.sub(r" at 0x[0-9a-f]+", "", reason.partition("\n")[0]).strip()[:160] or "unspecified"

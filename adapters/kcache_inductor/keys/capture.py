@@ -1,0 +1,118 @@
+"""Tells `kcache explain` which function is being compiled, and what is behind its graphs' keys."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from kcache_remote import Call, Hook, Key, Kind
+
+_COMPILE_FX = "torch._inductor.compile_fx"
+_WRAPPERS = {"inner", "wrapper", "wrapped", "wrapped_forward", "decorate_context"}
+
+explaining = Hook("inductor.explaining", "records what `kcache explain` compares")
+explaining.needs("torch._functorch._aot_autograd.autograd_cache:AOTAutogradCachePickler")
+explaining.needs("torch._inductor.config:fx_graph_cache fx_graph_remote_cache")
+explaining.needs("torch._guards:TracingContext.get_traced_code")
+explaining.needs("torch._inductor.codecache:FxGraphCachePickler.get_hash")
+
+
+@dataclass
+class _Details:
+    """Made when first asked for, which a hit never does."""
+
+    parts: Mapping[str, str]
+    spelt_out: Mapping[str, Mapping[str, str]]
+    """What is behind the parts that are digests of many named things."""
+    hashed: Any
+    """The object that PyTorch pickled for its key."""
+    sections: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    def __call__(self) -> Mapping[str, Mapping[str, str]]:
+        hashed, self.hashed = self.hashed, None
+        if hashed is not None:
+            from .details import describe
+
+            self.sections = describe(self.parts, self.spelt_out, hashed)
+        return self.sections
+
+
+@dataclass
+class _Compile:
+    function: str
+    hashed: Any = None
+    details: list[_Details] = field(default_factory=list)
+
+
+_compile: ContextVar[_Compile | None] = ContextVar("compile", default=None)
+
+
+def explained(key: Key, spelt_out: Mapping[str, Mapping[str, str]]) -> Key:
+    """With the details of the graph that PyTorch has just hashed."""
+    if (current := _compile.get()) is None:
+        return key
+    current.details.append(details := _Details(key.parts, spelt_out, current.hashed))
+    return replace(key, details=details)
+
+
+@explaining.wraps("torch._inductor.codecache:FxGraphHashDetails.__init__", "self")
+def _keep_what_is_hashed(call: Call) -> None:
+    call.proceed()
+    if current := _compile.get():
+        current.hashed = call["self"]
+
+
+@explaining.wraps(f"{_COMPILE_FX}:compile_fx")
+@explaining.wraps(f"{_COMPILE_FX}:_compile_fx_inner")  # a backward graph is compiled on its own
+def _within_a_function(call: Call) -> Any:
+    function, outer = _function(), _compile.get()
+    if outer and outer.function == function:
+        return call.proceed()
+    token = _compile.set(current := _Compile(function))
+    try:
+        with call.cache.compiling(function):
+            return call.proceed()
+    finally:
+        _compile.reset(token)
+        for details in current.details:  # keys outlive the compile, and must not hold its graphs
+            details.hashed, details.spelt_out = None, {}
+
+
+@explaining.wraps(f"{_COMPILE_FX}:fx_codegen_and_compile")
+def _before_the_graph_changes(call: Call) -> Any:
+    """Also counts a compile for which the program's own switches allowed no lookup."""
+    with call.cache.contained("describe a graph"):
+        for details in (_compile.get() or _Compile("")).details:
+            details()
+        if switch := _switched_off():
+            call.cache.bypass(Kind("fx-graph"), f"the program set {switch}")
+    return call.proceed()
+
+
+def _switched_off() -> str:
+    import torch
+    from torch._inductor import config
+
+    if torch.compiler.config.force_disable_caches:
+        return "force_disable_caches"
+    if config.fx_graph_remote_cache is None:
+        return "" if config.fx_graph_cache else "fx_graph_cache to False"
+    return "" if config.fx_graph_remote_cache else "fx_graph_remote_cache to False"
+
+
+def _function() -> str:
+    """The outermost traced function that is not a decorator's wrapper."""
+    from torch._guards import TracingContext
+
+    traced: list[CodeType] = TracingContext.get_traced_code() or []
+    code = next((each for each in traced if not _is_wrapper(each)), traced[0] if traced else None)
+    if code is None:
+        return ""
+    name = code.co_qualname.removesuffix(".__iter__")  # all that is traced of a `Sequential`
+    return f"{name} ({Path(code.co_filename).name}:{code.co_firstlineno})"
+
+
+def _is_wrapper(code: CodeType) -> bool:
+    return code.co_name in _WRAPPERS and "<locals>" in code.co_qualname

@@ -1,0 +1,132 @@
+"""What is learnt about a graph between its key and its entry, which may keep it from being shared.
+
+AOTAutograd's entry is saved only after the backward graph's compile, which may come much later.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from kcache_remote import Call
+
+from . import stable_digests
+from .hook import graph_keys
+from .patches.watch import Watch
+
+if TYPE_CHECKING:
+    from .patches.changes import Changes
+
+_COMPILERS = ("fw_compiler", "bw_compiler", "inference_compiler", "partition_fn")
+
+
+@dataclass
+class Lowering:
+    """Inductor's compile of one FX graph."""
+
+    traces: Sequence[Trace]
+    """Those that it may be a part of."""
+    watch: Watch = field(default_factory=Watch)
+    guards_before: int = 0
+    """How many guards on sizes there were when its key was made."""
+
+    def doubt_traces(self, reason: str) -> None:
+        for each in self.traces:
+            each.doubt = each.doubt or reason
+
+
+@dataclass
+class Trace:
+    """AOTAutograd's compile of one graph of Dynamo's, forward and backward."""
+
+    compilers: Sequence[Any] = ()
+    watch: Watch = field(default_factory=Watch)
+    key: str = ""
+    doubt: str = ""
+    """Why its entry must not be shared."""
+    changes: Changes | None = None
+    switches: Mapping[str, str] = field(default_factory=dict)
+    inputs: Sequence[Any] | None = None
+    """Only until the forward graph is loaded or compiled."""
+    sources: Sequence[Any] = ()
+    numbers: Sequence[Any] = ()
+    """The symbolic sizes and floats among the inputs."""
+    placement: str = ""
+    shares_memory: bool = False
+    tells_offsets: bool = False
+    input_guards: slice = field(default_factory=lambda: slice(len(input_guards()), None))
+    """Which of the frame's `input_guards` it has added."""
+
+
+lowering: ContextVar[Lowering | None] = ContextVar("lowering", default=None)
+trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
+_by_frame: WeakKeyDictionary[Any, list[Trace]] = WeakKeyDictionary()
+
+
+def traces_of_frame() -> list[Trace]:
+    """A backward graph is compiled in the context of its forward graph's frame."""
+    context = tracing_context()
+    return [] if context is None else _by_frame.setdefault(context, [])
+
+
+def tracing_context() -> Any:
+    from torch._guards import TracingContext
+
+    return TracingContext.try_get()
+
+
+def shape_env() -> Any:
+    mode = getattr(tracing_context(), "fake_mode", None)
+    return mode and mode.shape_env
+
+
+def input_guards() -> list[Any]:
+    """The guards on how inputs relate that AOTAutograd has handed to Dynamo, for this frame."""
+    context = tracing_context()
+    guards: list[Any] = [] if context is None else context.guards_context.aotautograd_guards
+    return guards
+
+
+def unmatched_key(letter: str) -> str:
+    """A key that no lookup can match. Not an error, since some callers insist on an entry."""
+    return f"{letter}{uuid.uuid4().hex}"
+
+
+@graph_keys.wraps("torch._functorch.aot_autograd:aot_module_simplified", *_COMPILERS)
+def _trace(call: Call) -> Any:
+    current = Trace([getattr(call[name], "compiler_fn", call[name]) for name in _COMPILERS])
+    token = trace.set(current)
+    try:
+        with stable_digests.compiling():
+            return call.proceed()
+    finally:
+        trace.reset(token)
+        current.watch.stop()
+        current.inputs, current.compilers = None, ()
+        current.input_guards = slice(current.input_guards.start, len(input_guards()))
+
+
+@graph_keys.wraps("torch._inductor.compile_fx:_compile_fx_inner", "gm")
+def _lower(call: Call) -> Any:
+    outer = trace.get()
+    current = Lowering([outer] if outer else traces_of_frame())
+    tells = True
+    with call.cache.contained("look for storage offsets in a graph"):
+        from .inputs import tells_offsets
+
+        tells = tells_offsets(call["gm"])
+    for each in current.traces:
+        each.tells_offsets |= tells
+    token = lowering.set(current)
+    try:
+        with stable_digests.compiling():
+            return call.proceed()
+    finally:
+        lowering.reset(token)
+        current.watch.stop()
+        if reason := current.watch.reached():
+            current.doubt_traces(reason)

@@ -1,0 +1,225 @@
+"""Completes PyTorch's graph keys.
+
+The completed key is handed back to PyTorch, so that it guards Inductor's disk cache as well.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kcache_remote import Cache, Call, Key, Kind, UncertainError
+from kcache_triton.digests import digest, whole
+
+from ..host import traits
+from . import compiles
+from .capture import explained
+from .compiles import Lowering, Trace
+from .hook import graph_keys
+from .pickles import stable_pickles
+
+if TYPE_CHECKING:
+    from .survey import Survey
+
+FX_GRAPH = Kind("fx-graph")
+AOT_AUTOGRAD = Kind("aot-autograd")
+_KINDS = {"f": FX_GRAPH, "a": AOT_AUTOGRAD}
+# PyTorch's letter for the kind, our digest, and a tag for the CPU that it was made for.
+_COMPLETED = re.compile(r"([fa])([0-9a-f]{64})-(any|[0-9a-f]{8})")
+
+_FAILED = "its key could not be completed"
+
+_made: dict[str, Key] = {}
+
+
+def shared_key(text: str) -> Key | None:
+    """The key behind PyTorch's key string, or None for one that was not derived here."""
+    match = _COMPLETED.fullmatch(text)
+    return match and (_made.get(text) or Key(_KINDS[match[1]], match[2]))
+
+
+def suits_this_cpu(text: str) -> bool:
+    """An AOTAutograd entry names its FX entries by key, so those keys are not derived again."""
+    match = _COMPLETED.fullmatch(text)
+    return match is None or match[3] == "any" or match[3] == _tag(traits.cpu())
+
+
+@graph_keys.wraps(
+    "torch._inductor.codecache:compiled_fx_graph_hash", "gm", "example_inputs", "fx_kwargs"
+)
+def _fx_key(call: Call) -> Any:
+    with stable_pickles():
+        stock_key, debug_lines = call.proceed()
+    current, reason = compiles.lowering.get() or Lowering(()), _FAILED
+    with call.cache.contained("complete an FX graph's key"):
+        try:
+            return _complete_fx_key(call, stock_key, current), debug_lines
+        except UncertainError as doubt:
+            reason = str(doubt)
+    call.cache.bypass(FX_GRAPH, reason)
+    current.doubt_traces(reason)
+    return compiles.unmatched_key("f"), debug_lines
+
+
+def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
+    from torch._inductor.utils import get_donated_idxs
+
+    from . import inputs
+    from .custom_ops import digests
+    from .patches import changes
+
+    graph, examples = call["gm"], call["example_inputs"]
+    survey = _survey(graph, examples)
+    digests.digest_lowered(survey)
+    parts = _parts(stock_key, survey, examples)
+    if inputs.tells_offsets(graph) or (inputs.share_memory(examples) and inputs.mutates(graph)):
+        parts["placement"] = digest(inputs.placement(examples))
+    is_backward = call["fx_kwargs"].get("is_backward")
+    if is_backward:
+        parts["donated"] = digest(str(sorted(get_donated_idxs() or ())))
+    outer = compiles.trace.get()
+    # With no outside code, nothing can have changed PyTorch since AOTAutograd's key was made.
+    is_unchanged = (
+        outer and outer.changes and not (outer.changes.has_outside_code or survey.foreign)
+    )
+    changed = outer.changes if outer and outer.changes and is_unchanged else changes.find()
+    state = _state(survey, examples, changed.of_process)
+    if is_backward:
+        _doubt_traces_that_began_otherwise(current, state)
+    key = _finish(call.cache, "f", parts, state)
+    if compiles.lowering.get():
+        current.guards_before = len(getattr(compiles.shape_env(), "guards", ()))
+        current.watch.start(changed.unknown)
+    return key
+
+
+def _doubt_traces_that_began_otherwise(current: Lowering, state: _State) -> None:
+    """An AOTAutograd key holds how things stood at the forward pass, and must tell its backward."""
+    for trace in current.traces:
+        switched = (
+            name for name, now in state.process.items() if trace.switches.get(name, now) != now
+        )
+        changed = trace.changes and trace.changes.of_process.items() ^ state.changes.items()
+        if name := next(switched, "") or (changed and min(changed)[0]):
+            trace.doubt = trace.doubt or f"{name} changed between the forward and backward passes"
+
+
+@graph_keys.wraps(
+    "torch._functorch._aot_autograd.autograd_cache:autograd_cache_key", "example_inputs", "config"
+)
+def _aot_key(call: Call) -> Any:
+    with stable_pickles():
+        stock_key, debug_lines = call.proceed()
+    reason = _FAILED
+    with call.cache.contained("complete an AOTAutograd graph's key"):
+        module = call.get("gm") if call.get("mod") is None else call["mod"]
+        graph = module if hasattr(module, "graph") else module.gm
+        try:
+            key = complete_aot_key(
+                call.cache, stock_key, graph, call["example_inputs"], call["config"]
+            )
+            return key, debug_lines
+        except UncertainError as doubt:
+            reason = str(doubt)
+    call.cache.bypass(AOT_AUTOGRAD, reason)
+    return compiles.unmatched_key("a"), debug_lines
+
+
+def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, config: Any) -> str:
+    """Also notes what the entry's guards will need. Raises `UncertainError`."""
+    import torch
+
+    from . import inputs
+    from .custom_ops import digests
+    from .patches import changes
+
+    if not stock_key.startswith("a"):
+        raise UncertainError("PyTorch gave it a random key")
+    trace, decompositions = compiles.trace.get() or Trace(), config.decompositions or {}
+    survey = _survey(graph, examples)
+    if survey.foreign or survey.subclasses:
+        digests.digest_traced(survey, graph, decompositions)
+    digests.digest_constants(survey, graph)
+    parts = _parts(stock_key, survey, examples)
+    changed = changes.find(survey.module_classes, decompositions, trace.compilers)
+    state = _state(survey, examples, changed.of_process | changed.of_call)
+    trace.key = _finish(cache, "a", parts, state)
+    if compiles.trace.get():
+        trace.changes, trace.switches = changed, state.process
+        trace.inputs, trace.sources = examples, config.aot_autograd_arg_pos_to_source or ()
+        sizes = [
+            each for each in examples if isinstance(each, torch.SymInt) and each.node.has_hint()
+        ]
+        trace.numbers = inputs.floats(examples) + sizes
+        trace.placement = digest(inputs.placement(examples))[:32]
+        trace.shares_memory = inputs.share_memory(examples)
+        compiles.traces_of_frame().append(trace)
+        trace.watch.start(changed.unknown)
+    return trace.key
+
+
+def _survey(graph: Any, examples: Any) -> Survey:
+    from .survey import Survey
+
+    survey = Survey()
+    survey.add_graph(graph, examples)
+    if survey.gpus and os.environ.get("TRITON_KERNEL_OVERRIDE", "0") != "0":
+        raise UncertainError("TRITON_KERNEL_OVERRIDE is set")
+    return survey
+
+
+def _parts(stock_key: str, survey: Survey, examples: Any) -> dict[str, str]:
+    from . import inputs
+
+    parts = {
+        "graph": stock_key,
+        "python": traits.python(),
+        "torch": traits.torch_build(),
+        "install": traits.torch_install(),
+        "numerics": traits.numerics(),
+        "relations": digest(inputs.relations(examples)),
+    }
+    if survey.computes_on_cpu:
+        parts["cpu"] = traits.cpu()
+    if survey.gpus:
+        parts |= {"gpu": traits.gpus(survey.gpus), "triton": traits.triton_build()}
+    if survey.depends_on_rank:
+        parts["rank"] = traits.rank()
+    if survey.annotations:
+        parts["annotations"] = digest(" ".join(survey.annotations))
+    return parts | {
+        f"code of {name}": digest(" ".join(each)) for name, each in survey.digests.items()
+    }
+
+
+class _State(NamedTuple):
+    """The key parts that `kcache explain` shows name by name."""
+
+    process: Mapping[str, str]
+    region: Mapping[str, str]
+    changes: Mapping[str, str]
+    sizes: Mapping[str, str]
+
+
+def _state(survey: Survey, examples: Any, changes: Mapping[str, str]) -> _State:
+    from . import inputs, switches
+
+    process = switches.of_process(on_cpu=survey.computes_on_cpu, on_gpu=bool(survey.gpus))
+    sizes = inputs.sizes(examples, compiles.shape_env())
+    return _State(process, switches.of_region(), changes, sizes)
+
+
+def _finish(cache: Cache, letter: str, parts: dict[str, str], state: _State) -> str:
+    switches = {**state.process, **state.region}
+    spelt_out = {"switches": switches, "changes": state.changes, "sizes": state.sizes}
+    parts |= {name: digest(str(sorted(each.items()))) for name, each in spelt_out.items()}
+    key = cache.key(_KINDS[letter], whole(parts))
+    text = f"{letter}{key.digest}-{_tag(parts['cpu']) if 'cpu' in parts else 'any'}"
+    _made[text] = explained(key, spelt_out)
+    return text
+
+
+def _tag(cpu: str) -> str:
+    return digest(cpu)[:8]

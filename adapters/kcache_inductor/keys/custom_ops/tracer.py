@@ -1,0 +1,199 @@
+"""Runs a custom op and its backward on fake inputs, leaving no mark on the compile around it.
+
+Whatever the op reads, from wherever, matters only through the operations that it leads to.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.autograd.graph import GradientEdge
+from torch.fx.node import map_aggregate
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from kcache_remote import UncertainError
+
+from ..fingerprint import is_custom_op, layout_of, overloads_of
+from .formulas import Formulas
+from .pointwise import PointwiseResults
+from .recorder import Recorder
+
+_LAYOUT_QUESTIONS = {"is_contiguous", "stride", "storage_offset", "dim_order"}
+
+
+class Tracer:
+    """For one graph. Made where the graph begins, whose autocast state its backward has."""
+
+    def __init__(self, decompositions: Mapping[Any, Callable[..., Any]]) -> None:
+        self._decompositions = decompositions
+        self._results = PointwiseResults()
+        self._autocast = _autocast_state()
+        self._tangents: dict[tuple[int, str], torch.Tensor] = {}
+
+    def trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Recorder:
+        examples = {id(t): t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)}
+        if not all(map(_is_plain, examples.values())):
+            raise UncertainError("a custom op takes a tensor subclass, or runs under a transform")
+        mode = next(iter(examples.values())).fake_mode if examples else _current_fake_mode()
+        recorder = Recorder(self._decompositions, self._results)
+        with mode, _without_side_effects(mode.shape_env, recorder):
+            inputs = _apart(examples)
+            sources = [_edge(tensor) for tensor in inputs.values() if tensor.requires_grad]
+            versions = {id(t): t._version for t in inputs.values() if t.requires_grad}
+            recorder.name(inputs.values())
+            args, kwargs = map_aggregate((args, kwargs), lambda each: inputs.get(id(each), each))
+            result = recorder.observe(lambda: function(*args, **kwargs))
+            mutated = [
+                t for t in inputs.values() if id(t) in versions and t._version != versions[id(t)]
+            ]
+            outputs = {
+                id(t): t for t in (*tree_leaves(result), *mutated) if getattr(t, "grad_fn", None)
+            }
+            if outputs and sources:
+                with _under_autocast(self._autocast):
+                    self._trace_backward(recorder, list(outputs.values()), sources)
+        return recorder
+
+    def _trace_backward(self, recorder: Recorder, outputs: list[Any], sources: list[Any]) -> None:
+        """Which gradients will really arrive, and how they are laid out, is not known yet.
+
+        So a formula is also run with each gradient alone, and if it asks, with other layouts. One
+        that can tell may have branches that none of these takes, so its code is digested as well.
+        """
+        tangents = [self._tangent(place, output) for place, output in enumerate(outputs)]
+        formulas = Formulas(outputs, sources)
+        with _LayoutWatch() as watch, formulas.watched():
+            _backward(recorder, outputs, tangents, sources)
+            if len(outputs) > 1:
+                for output, tangent in zip(outputs, tangents, strict=True):
+                    _backward(recorder, [output], [tangent], sources)
+        if watch.was_asked or watch.custom_ops:
+            for layout in (_contiguous, _broadcast, _transposed, _channels_last):
+                _backward(recorder, outputs, list(map(layout, outputs)), sources)
+        may_ask = watch.was_asked or any(map(recorder.body_of, watch.custom_ops))
+        if may_ask or (formulas.saw_no_gradient and len(outputs) > 2):
+            recorder.steps.append(formulas.digest(recorder.body_of))
+
+    def _tangent(self, place: int, output: torch.Tensor) -> torch.Tensor:
+        if (kind := (place, layout_of(output))) not in self._tangents:
+            self._tangents[kind] = torch.empty_like(output)
+        return self._tangents[kind]
+
+
+def _backward(
+    recorder: Recorder, outputs: list[Any], tangents: list[Any], sources: list[Any]
+) -> None:
+    """`torch.autograd.grad`, less its checks of the arguments, which cost more than the op."""
+    run = torch.autograd.Variable._execution_engine.run_backward
+    arguments = tuple(outputs), tuple(tangents), True, False, tuple(sources), True
+    recorder.name(tangents)
+    try:
+        recorder.observe(lambda: run(*arguments, accumulate_grad=False))
+    except RuntimeError as error:
+        if "no autograd formula was registered" not in str(error):
+            raise
+
+
+class _LayoutWatch(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.was_asked = False
+        self.custom_ops: set[Any] = set()
+        """Their bodies are out of this mode's sight, and may ask as well."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.was_asked |= getattr(function, "__name__", "") in _LAYOUT_QUESTIONS
+        if is_custom_op(function):
+            self.custom_ops.update(overloads_of(function))
+        return function(*args, **kwargs or {})
+
+
+def _contiguous(like: torch.Tensor) -> torch.Tensor:
+    return like.new_empty(like.shape)
+
+
+def _broadcast(like: torch.Tensor) -> torch.Tensor:
+    return like.new_empty(()).expand(like.shape)
+
+
+def _transposed(like: torch.Tensor) -> torch.Tensor:
+    return like.new_empty(like.shape[::-1]).permute(tuple(reversed(range(like.dim()))))
+
+
+def _channels_last(like: torch.Tensor) -> torch.Tensor:
+    order = (0, *range(2, like.dim()), 1) if like.dim() > 1 else range(like.dim())
+    return torch.empty_permuted(like.shape, tuple(order), dtype=like.dtype, device=like.device)
+
+
+def _apart(examples: dict[int, Any]) -> dict[int, Any]:
+    """The inputs, such that no gradient's way leads through the graph from one to another."""
+    if sum(tensor.requires_grad for tensor in examples.values()) < 2:
+        return examples
+
+    def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if tensor.is_leaf else tensor.detach().requires_grad_().clone()
+
+    return {identity: stand_in(tensor) for identity, tensor in examples.items()}
+
+
+def _edge(tensor: torch.Tensor) -> Any:
+    """Where the tensor's gradient flows now, before the op can mutate it."""
+    return tensor if tensor.is_leaf else GradientEdge(tensor.grad_fn, tensor.output_nr)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return type(tensor) is FakeTensor and not is_wrapped and not tensor._is_zerotensor()
+
+
+def _current_fake_mode() -> Any:
+    return torch._guards.TracingContext.get().fake_mode
+
+
+@contextmanager
+def _without_side_effects(shapes: Any, recorder: Recorder) -> Iterator[None]:
+    """As AOTAutograd traces, but a question about sizes is recorded instead of guarded."""
+    with ExitStack() as stack:
+        stack.enter_context(enable_python_dispatcher())
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(_disable_saved_tensors_hooks_during_tracing())
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        if shapes is not None:
+            stack.enter_context(shapes.suppress_guards())
+            stack.enter_context(shapes.ignore_fresh_unbacked_symbols())
+            evaluate = shapes.evaluate_expr
+
+            def recorded(question: Any, *args: Any, **kwargs: Any) -> Any:
+                recorder.note_branch(question, answer := evaluate(question, *args, **kwargs))
+                return answer
+
+            shapes.evaluate_expr = recorded
+            stack.callback(delattr, shapes, "evaluate_expr")
+        yield
+
+
+def _autocast_state() -> dict[str, tuple[bool, Any]]:
+    return {d: (torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in ("cpu", "cuda")}
+
+
+@contextmanager
+def _under_autocast(state: dict[str, tuple[bool, Any]]) -> Iterator[None]:
+    def apply(state: dict[str, tuple[bool, Any]]) -> None:
+        for device, (is_enabled, dtype) in state.items():
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
+
+    before = _autocast_state()
+    apply(state)
+    try:
+        yield
+    finally:
+        apply(before)

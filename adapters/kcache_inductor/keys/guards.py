@@ -1,0 +1,190 @@
+"""Completes an entry's guards with what its compile turned out to depend on, or withholds it.
+
+PyTorch keeps an entry's guards on sizes, and drops those on floats and on the overlap of inputs.
+They follow PyTorch's as a comment, so each set of them makes a variant of the key.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from kcache_remote import Cache, Call, Kind, UncertainError
+
+from . import compiles
+from .compiles import Trace
+from .complete import AOT_AUTOGRAD, FX_GRAPH, shared_key
+from .hook import graph_keys
+
+_AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+_RESULT = "torch._functorch._aot_autograd.aot_autograd_result:GenericAOTAutogradResult"
+_COMMENT = "  # "
+# The conditions' names, which `kcache explain` shows.
+_FLOATS = "sizes and float arguments"
+_OVERLAP = "inputs that overlap, and inputs that do not"
+_PLACEMENT = "digest of the inputs' offsets"
+_FAILED = "its guards could not be completed"
+
+
+@graph_keys.wraps("torch._inductor.codecache:FxGraphCache._save_graph", "key", "compiled_graph")
+def _save_fx(call: Call) -> Any:
+    if shared_key(call["key"]) is None:
+        return call.proceed()
+    reason, current = _FAILED, compiles.lowering.get()
+    with call.cache.contained("complete an FX graph's guards"):
+        if current is not None:
+            reason = current.watch.reached()
+            if _float_guards()[1] >= current.guards_before:
+                reason = reason or "Inductor turned a float argument into a constant"
+    if not reason:
+        return call.proceed()
+    if current is not None:
+        current.doubt_traces(reason)
+    key = call["compiled_graph"]._fx_graph_cache_key = _withheld(call.cache, FX_GRAPH, reason)
+    return call.proceed(key=key)
+
+
+@graph_keys.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "key", "entry")
+def _save_aot(call: Call) -> Any:
+    if shared_key(call["key"]) is None:
+        return call.proceed()
+    reason, entry = _FAILED, call["entry"]
+    with call.cache.contained("complete an AOTAutograd graph's guards"):
+        try:
+            if conditions := _conditions_of(call["key"], entry):
+                entry.guards_expr = f"{entry.guards_expr or True}{_COMMENT}{conditions}"
+            reason = ""
+        except UncertainError as doubt:
+            reason = str(doubt)
+    if not reason:
+        return call.proceed()
+    return call.proceed(key=_withheld(call.cache, AOT_AUTOGRAD, reason))
+
+
+def _withheld(cache: Cache, kind: Kind, reason: str) -> str:
+    cache.bypass(kind, reason)
+    return compiles.unmatched_key(kind.name[0])
+
+
+def _conditions_of(key: str, entry: Any) -> str:
+    """A frame that is split into several graphs may have compiled two with this key."""
+    traces = filter(None, (compiles.trace.get(), *compiles.traces_of_frame()))
+    found = {_conditions(trace, entry) for trace in traces if trace.key == key}
+    if len(found) != 1:
+        raise UncertainError("it is not known which inputs it was traced with")
+    return found.pop()
+
+
+def _conditions(trace: Trace, entry: Any) -> str:
+    if reason := trace.doubt or trace.watch.reached():
+        raise UncertainError(reason)
+    conditions = {
+        _FLOATS: _float_conditions(trace.numbers),
+        _OVERLAP: [
+            _overlap_of(trace, each) for each in compiles.input_guards()[trace.input_guards]
+        ],
+    }
+    if trace.tells_offsets or (trace.shares_memory and _touches_inputs(entry.runtime_metadata)):
+        conditions[_PLACEMENT] = trace.placement
+    kept = {name: value for name, value in conditions.items() if value}
+    return json.dumps(kept) if kept else ""
+
+
+def _touches_inputs(metadata: Any) -> bool:
+    mutates = any(each.mutates_data or each.mutates_metadata for each in metadata.input_info)
+    return mutates or metadata.num_outputs_aliased_to_inputs > 0
+
+
+def _float_guards() -> tuple[list[Any], int]:
+    """The guards that involve a float, and the place of the last one among all guards."""
+    from torch.utils._sympy.symbol import SymT, symbol_is_type
+
+    shapes = compiles.shape_env()
+    found = {
+        place: guard
+        for place, guard in enumerate(shapes.guards if shapes else ())
+        if any(symbol_is_type(symbol, SymT.FLOAT) for symbol in guard.expr.free_symbols)
+    }
+    return list(found.values()), max(found, default=-1)
+
+
+def _float_conditions(numbers: Sequence[Any]) -> str:
+    symbols = {number.node._expr for number in numbers}
+    guards = [guard for guard in _float_guards()[0] if guard.expr.free_symbols & symbols]
+    if not guards:
+        return ""
+    if not all(guard.expr.free_symbols <= symbols for guard in guards):
+        raise UncertainError("a float argument is compared with a size that the graph does not get")
+    terms = (compiles.shape_env().produce_guards_expression(numbers, guards=guards) or "").split(
+        " and "
+    )
+    # Dynamo passes no NaN as a symbol, and asking would make the reader's float a constant.
+    return " and ".join(term for term in terms if "isnan" not in term)
+
+
+def _overlap_of(trace: Trace, guard: Any) -> list[list[int]]:
+    """The inputs that overlap and those that do not, of some that share a storage."""
+    from torch._guards import StorageOverlap
+
+    if isinstance(guard, StorageOverlap):
+        groups = guard.overlapping_sources, guard.non_overlapping_sources
+        if all(source in trace.sources for group in groups for source in group):
+            return [sorted(map(trace.sources.index, group)) for group in groups]
+    raise UncertainError("one tensor is passed to it twice")
+
+
+def _parse(guards: str | None) -> dict[str, Any]:
+    conditions: dict[str, Any] = json.loads((guards or "").partition(_COMMENT)[2] or "{}")
+    return conditions
+
+
+def _looked_up() -> Trace | None:
+    """None where a program loads an artifact of its own choice, without any inputs."""
+    trace = compiles.trace.get()
+    return trace if trace is not None and trace.inputs is not None else None
+
+
+@graph_keys.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.evaluate_guards", "guard_expr")
+def _evaluate(call: Call) -> Any:
+    holds = False
+    with call.cache.contained("evaluate an AOTAutograd graph's guards"):
+        trace = _looked_up()
+        holds = trace is None or _hold(_parse(call["guard_expr"]), trace)
+    return holds and call.proceed()
+
+
+def _hold(conditions: dict[str, Any], trace: Trace) -> bool:
+    """Leaves no guard on the program."""
+    from torch._C._dynamo.guards import compute_overlapping_tensors
+
+    if conditions.get(_PLACEMENT, trace.placement) != trace.placement:
+        return False
+    shapes, inputs = compiles.shape_env(), trace.inputs or ()
+    if _FLOATS in conditions:
+        hints = [number.node.hint for number in trace.numbers]
+        if not shapes.evaluate_guards_expression(conditions[_FLOATS], hints):
+            return False
+    for overlapping, apart in conditions.get(_OVERLAP, ()):
+        places = sorted(overlapping + apart)
+        with shapes.suppress_guards():
+            found = compute_overlapping_tensors([inputs[place] for place in places], symbolic=True)
+        if sorted(places[each] for each in found) != overlapping:
+            return False
+    return True
+
+
+@graph_keys.wraps(f"{_RESULT}.wrap_post_compile", "self")
+def _install(call: Call) -> Any:
+    """Hands Dynamo the guards that the trace would have, so that a later call recompiles."""
+    from torch._guards import StorageOverlap
+
+    compiled = call.proceed()
+    if trace := _looked_up():
+        conditions = _parse(call["self"].guards_expr)
+        if _FLOATS in conditions:
+            bool(
+                compiles.shape_env().evaluate_guards_expression(conditions[_FLOATS], trace.numbers)
+            )
+        for groups in conditions.get(_OVERLAP, ()):
+            sources = ([trace.sources[place] for place in group] for group in groups)
+            compiles.input_guards().append(StorageOverlap(*sources))
+    return compiled

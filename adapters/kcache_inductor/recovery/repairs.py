@@ -1,0 +1,62 @@
+"""Inductor's kernels that the driver will not load or launch are built here, and replaced."""
+
+from contextvars import ContextVar
+from typing import Any
+
+from kcache_remote import Call, Hook
+from kcache_triton.kernels import kernels
+from kcache_triton.repairs import Arguments, for_kernel, repair, watch_first_launch
+
+from ..graphs import binaries
+
+_MODULE = "torch._inductor.runtime.triton_heuristics"
+
+repairs = Hook(
+    "inductor.repairs", "replaces kernels that do not load or launch", requires=(kernels,)
+)
+repairs.needs(f"{_MODULE}:CachingAutotuner._precompile_config")
+
+_tuner: ContextVar[Any] = ContextVar("tuner", default=None)
+
+
+@repairs.wraps(f"{_MODULE}:CachingAutotuner._make_launchers", "self")
+def _make_launchers(call: Call) -> Any:
+    token = _tuner.set(call["self"])
+    try:
+        return call.proceed()
+    finally:
+        _tuner.reset(token)
+
+
+@repairs.wraps(f"{_MODULE}:StaticTritonCompileResult.make_launcher", "self")
+@repairs.wraps(f"{_MODULE}:TritonCompileResult.make_launcher", "self")
+def _make_launcher(call: Call) -> Any:
+    tuner, result = _tuner.get(), call["self"]
+    if tuner is None:
+        return call.proceed()
+
+    def rebuild() -> Any:
+        vars(result).update(vars(build(tuner, result.config)))
+        return call.proceed()
+
+    def relaunch(arguments: Arguments) -> None:
+        scope.update(rebuild().__globals__)
+        is_static = "function" not in scope
+        scope["runner"](*(arguments if is_static else for_kernel(result.kernel, arguments)))
+        binaries.leave_out(call.cache, launcher.cache_hash)
+
+    try:
+        launcher = call.proceed()
+    except RuntimeError as error:
+        launcher = repair(call.cache, error, rebuild)
+        binaries.leave_out(call.cache, launcher.cache_hash)
+    else:
+        scope = launcher.__globals__
+        watch_first_launch(call.cache, scope, "runner", relaunch)
+    return launcher
+
+
+def build(tuner: Any, config: Any) -> Any:
+    if tuner.fn.fn is None:  # a tuner that came from a worker or a cached graph has no function
+        tuner.fn = tuner._reload_kernel().fn
+    return tuner._precompile_config(config)

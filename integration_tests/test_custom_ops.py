@@ -1,8 +1,0 @@
-from . import edits
-from .edit_table import EditTable
-
-
-class TestEditsOnCpu(EditTable):
-    certain = edits.CPU
-    uncertain = edits.UNCERTAIN
-    stale_without_digests = 30

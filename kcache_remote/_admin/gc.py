@@ -1,0 +1,238 @@
+"""Removing what was used longest ago, while writers carry on.
+
+A writer sends its blobs before its record, and stores have no conditional delete. So a blob that
+no record needs is spared while it is young, and one that is deleted is held on disk until a second
+look at the records shows that no writer claimed it meanwhile.
+"""
+
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+
+from zstandard import FRAME_HEADER
+
+from .._base.errors import KcacheError
+from .._base.threads import side_by_side
+from .._format.blobs import MAX_BLOB_BYTES
+from .._stores.folder import FolderStore
+from .._stores.store import Listed
+from .._tiers import identity, last_use
+from .._tiers import purges as _purges
+from .._tiers.tiers import Shelves
+from .census import Census, Ranked, sha_of
+from .indexes import FORGET, Indexes
+from .inventory import Track, inventory, listing, read_records
+from .purge import publish_list
+from .uses import by_time, reports_of_use
+
+RENEW_AFTER_DAYS = 30
+"""What is kept is written again at this age, since a bucket's expiry counts from the last write."""
+GRACE_SECONDS = 3600
+"""Far longer than an upload, and than clocks differ."""
+_SETTLE_SECONDS = 2.0
+_HELD_BYTES, _HELD_BLOBS = 2 << 30, 20_000
+_ORPHANS = "orphans"
+_BLOB_NAME = re.compile(r"[^/]+/blobs/(..)/\1[0-9a-f]{62}")
+
+
+@dataclass(frozen=True)
+class Limits:
+    unused_seconds: float
+    max_bytes: int | None = None
+
+
+@dataclass
+class Tally:
+    kept_keys: int = 0
+    kept_bytes: int = 0
+    removed_keys: int = 0
+    removed_blobs: int = 0
+    freed_bytes: int = 0
+    renewed: int = 0
+    use_reports: int = 0
+
+
+@dataclass
+class Collector:
+    """One run on one namespace."""
+
+    shelves: Shelves
+    limits: Limits
+    dry_run: bool = False
+    now: float = field(default_factory=time.time)
+    sleep: Callable[[float], None] = time.sleep
+    track: Track = lambda items, title: items
+    tally: Tally = field(default_factory=Tally)
+    unknown_until: float = 0.0
+    """The index has lost its reports of use from before this time."""
+
+    def run(self) -> Iterator[tuple[Ranked, str]]:
+        """Yields each key that is removed, and why."""
+        store = self.shelves.store
+        indexes = Indexes.of(self.shelves)
+        self.unknown_until = indexes.reports_whole_since(dry_run=self.dry_run)
+        with closing(Census()) as census:
+            for blob in self.track(self._blobs(), "Listing blobs"):
+                census.add_blob(blob)
+            for stored in self.track(inventory(store), "Reading records"):
+                if not stored.is_foreign:
+                    census.add_record(stored)
+            reports = self._read_uses(census)
+            if unread := indexes.uncollected(self.now, self.limits.unused_seconds):
+                if not self.dry_run:
+                    self._keep_uses(census, reports)
+                    indexes.note_collected(self.now)
+                raise KcacheError(
+                    f"hosts also report their use to the index at {unread[0]}, so gc removed "
+                    f"nothing. Run it with KCACHE_REDIS_URL set to that index too. {FORGET}"
+                )
+            removals = side_by_side(self._remove, self._doomed(census))
+            yield from self.track(removals, "Removing records")
+            self._sweep(census)
+            if not self.dry_run:
+                self._keep_uses(census, reports)
+                indexes.note_collected(self.now)
+                publish_list(self.shelves)
+            self._renew(census)
+
+    def _blobs(self) -> Iterator[Listed]:
+        blobs = listing(self.shelves.store, "blobs/")
+        return (blob for blob in blobs if _BLOB_NAME.fullmatch(blob.name))
+
+    def _read_uses(self, census: Census) -> set[str]:
+        """Returns the names of the reports in the store itself."""
+        in_store = set()
+        for name, uses in self.track(reports_of_use(self.shelves), "Reading use"):
+            census.add_uses((mark, min(when, int(self.now))) for mark, when in uses)
+            self.tally.use_reports += 1
+            in_store.add(name)
+        return in_store - {""}
+
+    def _doomed(self, census: Census) -> Iterator[tuple[Ranked, str, list[str]]]:
+        room = float("inf") if self.limits.max_bytes is None else self.limits.max_bytes
+        for ranked in census.ranking():
+            room -= ranked.size
+            if ranked.is_purged:
+                reason = "purged"
+            elif max(ranked.last_used, self.unknown_until) < self.now - self.limits.unused_seconds:
+                reason = "unused"
+            elif room < 0:
+                reason = "size"
+            else:
+                self.tally.kept_keys += 1
+                self.tally.kept_bytes += ranked.size
+                continue
+            records = census.remove(ranked)
+            self.tally.removed_keys += 1
+            self.tally.freed_bytes += sum(record.size for record in records)
+            yield ranked, reason, [record.name for record in records]
+
+    def _remove(self, doomed: tuple[Ranked, str, list[str]]) -> tuple[Ranked, str]:
+        ranked, reason, names = doomed
+        if not self.dry_run:
+            if index := self.shelves.index:
+                index.remove(ranked.key, lambda data: True)
+            for name in names:
+                self.shelves.store.tier.delete(name)
+        return ranked, reason
+
+    def _sweep(self, census: Census) -> None:
+        garbage = iter(self.track(self._garbage(census), "Removing blobs"))
+        if self.dry_run:
+            return self._count(garbage)
+        for first in garbage:
+            with tempfile.TemporaryDirectory(prefix="kcache-gc-") as held:
+                self._delete(census, _batch(first, garbage), Path(held))
+        return None
+
+    def _garbage(self, census: Census) -> Iterator[Listed]:
+        """From a new listing, so that the dates are current.
+
+        Where the store has no dates, a blob's age counts from the run that first found it unneeded.
+        """
+        store, name = self.shelves.store, self.shelves.store.name(_ORPHANS)
+        seen = dict(last_use.parse_report(store.tier.get(name, last_use.MAX_REPORT_BYTES) or b""))
+        young: list[tuple[str, int]] = []
+        for blob in self._blobs():
+            if census.is_needed(sha_of(blob)):
+                continue
+            mark = last_use.mark_of(sha_of(blob))
+            written = blob.modified or seen.get(mark, self.now)
+            if census.was_freed(blob):
+                yield blob
+            elif written < self.now - GRACE_SECONDS:
+                if self._is_ours(blob):
+                    yield blob
+            elif blob.modified is None and len(young) < last_use.MARKS_IN_A_REPORT:
+                young.append((mark, int(written)))
+        if (young or seen) and not self.dry_run:
+            store.tier.put(name, last_use.encode_report(by_time(young)))
+
+    def _is_ours(self, blob: Listed) -> bool:
+        """Other programs name files by their digests too."""
+        return self.shelves.store.tier.get(blob.name, len(FRAME_HEADER)) == FRAME_HEADER
+
+    def _delete(self, census: Census, blobs: Iterable[Listed], held: Path) -> None:
+        store, index = self.shelves.store, self.shelves.index
+
+        def take(blob: Listed) -> Listed:
+            if (data := store.tier.get(blob.name, MAX_BLOB_BYTES)) is not None:
+                (held / sha_of(blob)).write_bytes(data)
+            for shelf in filter(None, (store, index)):
+                shelf.tier.delete(blob.name)
+            return blob
+
+        taken = list(side_by_side(take, blobs))
+        self.sleep(_SETTLE_SECONDS)
+        changed = (each for each in listing(store, "records/") if not census.is_known(each))
+        for stored in read_records(store, changed):
+            census.add_record(stored)
+        for blob in taken:
+            if not census.is_needed(sha_of(blob)):
+                self._count([blob])
+            elif (copy := held / sha_of(blob)).exists():
+                store.tier.put(blob.name, copy.read_bytes(), replace=False)
+
+    def _count(self, removed: Iterable[Listed]) -> None:
+        for blob in removed:
+            self.tally.removed_blobs += 1
+            self.tally.freed_bytes += blob.size
+
+    def _keep_uses(self, census: Census, merged: set[str]) -> None:
+        """In the store, where they outlast Redis, in place of the reports that they came from."""
+        store, uses = self.shelves.store, census.uses()
+        while some := list(islice(uses, last_use.MARKS_IN_A_REPORT)):
+            merged.discard(last_use.write_report(store, by_time(some)))
+        for _ in side_by_side(store.tier.delete, merged):
+            pass
+
+    def _renew(self, census: Census) -> None:
+        store, limit = self.shelves.store, self.now - RENEW_AFTER_DAYS * 24 * 3600
+        if isinstance(store.tier.store, FolderStore):  # nothing expires there
+            return
+
+        def renew(name: str) -> None:
+            data = None if self.dry_run else store.tier.get(name, MAX_BLOB_BYTES + 1)
+            if data is not None and len(data) <= MAX_BLOB_BYTES:  # never a part for the whole
+                store.tier.put(name, data)
+
+        purges = listing(store, _purges.FOLDER)
+        rules = chain(purges, store.tier.store.list(identity.FOLDER))
+        old_rules = (each.name for each in rules if each.modified and each.modified < limit)
+        for names in (old_rules, census.written_before(limit)):
+            self.tally.renewed += sum(1 for _ in self.track(side_by_side(renew, names), "Renewing"))
+
+
+def _batch(first: Listed, rest: Iterator[Listed]) -> Iterator[Listed]:
+    """As many as may be held on disk at once."""
+    yield first
+    size = first.size
+    for blob in islice(rest, _HELD_BLOBS):
+        yield blob
+        if (size := size + blob.size) > _HELD_BYTES:
+            return

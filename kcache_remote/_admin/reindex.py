@@ -1,0 +1,45 @@
+"""Making the index agree with the store. Hosts may go on using both meanwhile."""
+
+import hashlib
+from collections.abc import Iterator
+
+from .._base.errors import EntryError
+from .._base.threads import side_by_side
+from .._format.key import Policy
+from .._tiers.tier import SLOTS, Shelf
+from .inventory import Stored, inventory
+
+
+class Reindex:
+    def __init__(self, store: Shelf, index: Shelf, *, dry_run: bool) -> None:
+        self._store, self._index, self._dry_run = store, index, dry_run
+        self._in_store: set[bytes] = set()
+
+    def fill(self) -> Iterator[str]:
+        """Copy each trusted entry, over whatever the index holds for it. Yields each outcome."""
+        return side_by_side(self._fill, inventory(self._store))
+
+    def stale(self) -> Iterator[Stored]:
+        """What the index holds and the store does not serve. Ask after `fill`."""
+        for stored in inventory(self._index):
+            if _digest(stored.data) not in self._in_store:
+                slots = (self._store.raw(stored.record.key, slot) for slot in range(SLOTS))
+                if stored.is_purged or stored.data not in slots:
+                    yield stored
+
+    def _fill(self, stored: Stored) -> str:
+        if (signed := stored.servable) is None:
+            return stored.status
+        if signed.record.key.kind.policy is Policy.STATE:
+            return "store-only"
+        if not self._dry_run:
+            try:
+                self._index.place(signed, blobs=self._store.blob)
+            except EntryError as refusal:
+                return refusal.reason
+        self._in_store.add(_digest(stored.data))
+        return "indexed"
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]

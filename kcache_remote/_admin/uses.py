@@ -1,0 +1,65 @@
+"""Reads all that hosts have reported of a namespace's use, and carries it to another store."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from .._base.threads import side_by_side
+from .._tiers import last_use
+from .._tiers.identity import redis_of
+from .._tiers.tier import Shelf
+from .._tiers.tiers import Shelves
+from .inventory import listing
+
+Uses = Iterable[tuple[str, int]]
+"""Marks, each with a time of use."""
+
+_REPORT_NAME = re.compile(r"[^/]+/use/[0-9a-f]{32}")
+
+
+def reports_of_use(shelves: Shelves) -> Iterator[tuple[str, Uses]]:
+    """Each with its name in the store, which is empty for one in Redis."""
+    for shelf in (shelves.store, *_in_redis(shelves)):
+
+        def read(name: str, shelf: Shelf = shelf) -> tuple[str, bytes]:
+            return name, shelf.tier.get(name, last_use.MAX_REPORT_BYTES) or b""
+
+        names = filter(
+            _REPORT_NAME.fullmatch, (each.name for each in listing(shelf, last_use.FOLDER))
+        )
+        for name, data in side_by_side(read, names):
+            if last_use.is_report(data):
+                yield name if shelf is shelves.store else "", last_use.parse_report(data)
+
+
+def _in_redis(shelves: Shelves) -> Iterator[Shelf]:
+    """Also all that are filed under some URL's digest: any may be a spelling of this store."""
+    names = {shelves.identity.known}
+    if index := shelves.index:
+        keys = index.tier.read(lambda: _unnamed(redis_of(index.tier).keys(last_use.REDIS_PREFIX)))
+        names = (names | keys) - {""}
+    return filter(None, (last_use.reports_in_redis(shelves.store, index, name) for name in names))
+
+
+def _unnamed(keys: Iterable[str]) -> set[str]:
+    names = (key.removeprefix(last_use.REDIS_PREFIX).partition(":")[0] for key in keys)
+    return {name for name in names if re.fullmatch(r"[0-9a-f]{8}", name)}
+
+
+def carry_uses(source: Shelves, target: Shelf) -> None:
+    """Into the target's store, with the latest time of each mark."""
+    latest: dict[str, int] = {}
+    for _, uses in reports_of_use(source):
+        for mark, when in uses:
+            latest[mark] = max(when, latest.get(mark, 0))
+    waiting = iter(sorted(latest.items()))
+    while some := list(islice(waiting, last_use.MARKS_IN_A_REPORT)):
+        last_use.write_report(target, by_time(some), label=source.identity.known or "carried")
+
+
+def by_time(uses: Uses) -> dict[int, list[str]]:
+    marks = defaultdict(list)
+    for mark, when in uses:
+        marks[when].append(mark)
+    return marks

@@ -1,0 +1,65 @@
+"""Which events a command adds up: a run's, this host's or the fleet's."""
+
+import os
+import platform
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import typer
+
+from .._base.errors import KcacheError
+from .._base.redact import redact
+from .._config.settings import DIR, Settings, parse_age
+from .._events.counts import Summary, Timeline, merged, timeline_of
+from .._events.fleet import HOUR, FleetStats
+from .._events.journal import find_run, runs, short_name
+
+Last = Annotated[bool, typer.Option("--last", help="Only the latest run.")]
+Run = Annotated[str, typer.Option("--run", metavar="RUN", help="One of `kcache runs`.")]
+Fleet = Annotated[
+    bool, typer.Option("--fleet", help="Every host with this store and namespace. Needs Redis.")
+]
+Since = Annotated[
+    str, typer.Option(metavar="AGE", help="Only this far back, like 12h. For the fleet, 7d.")
+]
+
+_FLEET_SINCE = "7d"
+
+
+@dataclass
+class Scope:
+    title: str
+    timeline: Timeline
+    period: int = 1
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.of(merged(self.timeline.values()))
+
+
+def choose(*, last: bool, run: str, fleet: bool, since: str) -> Scope:
+    if last + bool(run) + fleet > 1:
+        raise KcacheError("--last, --run and --fleet exclude each other. Choose one.")
+    since = since or (_FLEET_SINCE if fleet else "")
+    start = time.time() - parse_age(since) if since else 0
+    recent = f", last {since}" if since else ""
+    if fleet:
+        settings = Settings.read(os.environ)
+        title = f"Fleet of {redact(settings.url)}, namespace {settings.namespace}{recent}"
+        return Scope(title, fleet_stats(settings).timeline(start), HOUR)
+    directory = DIR.read(os.environ)
+    chosen = [find_run(directory, run)] if run else runs(directory)[-1 if last else 0 :]
+    title = f"Run {short_name(chosen[0])} on" if chosen and (run or last) else "Host"
+    timeline = {when: counts for when, counts in timeline_of(chosen).items() if when >= start}
+    return Scope(f"{title} {platform.node()}{recent}", timeline)
+
+
+def fleet_stats(settings: Settings) -> FleetStats:
+    if fleet := FleetStats.of(settings):
+        return fleet
+    raise KcacheError(
+        "a fleet's statistics are kept in Redis, and none is set. Set KCACHE_REDIS_URL on every "
+        "host, or collect `kcache metrics` from each."
+    )

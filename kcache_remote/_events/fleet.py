@@ -1,0 +1,88 @@
+"""A fleet's counts, in Redis. Read-only hosts add to them too, so nothing in them is trusted.
+
+    kcache-report:stats-1:FLEET:hour:UNIX-TIME    what happened in that hour
+    kcache-report:stats-1:FLEET:month:YYYY-MM     running totals, for Prometheus
+
+Each is a hash from a `Series`, as a JSON list, to its amount.
+"""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from .._config.settings import Settings
+from .._stores.redis import Command, RedisStore
+from .counts import Counts, Series, Timeline, merged
+from .fleet_sender import fleet_of
+
+HOUR = 3600
+KEPT_SECONDS = 35 * 24 * HOUR
+_HOURS_AT_ONCE = 48
+_LONGEST_TEXT = 200
+_LARGEST_AMOUNT = 1e18
+
+
+@dataclass(frozen=True)
+class FleetStats:
+    """Its methods raise `StoreError`."""
+
+    redis: RedisStore
+    name: str
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self | None:
+        """None without a Redis."""
+        place = fleet_of(settings)
+        return place and cls(RedisStore(place.redis_url), place.name)
+
+    def add(self, hours: Timeline) -> None:
+        """In one round trip."""
+        commands = list(self._additions(self._month(), merged(hours.values())))
+        for hour, counts in hours.items():
+            commands += self._additions(self._hour(hour), counts)
+        if commands:
+            self.redis.send(*commands)
+
+    def totals(self) -> Counts:
+        """Since the month began, in UTC."""
+        return _parse(self.redis.send(("HGETALL", self._month()))[0])
+
+    def timeline(self, since: float) -> Timeline:
+        now = time.time()
+        hours = range(int(max(since, now - KEPT_SECONDS)) // HOUR * HOUR, int(now) + 1, HOUR)
+        timeline: dict[int, Counts] = {}
+        for first in range(0, len(hours), _HOURS_AT_ONCE):
+            batch = hours[first : first + _HOURS_AT_ONCE]
+            replies = self.redis.send(*(("HGETALL", self._hour(hour)) for hour in batch))
+            timeline |= zip(batch, map(_parse, replies), strict=True)
+        return {hour: counts for hour, counts in timeline.items() if counts}
+
+    def _hour(self, hour: int) -> str:
+        return f"kcache-report:stats-1:{self.name}:hour:{hour}"
+
+    def _month(self) -> str:
+        return f"kcache-report:stats-1:{self.name}:month:{time.strftime('%Y-%m', time.gmtime())}"
+
+    @staticmethod
+    def _additions(key: str, counts: Counts) -> Iterator[Command]:
+        for series, amount in counts.items():
+            yield "HINCRBYFLOAT", key, json.dumps(series), f"{amount:.3f}"
+        if counts:
+            yield "EXPIRE", key, KEPT_SECONDS
+
+
+def _parse(reply: dict[bytes, bytes]) -> Counts:
+    """Leaves out whatever is not a count."""
+    counts = {}
+    for name, text in reply.items():
+        with suppress(ValueError, TypeError, RecursionError):
+            if 0 < (amount := float(text)) < _LARGEST_AMOUNT:
+                counts[_series(json.loads(name))] = amount
+    return counts
+
+
+def _series(texts: Sequence[Any]) -> Series:
+    return Series(*(str(text)[:_LONGEST_TEXT].encode(errors="replace").decode() for text in texts))

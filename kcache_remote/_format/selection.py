@@ -1,0 +1,67 @@
+"""Which records a command, or a purge, is about."""
+
+from dataclasses import dataclass
+
+from .key import Key
+from .record import Record
+from .signing import PublicKey
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A record must meet every condition that is set."""
+
+    keys: tuple[str, ...] = ()
+    """Digests, or their first characters."""
+    kinds: tuple[str, ...] = ()
+    since: float | None = None
+    until: float | None = None
+    signers: tuple[str, ...] = ()
+    """Fingerprints, or their first characters."""
+    host: str = ""
+    torch: str = ""
+    gpu: str = ""
+
+    def matches(self, record: Record, signer: PublicKey | None) -> bool:
+        return (
+            self.admits(record.key)
+            and (self.since is None or record.created >= self.since)
+            and (self.until is None or record.created <= self.until)
+            and self.host in ("", record.notes.get("host"))
+            and self._is_torch(torch_of(record))
+            and self._is_gpu(gpu_of(record))
+            and (not self.signers or (signer is not None and self._is_signer(signer)))
+        )
+
+    def admits(self, key: Key) -> bool:
+        """Whether any record under this key could match."""
+        return (
+            (not self.kinds or key.kind.name in self.kinds)
+            and key.digest.startswith(self.keys or "")
+            and self._is_torch(key.parts.get("torch", self.torch))
+            and self._is_gpu(key.parts.get("gpu", self.gpu))
+        )
+
+    def _is_torch(self, version: str) -> bool:
+        """2.1 is 2.1.0 and 2.1.2+cu121, but not 2.14.0."""
+        rest = version.removeprefix(self.torch)
+        return not self.torch or (version.startswith(self.torch) and not rest[:1].isdigit())
+
+    def _is_gpu(self, model: str) -> bool:
+        return self.gpu.lower() in model.lower()
+
+    def _is_signer(self, signer: PublicKey) -> bool:
+        return signer.fingerprint.startswith(self.signers)
+
+
+def torch_of(record: Record) -> str:
+    return _trait(record, "torch").partition(" ")[0]
+
+
+def gpu_of(record: Record) -> str:
+    """A Triton kernel is built for a target, which several models share."""
+    return _trait(record, "gpu") or _trait(record, "target")
+
+
+def _trait(record: Record, name: str) -> str:
+    return record.key.parts.get(name) or record.notes.get(name, "")

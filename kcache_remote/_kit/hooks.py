@@ -1,0 +1,236 @@
+"""Named, checked reaches into another library's private code.
+
+A hook wraps functions as their modules are imported. If a name that it declares is gone or has
+changed, the hook turns itself off, and so does every hook that requires it.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from .._base.errors import KcacheError
+from .targets import Function, Target
+
+if TYPE_CHECKING:
+    from .._cache import Cache
+    from .releases import Releases
+
+    CurrentCache = Callable[[], Cache | None]
+
+
+class Call:
+    """A call of a wrapped function. Arguments go by name, which outlasts changes of position.
+
+    Only the errors of `proceed` and `instead` reach the caller. Any other error in a
+    wrapper is a counted fault, and the caller gets what the wrapped function gives.
+    """
+
+    def __init__(self, cache: Cache, function: Function, bound: inspect.BoundArguments) -> None:
+        self.cache = cache
+        self._function = function
+        self._bound = bound
+        self._outcomes: list[tuple[Any, Exception | None]] = []
+
+    def __getitem__(self, parameter: str) -> Any:
+        return self._bound.arguments[parameter]
+
+    def get(self, parameter: str) -> Any:
+        """An argument that only some releases have."""
+        return self._bound.arguments.get(parameter)
+
+    def proceed(self, /, **replaced: Any) -> Any:
+        """Call the function that was wrapped."""
+        bound = inspect.BoundArguments(self._bound.signature, self._bound.arguments | replaced)
+        return self.instead(functools.partial(self._function, *bound.args, **bound.kwargs))
+
+    def instead(self, work: Callable[[], Any]) -> Any:
+        """Call other code of the library's in place of the function that was wrapped."""
+        try:
+            result = work()
+        except Exception as error:
+            self._outcomes.append((None, error))
+            raise
+        self._outcomes.append((result, None))
+        return result
+
+    def _through(self, wrapper: Wrapper, hook: str) -> Any:
+        try:
+            try:
+                return wrapper(self)
+            except Exception as error:
+                if any(error is raised for _, raised in self._outcomes):
+                    raise
+                with self.cache.contained(f"run the hook {hook}"):
+                    raise
+            if not self._outcomes:
+                return self.proceed()
+            result, failure = self._outcomes[-1]
+            if failure is not None:
+                raise failure
+            return result
+        finally:
+            self._outcomes.clear()  # an error's frames hold tensors, and this call
+
+
+Wrapper = Callable[[Call], Any]
+
+
+class Hook:
+    """Wrappers that are on or off together, and every name of another library that they use.
+
+    No hook runs in a process that has imported a release outside any hook's `tested` ones.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        purpose: str,
+        *,
+        requires: Sequence[Hook] = (),
+        tested: Sequence[Releases] = (),
+    ) -> None:
+        self.name = name
+        self.purpose = purpose
+        self.requires = requires
+        self.tested = tested
+        self._targets: list[tuple[Target, Wrapper | None]] = []
+        self._outside_compiles: set[Wrapper] = set()
+        self._problem: str | None = None
+
+    def wraps(self, target: str, *parameters: str, since: str = "") -> Callable[[Wrapper], Wrapper]:
+        """Put the decorated function around "module:function", which must have these parameters."""
+
+        def declare(wrapper: Wrapper) -> Wrapper:
+            module, _, path = target.partition(":")
+            self._targets.append((Target(module, path, parameters, since), wrapper))
+            return wrapper
+
+        return declare
+
+    def observes(self, target: str, *parameters: str) -> Callable[[Wrapper], Wrapper]:
+        """Like `wraps`, for a function that runs outside compiles, as during an import.
+
+        A strict cache leaves its complaints about settings and releases for the first compile.
+        """
+
+        def declare(wrapper: Wrapper) -> Wrapper:
+            self._outside_compiles.add(wrapper)
+            return self.wraps(target, *parameters)(wrapper)
+
+        return declare
+
+    def needs(self, target: str, *parameters: str, since: str = "") -> None:
+        """Declare what the hook uses but does not wrap, as "module:name" or "module:one two".
+
+        `since` is the first release, such as "2.15", that has it.
+        """
+        module, _, paths = target.partition(":")
+        self._targets += [(Target(module, path, parameters, since), None) for path in paths.split()]
+
+    @property
+    def problem(self) -> str | None:
+        """Why the hook is off, or None."""
+        unmet = (f"it needs {hook.name}, which is off" for hook in self.requires if hook.problem)
+        return self._problem or next(unmet, None)
+
+    @property
+    def targets(self) -> list[Target]:
+        return [target for target, _ in self._targets]
+
+    @property
+    def libraries(self) -> set[str]:
+        return {target.library for target in self.targets}
+
+    def install(self, current_cache: CurrentCache) -> None:
+        """Attach to each target now, or when its module is imported."""
+        for library in self.libraries:
+            look = functools.partial(self._look_for_targets, current_cache)
+            wrapt.register_post_import_hook(look, library)
+        for target, wrapper in self._targets:
+            if wrapper is not None:
+                self._attach_on_import(target, wrapper, current_cache)
+
+    def check(self) -> None:
+        """Import every target now, so that `problem` is final."""
+        for target in self.targets:
+            with self._turning_off(target, lambda: None):
+                import_module(target.library)
+                if target.is_expected:
+                    target.check(import_module(target.module))
+
+    def _look_for_targets(self, current_cache: CurrentCache, library: ModuleType) -> None:
+        """Runs after the library's import, which fills some of its modules only as it goes on."""
+        for target, wrapper in self._targets:
+            if target.library == library.__name__ and wrapper is None:
+                self._attach_on_import(target, None, current_cache)
+        # A module that is gone is never imported, so nothing else would notice.
+        for target in {target.module: target for target in self.targets}.values():
+            if target.library == library.__name__ and target.is_expected:
+                with self._turning_off(target, current_cache):
+                    target.check_module()
+
+    def _attach_on_import(
+        self, target: Target, wrapper: Wrapper | None, current_cache: CurrentCache
+    ) -> None:
+        attach = functools.partial(self._attach, target, wrapper, current_cache)
+        wrapt.register_post_import_hook(attach, target.module)
+
+    def _attach(
+        self,
+        target: Target,
+        wrapper: Wrapper | None,
+        current_cache: CurrentCache,
+        module: ModuleType,
+    ) -> None:
+        if target.is_expected:
+            with self._turning_off(target, current_cache):
+                target.check(module)
+                if wrapper is not None:
+                    target.replace(module, functools.partial(self._wrap, wrapper, current_cache))
+
+    @contextmanager
+    def _turning_off(self, target: Target, current_cache: CurrentCache) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._problem = self._problem or f"{target}: {error}"
+            # This runs inside an import, so even a strict cache must raise later.
+            if cache := _unless_it_raises(current_cache):
+                what = f"install the hook {self.name} (see `kcache doctor`)"
+                with suppress(KcacheError), cache.contained(what):
+                    raise KcacheError(self._problem) from error
+
+    def _wrap(self, wrapper: Wrapper, current_cache: CurrentCache, function: Function) -> Function:
+        signature = inspect.signature(function)
+        if wrapper in self._outside_compiles:
+            current_cache = functools.partial(_unless_it_raises, current_cache)
+
+        @functools.wraps(function)
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            if self.problem or (cache := current_cache()) is None:
+                return function(*args, **kwargs)
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError:  # the function's own error, or a decorator that takes more
+                return function(*args, **kwargs)
+            bound.apply_defaults()
+            return Call(cache, function, bound)._through(wrapper, self.name)
+
+        for control in ("cache_clear", "cache_info"):
+            if hasattr(function, control):
+                setattr(hooked, control, getattr(function, control))
+        return hooked
+
+
+def _unless_it_raises(current_cache: CurrentCache) -> Cache | None:
+    with suppress(KcacheError):
+        return current_cache()
+    return None
