@@ -56,13 +56,13 @@ def measure() -> None:
     keys = list(complete._made.values())
     cache = active_cache()
     for key in keys:
-        (signed,) = cache._shelves.local.records(key)
+        (signed,) = cache._tiers.local.records(key)
         size = len(signed.data) + sum(blob.size for blob in signed.record.blobs)
         print(f"{key.kind.name} entry: {len(signed.record.notes[DETAILS_NOTE])} of {size} bytes")
 
     spent.clear()
-    for problem in ("warming up", "off", None, "off", None):
-        explaining._problem = problem
+    for problem in ("warming up", "off", "", "off", ""):
+        explaining.turned_off = problem
         with cProfile.Profile() as profile:
             compile_model(2)
         print(f"hit, hook {problem or 'on'}: {pstats.Stats(profile).total_calls} calls")

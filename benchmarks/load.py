@@ -23,11 +23,10 @@ from integration_tests.harness.servers import Minio, Redis, aws_environment, wai
 from integration_tests.harness.stores import environment_of, new_store
 from integration_tests.programs.client import key_of
 from kcache_remote import Cache
+from kcache_remote._config.key_files import read_signing_key, write_key_pair
 from kcache_remote._format.blobs import BlobRef, pack
+from kcache_remote._format.names import blob_name, record_name
 from kcache_remote._format.record import Record, sign
-from kcache_remote._format.signing import SigningKey, read_signing_key
-from kcache_remote._stores.redis import RedisStore
-from kcache_remote._tiers.tier import blob_name, record_name
 
 SIZES = (10_000, 100_000)
 ENTRY_BYTES, LOOKUPS, BATCH = 2000, 500, 2500
@@ -69,12 +68,11 @@ def fill_bucket(count, minio, signing_key):
 
 
 def fill_index(count, redis, signing_key):
-    index = RedisStore.index(redis.url)
-    index.serve_as_index_of(f"{count:032}")
+    prefix = f"kcache-index:{count:032}:"
     for numbers in batches(count):
         pipeline = redis.client.pipeline(transaction=False)
         for name, data in objects(numbers, signing_key):
-            pipeline.set(index.prefix + name, data, ex=7 * 24 * 3600)
+            pipeline.set(prefix + name, data, ex=7 * 24 * 3600)
         pipeline.execute()
     redis.client.bgsave()
     wait_until(lambda: not redis.client.info("persistence")["rdb_bgsave_in_progress"])
@@ -137,7 +135,7 @@ def main():
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder := Path(sys.argv[1]) if sys.argv[1:] else scratch / "stores").mkdir(exist_ok=True)
         if not (key_path := folder / "key").exists():
-            SigningKey().save(key_path)
+            write_key_pair(key_path)
         minio = stack.enter_context(Minio(folder / "minio"))
         indexes = {size: stack.enter_context(Redis(folder / f"redis-{size}")) for size in SIZES}
         for size, redis in indexes.items():

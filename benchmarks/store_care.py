@@ -15,13 +15,13 @@ import uuid
 from pathlib import Path
 
 from kcache_remote import Key, Kind
-from kcache_remote._admin.inventory import open_shelves
-from kcache_remote._base.threads import side_by_side
+from kcache_remote._admin.inventory import open_tiers
+from kcache_remote._base.threads import parallel_map
+from kcache_remote._config.key_files import write_key_pair
 from kcache_remote._config.settings import Settings
 from kcache_remote._format.blobs import BlobRef, pack
+from kcache_remote._format.names import blob_name, record_name
 from kcache_remote._format.record import Record, sign
-from kcache_remote._format.signing import SigningKey
-from kcache_remote._tiers.tier import blob_name, record_name
 
 # Each with the field of its output that must equal the number of entries.
 COMMANDS = {"ls": "count", "verify": "count", "gc --unused-for 0s": "removed_blobs"}
@@ -35,7 +35,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 
 
 def fill(settings: Settings, count: int) -> None:
-    store, namespace = open_shelves(settings, create=True).store.tier.store, settings.namespace
+    store, namespace = open_tiers(settings, create=True).store.backend, settings.namespace
     store.connect(writable=True)
 
     def add(number: int) -> None:
@@ -46,7 +46,7 @@ def fill(settings: Settings, count: int) -> None:
         store.put(blob_name(namespace, ref), blob)
         store.put(record_name(namespace, key, 0), sign(record, settings.signing_key).data)
 
-    for _ in side_by_side(add, range(count)):
+    for _ in parallel_map(add, range(count)):
         pass
 
 
@@ -61,7 +61,7 @@ def peak_megabytes(command: str, environment: dict[str, str], count: int) -> flo
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    SigningKey().save(key_path := Path(scratch, "key"))
+    write_key_pair(key_path := Path(scratch, "key"))
     print(f"{'entries':>8}", *(f"{command.split()[0]:>9}" for command in COMMANDS))
     for count in map(int, sys.argv[1:] or ("1000", "10000", "100000")):
         environment = {

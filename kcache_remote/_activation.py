@@ -1,36 +1,64 @@
-"""Turning the cache on for this process and the ones that it starts."""
+"""Turns the cache on for this process and the ones that it starts."""
 
 from __future__ import annotations
 
 import functools
 import logging
 import os
-from collections.abc import Iterable
-from contextlib import suppress
-from importlib.metadata import entry_points
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ._base.errors import KcacheError, SettingError
-from ._config.settings import STRICT, Mode, Settings, is_on, misspellings, with_absolute_paths
+from ._base.errors import SettingError, StrictError
+from ._config import variables
+from ._config.settings import Settings
+from ._config.variables import Mode
 from ._events.journal import RUN_VARIABLE, new_run
 
 if TYPE_CHECKING:
     from ._cache import Cache
+    from ._kit.adapter import Adapter
     from ._kit.hooks import Hook
+    from ._kit.installed import InstalledAdapters
     from ._kit.releases import Releases
 
 log = logging.getLogger("kcache")
 
-UNTESTED_MEND = "Upgrade kcache-remote, or set KCACHE_ALLOW_UNTESTED=1 to try it anyway."
+UNTESTED_REMEDY = "Upgrade kcache-remote, or set KCACHE_ALLOW_UNTESTED=1 to try it anyway."
 _WARNED_VARIABLE = "_KCACHE_WARNED"
-_state: Cache | SettingError | None = None
 
 
-def active_cache() -> Cache | None:
-    """The cache that this process's compilers use, or None if it is off."""
-    if isinstance(_state, SettingError):
-        raise SettingError(f"{_state} (Raised because KCACHE_STRICT is set.)")
-    return _state
+@dataclass
+class _Process:
+    """What has been turned on in this process."""
+
+    cache: Cache | None = None
+    strict_error: SettingError | None = None
+    """A wrong setting, which the first compile is to raise."""
+    has_read_settings: bool = False
+    is_kept_off: bool = False
+    installed_hooks: set[Hook] = field(default_factory=set)
+
+
+_process = _Process()
+
+
+def active_cache(adapter: Adapter | None = None) -> Cache | None:
+    """The cache that this process's compilers use, or None if it is off.
+
+    An adapter that is called directly, and not through a hook, passes itself. The cache is then
+    turned on from the environment if nothing has done so yet, and the result is None also when that
+    adapter is disabled or its library is untested.
+    """
+    if adapter is not None and not _process.has_read_settings:
+        activate_from_environment()
+    if _process.strict_error:
+        raise SettingError(str(StrictError(_process.strict_error)))
+    if adapter is None or (cache := _process.cache) is None:
+        return _process.cache
+    is_on = _adapters().is_on(adapter, cache.settings.disable)
+    return _cache_if_tested(adapter.tested) if is_on else None
 
 
 def enable(
@@ -50,6 +78,7 @@ def enable(
     verify: float | None = None,
     wait: float | str | None = None,
     allow_untested: bool | None = None,
+    disable: str | Iterable[str] | None = None,
 ) -> None:
     """Do what the KCACHE_ variables of the same names do; those not given keep their values.
 
@@ -57,100 +86,109 @@ def enable(
     it. A wrong setting raises `SettingError` and changes nothing.
     """
     given = {name: value for name, value in locals().items() if value is not None}
-    if isinstance(trusted_keys, Iterable) and not isinstance(trusted_keys, str):
-        given["trusted_keys"] = ",".join(os.fspath(key) for key in trusted_keys)
-    if read_namespaces is not None and not isinstance(read_namespaces, str):
-        given["read_namespaces"] = ",".join(read_namespaces)
-    variables = {
-        f"KCACHE_{name.upper()}": os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-        for name, value in given.items()
-    }
-    environment = {**os.environ, **variables}
-    is_off = environment.get("KCACHE_MODE", "").strip().lower() == Mode.OFF
-    settings = None if is_off else Settings.read(environment)
-    os.environ.update(variables)
-    _activate(settings)
+    changes = {f"KCACHE_{name.upper()}": _as_text(value) for name, value in given.items()}
+    environment = {**os.environ, **changes}
+    is_off = variables.MODE.text(environment).lower() == Mode.OFF
+    settings = None if is_off else _read_settings(environment)
+    os.environ.update(changes)
+    _process.has_read_settings, _process.strict_error, _process.cache = True, None, None
+    if settings:
+        _activate(settings)
 
 
 def activate_from_environment() -> None:
-    """Never raises for a wrong setting: that is one warning, and an uncached run."""
-    global _state
-    if _state is not None:
+    """Turn the cache on if the environment says so. A wrong setting only warns."""
+    if _process.cache or _process.strict_error or _process.is_kept_off:
         return
-    if not is_on(os.environ):
-        if problems := misspellings(os.environ):
+    _process.has_read_settings = True
+    if not variables.is_on(os.environ):
+        if problems := variables.misspellings(os.environ):
             _warn(" ".join(problems))
         return
     try:
-        _activate(Settings.read(os.environ))
+        _activate(_read_settings(os.environ))
     except SettingError as error:
         _warn(f"{error} This program runs uncached.")
         with suppress(SettingError):
-            if STRICT.read(os.environ):  # raised by the first compile, not by `import torch`
-                _state = error
+            if variables.STRICT.read(os.environ):  # raised by the first compile, not by the import
+                _process.strict_error = error
+                _adapters().load()
                 _install_hooks()
 
 
-def load_adapters() -> tuple[list[Hook], dict[str, Exception]]:
-    """The hooks in the entry point group `kcache.adapters`, and the adapters that do not load."""
-    from ._kit.hooks import Hook
-
-    hooks, failures = [], {}
-    for adapter in entry_points(group="kcache.adapters"):
-        try:
-            loaded = list(adapter.load())
-            if not all(isinstance(hook, Hook) for hook in loaded):
-                raise TypeError(f"{adapter.value} is not a sequence of hooks")
-            hooks += loaded
-        except Exception as error:
-            failures[adapter.name] = error
-    return hooks, failures
+@contextmanager
+def kept_off() -> Iterator[None]:
+    """Let the block import a library, such as torch, without that turning the cache on."""
+    _process.is_kept_off = True
+    try:
+        yield
+    finally:
+        _process.is_kept_off = False
 
 
-def _activate(settings: Settings | None) -> None:
-    from ._cache import Cache
-
-    global _state
-    if settings is None:
-        _state = None
-        return
-    if settings.mode is Mode.READ_WRITE and not settings.writes:
-        _warn("KCACHE_MODE is read-write, but this host only reads. Set KCACHE_SIGNING_KEY.")
-    os.environ.update(with_absolute_paths(os.environ))
-    _state = Cache(settings, os.environ.setdefault(RUN_VARIABLE, new_run()))
-    _install_hooks()
+def _as_text(value: object) -> str:
+    """Write one of `enable`'s arguments as its variable's text."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(_as_text, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
 @functools.cache
+def _adapters() -> InstalledAdapters:
+    from ._kit.installed import InstalledAdapters
+
+    return InstalledAdapters()
+
+
+def _read_settings(environment: Mapping[str, str]) -> Settings:
+    """Read the core's settings, load the adapters, and check theirs. Raises `SettingError`."""
+    settings = Settings.read(environment)
+    _adapters().load(settings.disable)
+    if problems := _adapters().problems(environment):
+        raise SettingError(" ".join(problems))
+    return settings
+
+
+def _activate(settings: Settings) -> None:
+    """Make the process's cache, pass its settings on to children, and install the hooks."""
+    from ._cache import Cache
+
+    if settings.mode is Mode.READ_WRITE and not settings.writes:
+        _warn("KCACHE_MODE is read-write, but this host only reads. Set KCACHE_SIGNING_KEY.")
+    os.environ.update(variables.with_absolute_paths(os.environ))
+    _process.cache = cache = Cache(settings, os.environ.setdefault(RUN_VARIABLE, new_run()))
+    _adapters().turn_off(settings.disable)
+    _install_hooks()
+    for name, error in _adapters().failures.items():
+        if name not in settings.disable:  # a strict cache raises it at the first compile
+            cache.faults.failure(f"load the adapter {name} (see `kcache doctor`)", error)
+
+
 def _install_hooks() -> None:
-    hooks, failures = load_adapters()
-    tested = list(dict.fromkeys(releases for hook in hooks for releases in hook.tested))
-    for hook in hooks:
-        hook.install(functools.partial(_cache_for_hooks, tested))
-    for name, error in failures.items():
-        with suppress(KcacheError):  # a strict cache raises at the first compile
-            if cache := active_cache():
-                with cache.contained(f"load the adapter {name} (see `kcache doctor`)"):
-                    raise error
+    """Install the loaded adapters' hooks that are not installed yet."""
+    for hook in _adapters().hooks:
+        if hook not in _process.installed_hooks:
+            _process.installed_hooks.add(hook)
+            hook.install(functools.partial(_cache_if_tested, _adapters().tested_for(hook)))
 
 
-def _cache_for_hooks(tested: Iterable[Releases]) -> Cache | None:
-    """None on an untested release, where every hook then passes its calls through."""
+def _cache_if_tested(tested: Iterable[Releases]) -> Cache | None:
+    """The active cache, or None with one warning if a library's release is not a tested one."""
     cache = active_cache()
     if cache is None or cache.settings.allow_untested:
         return cache
-    if not (problems := [problem for releases in tested if (problem := releases.problem)]):
+    if not (problem := next(filter(None, (releases.problem for releases in tested)), None)):
         return cache
-    message = f"{problems[0]} {UNTESTED_MEND}"
+    message = f"{problem} {UNTESTED_REMEDY}"
     if cache.settings.strict:
-        raise KcacheError(f"{message} (Raised because KCACHE_STRICT is set.)")
-    if UNTESTED_MEND not in os.environ.get(_WARNED_VARIABLE, ""):
+        raise StrictError(message)
+    if UNTESTED_REMEDY not in os.environ.get(_WARNED_VARIABLE, ""):
         _warn(f"{message} This program runs uncached.")
     return None
 
 
 def _warn(message: str) -> None:
-    """Once for a program: the processes that it starts inherit the variable."""
+    """Log a warning once for a program: the processes that it starts inherit the variable."""
     if os.environ.get(_WARNED_VARIABLE) != message:
         os.environ[_WARNED_VARIABLE] = message
         log.warning("kcache: %s", message)

@@ -1,263 +1,262 @@
-"""The cache that adapters use. Unless it is strict, none of its faults reaches the caller."""
+"""The cache that adapters use. It joins the read side, the write side and single flight."""
 
-import hashlib
+import errno
 import os
-import random
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Self
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Self, TypeVar
 
-from ._base.errors import EntryError, Refusal, StoreError
+from ._base.background import Background
+from ._base.clock import SYSTEM_CLOCK, Clock
+from ._base.errors import EntryError, KcacheError, Refusal
 from ._base.forks import PerProcess
 from ._config.settings import Settings
-from ._events.events import Load, Reporter
-from ._events.journal import RUN_VARIABLE, Event, Journal, Outcome, new_run
-from ._format import links
+from ._events.events import Events
+from ._events.faults import Faults
+from ._events.fleet_sender import FleetSender
+from ._events.journal import RUN_VARIABLE, Journal, new_run
 from ._format.entry import Entry
-from ._format.key import Key, Kind, Policy
+from ._format.key import Key, Kind, checked_parts, with_extra
 from ._format.record import SignedRecord
-from ._read.lookup import Lookup
-from ._read.prefetch import Prefetcher
-from ._read.sweeps import Sweeps
+from ._read.lookups import Lookups
+from ._read.outcome import Hit, Miss
 from ._single_flight import Flights
-from ._tiers.tiers import Shelves
-from ._write.courier import Courier
-from ._write.outbox import Outbox
+from ._tiers.tier import Role
+from ._tiers.tiers import Tiers
+from ._write.exit_deadline import EXIT_SECONDS
 from ._write.packer import Packer
-from ._write.publisher import OtherStoreError, Publisher, Upload
-from ._write.queue import EXIT_SECONDS, Uploader
+from ._write.upload import Upload
+from ._write.uploads import Uploads
+
+T = TypeVar("T")
+Parts = Mapping[str, str]
+
+# A nearer tier may hold a bad entry that the store has since replaced, and so on.
+_MOST_LOADS = 3
+# An error in loading that has one of these is the host's, and says nothing of the entry.
+_HOST_ERRNOS = (errno.EACCES, errno.EDQUOT, errno.EMFILE, errno.ENOMEM, errno.ENOSPC, errno.EROFS)
+
+
+def _any_variant(variant: str) -> bool:
+    return True
 
 
 class Cache:
-    def __init__(self, settings: Settings, run: str) -> None:
-        self.settings = settings
-        self._journal = Journal(settings.dir, run)
-        self._reporter = Reporter(settings, self._journal)
-        self._shelves = Shelves.open(settings, self._reporter.store_fault)
-        shared = [shelf.tier for shelf in (self._shelves.index, self._shelves.store) if shelf]
-        for tier in shared:
-            tier.share_outages(settings.dir / "runs" / run)
-        self._prefetcher = Prefetcher(self._shelves.hurried())
-        self._hurried = self._prefetcher.shelves
-        self._packer = Packer(
-            settings, self._shelves.local, self._shelves.purges, self._reporter.notes
-        )
-        self._publisher = Publisher(self._shelves, self._journal)
-        self._outbox = Outbox(self._shelves, run)
-        self._courier = Courier(settings.variables, run)
-        self._uploader = PerProcess(
-            lambda: Uploader(self._publish, shared, self._outbox, self._courier, self._journal)
-        )
-        self._flights = Flights(settings, self._hurried, self._uploader, self._journal)
-        self._sweeps = Sweeps()
-        self._known: dict[tuple[Key, str], SignedRecord] = {}
+    """A signed cache that a fleet shares. `memoize` is all that most adapters need of it.
+
+    It is safe to use from any thread, and on both sides of a fork. Unless KCACHE_STRICT is set, no
+    fault of the cache or its stores is raised: it is counted and warned of, and a get misses.
+    """
+
+    def __init__(self, settings: Settings, run: str, clock: Clock = SYSTEM_CLOCK) -> None:
+        """Events are filed under the name `run`. Making a cache reaches no server."""
+        self.settings, self.clock = settings, clock
+        background = PerProcess(lambda: Background(clock))
+        journal = Journal(settings.dir, run, clock, on_event=self._note_event)
+        self.faults = Faults(settings, journal)
+        self.events = Events(settings, journal, self.faults, clock)
+        self._tiers = Tiers(settings, self.faults.store_fault, clock, outage_folder=journal.folder)
+        self.lookups = Lookups(self._tiers, self.events, self.faults, background)
+        self.uploads = Uploads(settings, self._tiers, journal, self.faults, background)
+        self._packer = Packer(settings, self._tiers, self.events.notes)
+        self._flights = Flights(settings, self._tiers, self.uploads, journal, background)
+        redis = self._tiers.redis
+        self._sender = redis and FleetSender(settings.fleet, journal.folder, redis, background)
+        self._last_seen: dict[tuple[Key, str], SignedRecord] = {}
+        """By key and variant, the record that this process got or made last."""
 
     @classmethod
-    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
-        """A cache of its own, which hooks into no compiler. Raises `SettingError`."""
-        return cls(Settings.read(environment), environment.get(RUN_VARIABLE) or new_run())
+    def from_environment(
+        cls, environment: Mapping[str, str] = os.environ, clock: Clock = SYSTEM_CLOCK
+    ) -> Self:
+        """Open a cache from the KCACHE_ variables, with no hooks. Raises `SettingError`."""
+        return cls(Settings.read(environment), environment.get(RUN_VARIABLE) or new_run(), clock)
 
-    def key(self, kind: Kind, parts: Mapping[str, str]) -> Key:
-        """`Key.of`, with the user's extra text as one more part. Records get its digest alone."""
-        if not (extra := self.settings.extra_key):
-            return Key.of(kind, parts)
-        shown = {**parts, "extra": hashlib.sha256(os.fsencode(extra)).hexdigest()}
-        return Key(kind, Key.of(kind, {**parts, "extra": extra}).digest, shown)
+    def memoize(
+        self,
+        kind: Kind,
+        *,
+        key: Parts | Callable[[], Parts | None],
+        build: Callable[[], T],
+        save: Callable[[T], Entry | None],
+        load: Callable[[Entry], T],
+        name: str = "",
+        single_flight: bool = True,
+    ) -> T:
+        """Return `load(entry)` if the fleet has the work, or else `build()`, and share that.
 
-    def get(
-        self, key: Key, *, accept: Callable[[str], bool] = lambda variant: True
-    ) -> Entry | None:
-        """The first trusted entry whose variant is accepted."""
-        links.collect(key)
-        with self.contained("look up an entry"):
-            return self._get(Lookup(self._hurried, key, accept, self._sweeps.is_likely_new(key)))
+            cache.memoize(
+                LIBRARY,
+                key=lambda: compiler.key_parts(source, flags),
+                build=lambda: run_compiler(source, flags, output),
+                save=lambda path: Entry({"library.so": path.read_bytes()}),
+                load=lambda entry: write(output, entry.files["library.so"]),
+            )
+
+        Only an error of `build` reaches the caller. `build` runs at most once, and is timed.
+
+        Args:
+            key: The named parts of the key, or a function that gives them. If a part is empty or
+                the function raises, the work is built and counted as a bypass; `UncertainError`
+                gives the reason. If it returns None, the work is built and not counted. It is
+                called again after a build, which is not shared if its inputs changed meanwhile.
+            save: Turns what was built into an entry, or gives None not to share it. It is called
+                only on hosts that write.
+            load: Turns an entry into what `build` would have returned. If it raises, the entry is
+                rejected, and a fresh build replaces it.
+            name: What statistics and `kcache explain` call the work, such as a file's name.
+            single_flight: Whether the hosts that miss together wait for one of them. Turn it off
+                if `build` is very quick, or needs other hosts to build at the same time.
+        """
+        with self.events.compiling(name):
+            if (whole_key := self._derive_key(kind, key)) is None:
+                return build()
+            with self.single_flight(kind) if single_flight else nullcontext():
+                if loaded := self.load(whole_key, lambda entry: [load(entry)]):
+                    return loaded[0]
+                started = self.clock.monotonic()
+                built = build()
+                seconds = self.clock.monotonic() - started
+                with self.faults.catch(f"store a {kind.name} entry"):
+                    if entry := save(built) if self.settings.writes else Entry({}):
+                        entry = replace(entry, compile_seconds=entry.compile_seconds or seconds)
+                        if self._derive_key(kind, key) == whole_key:
+                            self.put(whole_key, entry)
+                return built
+
+    def key(self, kind: Kind, parts: Parts) -> Key:
+        """Make the key of these named parts, in any order, with KCACHE_EXTRA_KEY as one more."""
+        return with_extra(Key.of(kind, parts), self.settings.extra_key)
+
+    def get(self, key: Key, *, accept: Callable[[str], bool] = _any_variant) -> Entry | None:
+        """Return the first trusted entry whose variant is accepted, or None.
+
+        Its signature and every byte of its files have been checked. It is then in the local tier.
+        """
+        with self.faults.catch("look up an entry"):
+            key = with_extra(key, self.settings.extra_key)
+            outcome = self.lookups.run(key, accept)
+            if isinstance(outcome, Miss):
+                for _ in self._flights.waits(key):
+                    if isinstance(outcome := self.lookups.run(key, accept), Hit):
+                        break
+            self.lookups.report(key, outcome)
+            self._remember(key, outcome)
+            if self.settings.writes:
+                self._prepare_to_write(outcome)
+            if isinstance(outcome, Hit):
+                self.lookups.follow_links(outcome)
+                return outcome.entry
+        return None
+
+    def load(self, key: Key, load: Callable[[Entry], T]) -> T | None:
+        """Return `load(entry)` for the key's entry, or None if there is none that loads.
+
+        It is the first half of `memoize`, for a build that cannot be one call. An entry for which
+        `load` raises is rejected, unless the error is the host's, such as a full disk.
+        """
+        with self.faults.catch(f"load a {key.kind.name} entry"):
+            for attempt in range(1, _MOST_LOADS + 1):
+                with self.events.loading(key.kind) as loading:
+                    if (entry := self.get(key)) is None:
+                        break
+                    try:
+                        return load(entry)
+                    except Exception as error:
+                        if _is_host_error(error) or attempt == _MOST_LOADS:
+                            raise
+                        self.reject(key, error, variant=entry.variant)
+                        loading.is_repeated = True
         return None
 
     def put(self, key: Key, entry: Entry) -> None:
-        """Share fresh work. It replaces a stored entry only if this process had that one."""
-        self._reporter.compiled(key, entry.compile_seconds)
-        self._sweeps.note_made(key)
+        """Share fresh work. It is signed and on disk when this returns, and is sent afterwards.
+
+        The store keeps the first entry for a key and variant. This one replaces it only if that
+        is damaged, or is the one that this process got. A host that only reads stores nothing.
+        """
+        key = with_extra(key, self.settings.extra_key)
+        self.lookups.report_built(key, entry.compile_seconds)
         if self.settings.writes:
-            with self.contained("store an entry"):
-                earlier = self._known.get((key, entry.variant))
-                self._send(self._packer.sign(key, entry, earlier))
+            with self.faults.catch("store an entry"):
+                links = [with_extra(each, self.settings.extra_key) for each in entry.links]
+                earlier = self._last_seen.get((key, entry.variant))
+                self._send(self._packer.pack_fresh(key, replace(entry, links=links), earlier))
 
-    def offer(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
-        """Count a hit in the compiler's own disk cache, and share it if the store lacks it."""
-        links.collect(key)
-        self._reporter.hit(Event(Outcome.HIT, key.kind.name, key.digest, "compiler"))
-        self._shelves.uses.note(self.settings.namespace, key)
-        if self.settings.writes and (key, variant) not in self._known:
-            with self.contained("store an entry"):
-                if kept := self._packer.kept(key, variant):
-                    self._send(Upload(kept, is_kept=True))
-                elif not self._shelves.purges.may_cover(key):
-                    self._send(self._packer.sign_found(key, read()))
+    def share(self, key: Key, read: Callable[[], Entry], *, variant: str = "") -> None:
+        """Count a hit in the compiler's own disk cache, and share it if the store lacks it.
 
-    def set_aside(self, key: Key, cause: Exception | str, *, variant: str = "") -> None:
+        `read` makes the entry. It is called only if the local tier has no copy.
+        """
+        key = with_extra(key, self.settings.extra_key)
+        self.lookups.report_compiler_hit(key)
+        if self.settings.writes and (key, variant) not in self._last_seen:
+            with self.faults.catch("store an entry"):
+                if upload := self._packer.pack_found(key, variant, read):
+                    self._send(upload)
+
+    def reject(self, key: Key, cause: Exception | str, *, variant: str = "") -> None:
         """Report an entry that does not work. This process misses it, and its `put` replaces it."""
-        with self.contained("set an entry aside"):
-            signed = self._known.get((key, variant))
-            if signed is None and (found := Lookup(self._hurried, key, variant.__eq__).run()):
-                signed = self._known[key, variant] = found.signed
-            if signed:
-                self._shelves.set_aside(signed)
+        with self.faults.catch("reject an entry"):
+            key = with_extra(key, self.settings.extra_key)
+            if (key, variant) not in self._last_seen:
+                self._remember(key, self.lookups.run(key, variant.__eq__))
+            if signed := self._last_seen.get((key, variant)):
+                self._tiers.reject(signed)
                 detail = str(cause).partition("\n")[0]
-                self._reporter.refusal(key, "the cache", EntryError(Refusal.UNUSABLE, detail))
-
-    def collecting(self, kinds: Collection[Kind]) -> AbstractContextManager[list[Key]]:
-        """The keys of these kinds that this thread looks up or offers inside, for `Entry.links`."""
-        return links.collecting(kinds)
-
-    @contextmanager
-    def anticipating(self, work: str, kinds: Collection[Kind]) -> Iterator[Callable[[], bool]]:
-        """Fetch in the background the entries of these kinds that like work asked for last time.
-
-        Gives a function that tells whether the index has by now answered that it knows none.
-        """
-        name, writes = Key.of(Kind("hint"), {"work": work}).digest, self.settings.writes
-        with (
-            self.collecting(kinds) as needed,
-            self._prefetcher.anticipating(name, needed, writes=writes) as seems_new,
-        ):
-            yield seems_new
-
-    def sweeping(self, kind: Kind) -> AbstractContextManager[None]:
-        """Enclose lookups of entries that are made together. Once one was absent and is `put`, the
-        index's word that it lacks another is final, unless this cache has found a gap in it."""
-        return self._sweeps.scope(kind)
-
-    def preload(self, *, own_uploads_only: bool = False) -> None:
-        """Import the store's libraries now, so that the processes forked from this one need not.
-
-        With `own_uploads_only`, this process and those send nothing that others left unsent.
-        """
-        self._outbox.is_left_to_others = own_uploads_only
-        with self.contained("import the store's libraries"):
-            self._shelves.store.tier.store.import_libraries()
-
-    def scan(self, kind: Kind) -> Iterator[tuple[Key, Mapping[str, str]]]:
-        """The key and notes of each trusted entry of a kind in the store. Raises `StoreError`."""
-        for signed in self._shelves.store.scan(kind):
-            yield signed.record.key, signed.record.notes
+                self.faults.refusal(key, "the cache", EntryError(Refusal.UNUSABLE, detail))
 
     def single_flight(self, kind: Kind) -> AbstractContextManager[None]:
-        """Inside, a miss of this kind waits for the host that makes the entry, or becomes that
-        host. Enclose the `get`, the compile and the `put`, and nothing that waits for others."""
-        return self._flights.scope(kind)
+        """Have a miss of this kind inside the block wait for another host that compiles the entry.
 
-    def quiet(self) -> AbstractContextManager[None]:
-        """Hold back uploads, whose threads would compete with the code that is being timed."""
-        return self._uploader().paused() if self.settings.writes else nullcontext()
+        If there is none, this host takes the lease, and others wait for it. Enclose the `get`, the
+        compile and the `put`, and nothing that waits for other hosts. It needs a Redis.
+        """
+        return self._flights.begin(kind)
 
-    def bypass(self, kind: Kind, reason: str) -> None:
-        """Count work that could not be cached."""
-        self._reporter.bypass(kind.name, reason)
-
-    def compiling(self, function: str) -> AbstractContextManager[None]:
-        """Put the misses and bypasses inside down to the user's function, "NAME (FILE:LINE)"."""
-        return self._reporter.compiling(function)
-
-    def retried(self, action: str, error: BaseException) -> None:
-        """Count and warn of a compiler's passing fault. It is not the cache's, so never raised."""
-        self._reporter.retried(action, error)
-
-    def wants_verifying(self) -> bool:
-        """Whether this hit is one of the share that should be compiled afresh and compared."""
-        return random.SystemRandom().random() < self.settings.verify
-
-    def verified(self, key: Key, difference: str) -> None:
-        """Report how a hit differs from a fresh compile. No difference is an empty text."""
-        self._reporter.verified(key, difference)
-
-    def loading(self, kind: Kind) -> AbstractContextManager[Load]:
-        """Count a hit of this kind, and those that follow inside, as one saving net of its load."""
-        return self._reporter.loading(kind.name)
-
-    @contextmanager
-    def contained(self, action: str) -> Iterator[None]:
-        """Turn an exception into a counted fault. If strict, raise the process's first fault."""
-        self.raise_if_strict()
-        try:
-            yield
-        except Exception as error:
-            self._reporter.failure(action, error)
-        self.raise_if_strict()
-
-    def raise_if_strict(self) -> None:
-        """For adapters to call where the compiler will not swallow the error."""
-        self._reporter.raise_if_strict()
+    def scan(self, kind: Kind) -> Iterator[tuple[Key, Mapping[str, str]]]:
+        """Yield the key and notes of a kind's trusted entries in the store. Raises `StoreError`."""
+        for signed in self._tiers.store.scan(kind):
+            yield replace(signed.record.key, parts={}), signed.record.notes
 
     def flush(self, seconds: float = EXIT_SECONDS) -> bool:
-        """Send what waits, as happens at exit. False if a fault or the time limit left some."""
-        return not self.settings.writes or self._uploader().drain(seconds)
+        """Wait for the uploads, as an exit does. False if a fault or the time limit left some."""
+        return self.uploads.flush(seconds)
 
-    @property
-    def has_unsent_work(self) -> bool:
-        """Whether any process of this run has left something in the outbox."""
-        return any(self._outbox.of_this_run())
+    def _derive_key(self, kind: Kind, key: Parts | Callable[[], Parts | None]) -> Key | None:
+        """Make the key for `memoize`. None if it has none, which an error counts as a bypass."""
+        with self.events.bypass_on_error(kind, f"derive the key of a {kind.name} entry"):
+            if (parts := key() if callable(key) else key) is not None:
+                return self.key(kind, checked_parts(parts))
+        return None
 
-    def _get(self, lookup: Lookup) -> Entry | None:
-        key = lookup.key
-        if self.settings.writes:
-            self._uploader()  # whatever its workers leave unsent, this process sends at exit
-        if (found := lookup.run()) is None:
-            for _ in self._flights.second_looks(key):
-                lookup = Lookup(self._hurried, key, lookup.accept)
-                if found := lookup.run():
-                    break
-        for shelf, refusal in {each[1].reason: each for each in lookup.refusals}.values():
-            self._reporter.refusal(key, shelf.label, refusal)
-        for signed in lookup.unreadable:
-            self._known[key, signed.record.variant] = signed
-        if found is None:
-            self._reporter.miss(key, lookup.miss_reason)
-            self._expect_work()  # its workers may make entries, and leave them to this process
-            if lookup.miss_reason == "absent":
-                self._sweeps.note_absent(key)
-            return None
-        record = found.signed.record
-        self._reporter.hit(
-            Event(
-                Outcome.HIT,
-                key.kind.name,
-                key.digest,
-                lookup.tier,
-                size=lookup.bytes_read,
-                saved_seconds=record.compile_seconds,
-            )
-        )
-        self._known[key, record.variant] = found.signed
-        from_store = found.record_from is self._hurried.store
-        if from_store and key.kind.policy is not Policy.STATE:  # which no index holds
-            self._sweeps.note_gap_in_index()
-        if self.settings.writes and (
-            found.record_from is not self._hurried.index or lookup.refusals
-        ):
-            upload = Upload(found.signed, in_store=from_store, is_kept=not lookup.refusals)
-            self._uploader().submit(upload)
-        self._prefetcher.follow(record.notes.get(links.NOTE, ""))
-        return Entry(found.files, record.variant, record.compile_seconds, record.notes)
+    def _remember(self, key: Key, outcome: Hit | Miss) -> None:
+        """Keep the records that a lookup met, which this process's `put` is to replace."""
+        for signed in (*outcome.unusable, *([outcome.signed] if isinstance(outcome, Hit) else [])):
+            self._last_seen[key, signed.record.variant] = signed
+
+    def _prepare_to_write(self, outcome: Hit | Miss) -> None:
+        """After a writer's get: expect a compile, or pass a hit on to tiers that may lack it."""
+        queue = self.uploads.queue()  # what its workers leave unsent, this process sends at exit
+        if isinstance(outcome, Miss):
+            self.uploads.expect_entries()
+        elif outcome.record_from is not Role.INDEX or outcome.refusals:
+            in_store = outcome.record_from is Role.STORE
+            queue.submit(Upload(outcome.signed, in_store=in_store, was_hit=not outcome.refusals))
 
     def _send(self, upload: Upload) -> None:
+        """Hand a packed entry to the uploads. One that hosts wait for goes after its kernels."""
         record = upload.signed.record
-        self._known[record.key, record.variant] = upload.signed
-        if not upload.held_blobs:
-            upload = self._outbox.add(upload)
-            self._expect_work()
-        self._uploader().submit(upload, last=self._flights.made(record.key, upload.signed.id))
-        if self.settings.strict:  # a failed upload must reach the caller
-            self.flush()
+        self._last_seen[record.key, record.variant] = upload.signed
+        self.uploads.send(upload, last=self._flights.note_upload(record.key, upload.id))
 
-    def _expect_work(self) -> None:
-        """A strict cache waits for each upload, so it has nothing to leave."""
-        if self.settings.writes and not (self.settings.strict or self._outbox.is_left_to_others):
-            self._courier.stand_by()
+    def _note_event(self) -> None:
+        if self._sender:
+            self._sender.note_event()
 
-    def _publish(self, upload: Upload) -> None:
-        try:
-            self._publisher.publish(upload)
-        except (StoreError, EntryError, OtherStoreError):
-            raise
-        except Exception as error:
-            self._reporter.failure("upload an entry", error)
+
+def _is_host_error(error: Exception) -> bool:
+    """Whether an error in loading comes from the host or the cache, and not from the entry."""
+    is_full_or_forbidden = isinstance(error, OSError) and error.errno in _HOST_ERRNOS
+    return is_full_or_forbidden or isinstance(error, KcacheError | MemoryError)

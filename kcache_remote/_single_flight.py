@@ -1,25 +1,30 @@
-"""Single flight: of the hosts that miss a key together, one compiles and the others wait."""
+"""Single flight: of the hosts that miss a key together, one compiles and the others wait.
 
-import multiprocessing.util
+No host waits while it holds a lease, so waits can form no cycle. A flight inside one that holds a
+lease therefore does nothing: the outer lease already keeps the other hosts waiting.
+"""
+
 import os
 import random
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from ._base.background import Background, ExitStep
+from ._base.context import scoped
 from ._base.errors import StoreError
 from ._base.forks import PerProcess
+from ._base.threads import start_thread
 from ._config.settings import Settings
 from ._events.journal import Event, Journal, Outcome, log
 from ._format.key import Key, Kind
-from ._stores.redis import RedisStore
+from ._stores.guarded import BACKGROUND, FOREGROUND
 from ._tiers.lease import DONE, FAILED, HELD, LEASE_SECONDS, Lease
-from ._tiers.tiers import Shelves
-from ._write.queue import Uploader
+from ._tiers.tiers import Tiers
+from ._write.uploads import Uploads
 
 _HEARTBEAT_SECONDS = LEASE_SECONDS / 5
 # Waiters ask less often as they wait longer, so a wait ends at most a twentieth late.
@@ -27,23 +32,26 @@ _FASTEST_POLL, _SLOWEST_POLL, _POLL_SHARE = 0.05, 1.0, 0.05
 # A host that cannot take a vacant lease gives the waiting writers this long to do so.
 _SUCCESSION_SECONDS = 2 * _SLOWEST_POLL
 # Hosts that each need their own variant must not end up compiling one after another.
-_FRUITLESS_WAITS = 2
+_MOST_WAITS = 2
 _EXIT_SECONDS = 1.0
 _JITTER = random.SystemRandom()
 
 
 @dataclass
 class _Flight:
+    """One `Cache.single_flight` block."""
+
     kind: Kind
     outer: "_Flight | None"
     key: Key | None = None
     """The key whose lease it holds."""
-    record_id: str = ""
+    upload_id: str = ""
     """Of the entry that was made for that key."""
     ended: threading.Event = field(default_factory=threading.Event)
 
     @property
     def holds_a_lease(self) -> bool:
+        """Whether this flight, or one around it, does."""
         return self.key is not None or (self.outer is not None and self.outer.holds_a_lease)
 
 
@@ -51,97 +59,102 @@ _flight: ContextVar[_Flight | None] = ContextVar("flight", default=None)
 
 
 class Flights:
-    """No host waits while it holds a lease, so waits can form no cycle."""
+    """Takes, keeps and waits for a cache's leases. Without a Redis it does nothing."""
 
     def __init__(
         self,
         settings: Settings,
-        hurried: Shelves,
-        uploader: Callable[[], Uploader],
+        tiers: Tiers,
+        uploads: Uploads,
         journal: Journal,
+        background: Callable[[], Background],
     ) -> None:
-        self._settings = settings
-        self._store = hurried.store.tier
-        self._redis = (hurried.index or hurried.store).tier
-        self._uploader = uploader
-        self._journal = journal
-        self._is_on = settings.wait > 0 and isinstance(self._redis.store, RedisStore)
+        self._settings, self._tiers, self._uploads = settings, tiers, uploads
+        self._journal, self._background, self._clock = journal, background, tiers.clock
+        self._is_on = settings.wait > 0
         self._name = uuid.uuid4().hex[:16]
+        self._keepers: PerProcess[list[threading.Thread]] = PerProcess(list)
 
     @contextmanager
-    def scope(self, kind: Kind) -> Iterator[None]:
+    def begin(self, kind: Kind) -> Iterator[None]:
+        """Let a miss of this kind inside the block take a lease, and give that up afterwards."""
         flight = _Flight(kind, _flight.get())
-        token = _flight.set(flight)
         try:
-            yield
+            with scoped(_flight, flight):
+                yield
         finally:
-            _flight.reset(token)
             flight.ended.set()
 
-    def second_looks(self, key: Key) -> Iterator[None]:
-        """After a miss, yields each time the entry may have arrived. It ends when it is time to
-        compile, under the lease if this host could take it."""
-        flight = _flight.get()
-        if not self._is_on or flight is None or flight.kind != key.kind or flight.holds_a_lease:
+    def waits(self, key: Key) -> Iterator[None]:
+        """After a miss, wait for the host that holds the key's lease.
+
+        Yields each time the entry may have arrived, so that the caller looks again. Ends when the
+        caller should compile, which is under the lease if this host could take it.
+        """
+        flight, redis = _flight.get(), self._tiers.redis
+        if redis is None or flight is None or flight.kind != key.kind or flight.holds_a_lease:
             return
         name = f"lease:{self._settings.namespace}:{key.kind.name}:{key.digest}"
-        lease, started = Lease(self._redis, name), time.monotonic()
+        lease, started = Lease(redis, name), self._clock.monotonic()
         ours = f"{HELD}{self._name}-{os.getpid()}-"
-        token, looked_after, waits = ours + uuid.uuid4().hex[:8], "", 0
-        while self._is_on and not (self._store.reads.fault or self._redis.reads.fault):
-            state = self._take_or_read(lease, looked_after, token)
+        token, last_outcome, waits = ours + uuid.uuid4().hex[:8], "", 0
+        while self._is_on and not (self._tiers.store.guarded.reads.fault or redis.reads.fault):
+            state = self._take_or_read(lease, last_outcome, token)
             if state == token:
                 self._hold(flight, key, lease, token)
                 return
-            if state.startswith(HELD) and not state.startswith(ours) and waits < _FRUITLESS_WAITS:
+            if state.startswith(HELD) and not state.startswith(ours) and waits < _MOST_WAITS:
                 log.info("kcache: waiting for the host that compiles %s", name)
-                state = self._await_change(lease, state, started)
+                state = self._wait_for_change(lease, state, started)
                 waits += bool(state)
-            elif not state.startswith(DONE) or state == looked_after:
+            elif not state.startswith(DONE) or state == last_outcome:
                 return
             yield
-            looked_after = state if state.startswith(DONE) else ""
-            if time.monotonic() - started > self._settings.wait:
+            last_outcome = state if state.startswith(DONE) else ""
+            if self._clock.monotonic() - started > self._settings.wait:
                 return
 
-    def made(self, key: Key, record_id: str) -> bool:
-        """Note a new entry, and tell whether other hosts may be waiting for it."""
+    def note_upload(self, key: Key, upload_id: str) -> bool:
+        """Note the entry that was made for a key. Returns whether other hosts may wait for it."""
         if (flight := _flight.get()) and flight.key == key:
-            flight.record_id = record_id
+            flight.upload_id = upload_id
             return True
         return False
 
     @property
-    def _can_lead(self) -> bool:
-        return self._settings.writes and self._store.writes.fault is None
+    def _can_hold(self) -> bool:
+        """Whether this host could share what it compiles, and so may take a lease."""
+        return self._settings.writes and self._tiers.store.guarded.writes.fault is None
 
     def _take_or_read(self, lease: Lease, expected: str, token: str) -> str:
-        if self._can_lead:
+        """Take the lease if it is vacant or as expected. Returns its state, empty after a fault."""
+        if self._can_hold:
             with suppress(StoreError):
-                return lease.swap(expected, token)
+                return lease.swap(expected, token, FOREGROUND)
         with suppress(StoreError):
-            return lease.read()
+            return lease.read(FOREGROUND)
         return ""
 
-    def _await_change(self, lease: Lease, state: str, started: float) -> str:
-        last_held = time.monotonic()
-        succession = 0 if self._can_lead else _SUCCESSION_SECONDS
-        while (waited := time.monotonic() - started) < self._settings.wait:
+    def _wait_for_change(self, lease: Lease, state: str, started: float) -> str:
+        """Poll the lease until it changes or KCACHE_WAIT is over, and return its state."""
+        last_held = self._clock.monotonic()
+        succession = 0 if self._can_hold else _SUCCESSION_SECONDS
+        while (waited := self._clock.monotonic() - started) < self._settings.wait:
             pause = min(max(waited * _POLL_SHARE, _FASTEST_POLL), _SLOWEST_POLL)
-            time.sleep(pause * _JITTER.uniform(0.7, 1))
+            self._clock.sleep(pause * _JITTER.uniform(0.7, 1))
             try:
-                latest = lease.read()
+                latest = lease.read(FOREGROUND)
             except StoreError:
                 return ""
             if latest == state:
-                last_held = time.monotonic()
-            elif latest or time.monotonic() - last_held >= succession:
+                last_held = self._clock.monotonic()
+            elif latest or self._clock.monotonic() - last_held >= succession:
                 return latest
         self._give_up()
         return state
 
     def _give_up(self) -> None:
-        """For good, so that a stuck or hostile holder costs a program one wait."""
+        """Stop waiting for good, so that a stuck or hostile holder costs a program one wait."""
         self._is_on = False
         self._journal.record(Event(Outcome.ERROR, tier="lease", reason="wait-expired"))
         self._journal.warn_once(
@@ -151,42 +164,34 @@ class Flights:
         )
 
     def _hold(self, flight: _Flight, key: Key, lease: Lease, token: str) -> None:
-        unhurried = replace(lease, tier=replace(lease.tier, hurried=False))
-        keeper = threading.Thread(
-            target=self._keep, args=(flight, unhurried, token), name="kcache-lease", daemon=True
-        )
-        keeper.start()
+        """Start the thread that keeps a lease which was just taken. Without one, it expires."""
         flight.key = key
-        _await_keepers_at_exit()
+        if keeper := start_thread(lambda: self._keep(flight, lease, token), "lease"):
+            keepers = self._keepers()
+            keepers[:] = [*filter(threading.Thread.is_alive, keepers), keeper]
+            self._background().at_exit(ExitStep.RELEASE_LEASES, self._wait_for_keepers)
 
     def _keep(self, flight: _Flight, lease: Lease, token: str) -> None:
-        """Hold on until the entry, and the kernels that were built for it, are in the store."""
+        """Renew a lease until its entry and all that was built for it are sent, then end it."""
 
         def move_to(state: str) -> None:
-            if lease.tier.reads.fault is None:
+            if lease.redis.reads.fault is None:
                 with suppress(StoreError):
-                    lease.swap(token, state)
+                    lease.swap(token, state, BACKGROUND)
 
         while not flight.ended.wait(_HEARTBEAT_SECONDS):
             move_to(token)
         outcome = FAILED
-        if flight.record_id:
-            uploader = self._uploader()
-            owed = uploader.gather()
-            while not uploader.await_tried(owed, _HEARTBEAT_SECONDS):
+        if flight.upload_id:
+            queue = self._uploads.queue()
+            owed = queue.submit_leftovers()
+            while not queue.wait_until_tried(owed, _HEARTBEAT_SECONDS):
                 move_to(token)
-            outcome = FAILED if uploader.has_failed(flight.record_id) else DONE
+            outcome = FAILED if queue.has_failed(flight.upload_id) else DONE
         move_to(token.replace(HELD, outcome))
 
-
-def _await_keepers() -> None:
-    deadline = time.monotonic() + _EXIT_SECONDS
-    for thread in threading.enumerate():
-        if thread.name == "kcache-lease":
-            thread.join(max(0.0, deadline - time.monotonic()))
-
-
-# After the uploads are drained. The leases would expire anyway, but seconds later.
-_await_keepers_at_exit = PerProcess(
-    lambda: multiprocessing.util.Finalize(None, _await_keepers, exitpriority=-1)
-)
+    def _wait_for_keepers(self) -> None:
+        """Give the leases a moment to be ended. They would expire anyway, but seconds later."""
+        deadline = self._clock.monotonic() + _EXIT_SECONDS
+        for keeper in list(self._keepers()):
+            keeper.join(max(0.0, deadline - self._clock.monotonic()))

@@ -18,7 +18,7 @@ from kcache_remote import Hook
 pytestmark = pytest.mark.adapter
 
 ADAPTERS = Path(__file__).parents[1] / "adapters"
-HOOKS = (*kcache_inductor.HOOKS, *kcache_triton.HOOKS)
+HOOKS = (*kcache_inductor.ADAPTER.hooks, *kcache_triton.ADAPTER.hooks)
 UNDECLARABLE = {
     "torch._C.__file__": "every extension module has one",
     "torch._C._cudnn.getVersionInt": "only builds with cuDNN have it; without it there is no key",

@@ -1,54 +1,53 @@
 """Shares what `torch.compile` makes, through Inductor's remote cache interface."""
 
-from . import cpp, lockstep
-from . import pgo as profiles
-from . import remote_cache as interface
-from .graphs import binaries as bundles
-from .graphs import debug_texts, links
-from .graphs import entries as graphs
-from .graphs import leases as flights
-from .keys import capture as explaining
-from .keys import donations
-from .keys import guards as conditions
-from .keys import hook as key_hook
+from importlib import import_module
+
+from kcache_remote import Adapter
+from kcache_triton.api import TORCH, TRITON
+
+from . import cpp, kinds, lockstep, pgo, remote_cache
+from .commands.doctor import check_switches
+from .graphs import binaries, debug_texts, entries, leases, links
+from .keys import capture, hook
 from .recovery import repairs, retries
-from .startup import gc_pause as collector
-from .startup import hashing as head_start
-from .startup import prefetch as frames
-from .startup import workers
-from .tuning import best_configs as autotune
-from .tuning import save_winner as winners
-from .tuning import timings
+from .startup import gc_pause, hashing, prefetch, workers
+from .tuning import best_configs, find_winner, timings
 
-__all__ = ["HOOKS", "conditions", "donations"]  # which add their wrappers to `graph_keys`
+# These add wrappers to hooks that other modules define.
+for _module in ("keys.guards", "keys.donations", "tuning.save_winner"):
+    import_module(f"{__name__}.{_module}")
 
-HOOKS = (
-    interface.interface,
-    debug_texts.debug_texts,
-    graphs.graphs,
-    key_hook.graph_keys,  # around `graphs`, which so sees only complete keys and guards
-    autotune.autotune,
-    autotune.bundled_autotune,
-    winners.winners,
-    timings.timings,
-    timings.quiet,
-    bundles.bundles,
-    profiles.profiles,
-    cpp.cpp_kernels,
-    cpp.cpu_probes,
-    workers.workers,
-    workers.idle_workers,
-    workers.preloading,
-    explaining.explaining,
-    links.links,
-    frames.frames,
-    head_start.triton_digest,
-    head_start.torch_digest,
-    head_start.key_listing,
-    collector.collector,
-    retries.retries,
-    repairs.repairs,
-    # Last, so that they enclose the other hooks of the same functions.
-    lockstep.lockstep,
-    flights.flights,
+ADAPTER = Adapter(
+    hooks=(
+        remote_cache.interface,
+        debug_texts.debug_texts,
+        entries.graphs,
+        hook.graph_keys,
+        best_configs.autotune,
+        best_configs.bundled_autotune,
+        find_winner.winners,
+        timings.timings,
+        timings.quiet,
+        binaries.bundles,
+        pgo.profiles,
+        cpp.cpp_kernels,
+        cpp.cpu_probes,
+        workers.workers,
+        workers.idle_workers,
+        workers.preloading,
+        capture.explaining,
+        links.links,
+        prefetch.frames,
+        hashing.triton_digest,
+        hashing.torch_digest,
+        hashing.key_listing,
+        gc_pause.collector,
+        retries.retries,
+        repairs.repairs,
+        lockstep.lockstep,
+        leases.flights,
+    ),
+    kinds=kinds.ALL,
+    checks=(check_switches,),
+    tested=(TORCH, TRITON),
 )

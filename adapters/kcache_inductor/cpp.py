@@ -1,20 +1,30 @@
 """Inductor's C++ kernels and `cpp_wrapper` libraries, and the probes that it builds before them."""
 
-import time
+import ctypes
 import uuid
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, UncertainError
-from kcache_triton.digests import digest, whole
-from kcache_triton.launchers import loads
+from kcache_remote import (
+    Call,
+    Entry,
+    Hook,
+    Key,
+    PerCache,
+    UncertainError,
+    checked_parts,
+    digest,
+    scoped,
+)
+from kcache_triton.api import caches_are_disabled
 
-from .host import headers, toolchain
+from .graphs.leases import may_wait_for_others
+from .host import toolchain
+from .kinds import CPP_KERNEL, CPU_PROBE
 
-CPP_KERNEL = Kind("cpp-kernel")
-CPU_PROBE = Kind("cpu-probe")
 _CODECACHE = "torch._inductor.codecache"
 _FILE = "library.so"
 
@@ -23,7 +33,11 @@ cpp_kernels.needs("torch._inductor.config:cpp")
 cpp_kernels.needs("torch._inductor.cpp_builder:get_cpp_compiler")
 cpp_kernels.needs("torch._inductor.cpp_builder:CppBuilder.get_target_file_path")
 cpp_kernels.needs(f"{_CODECACHE}:write_atomic", "path_", "content")
-cpu_probes = Hook("inductor.cpu-probes", "shares the results of instruction-set probes")
+cpu_probes = Hook(
+    "inductor.cpu-probes",
+    "shares the results of instruction-set probes",
+    encloses=["inductor.cpp-kernels"],
+)
 cpu_probes.needs("torch._inductor.cpu_vec_isa:VecISA._arch_flags")
 cpu_probes.needs("torch._inductor.exc:InvalidCxxCompiler")
 cpu_probes.needs("torch._inductor.cpp_builder:get_cpp_compiler")
@@ -41,14 +55,8 @@ class _Library:
 
 
 _loading: ContextVar[_Library | None] = ContextVar("loading", default=None)
-_unloaded: dict[Path, _Library] = {}
+_unloaded: PerCache[dict[Path, _Library]] = PerCache(dict)
 """By path, the libraries that this host has or builds. Each is shared once it has loaded."""
-
-
-def _caches_are_disabled() -> bool:
-    import torch
-
-    return bool(torch.compiler.config.force_disable_caches)
 
 
 def _link_flags() -> list[str]:
@@ -59,26 +67,20 @@ def _link_flags() -> list[str]:
 
 @cpp_kernels.wraps(f"{_CODECACHE}:CppCodeCache.load_async", "optimized_code", "extra_flags")
 def _load(call: Call) -> Any:
-    if _caches_are_disabled():
+    if caches_are_disabled():
         return call.proceed()
     if any("/" in flag for flag in (*call["extra_flags"], *_link_flags())):
-        call.cache.bypass(CPP_KERNEL, "its flags name files that no key covers")
+        call.cache.events.bypass(CPP_KERNEL, "its flags name files that no key covers")
         return call.proceed()
-    token = _loading.set(_Library(call["optimized_code"] or ""))
-    try:
+    with scoped(_loading, _Library(call["optimized_code"] or "")):
         return call.proceed()
-    finally:
-        _loading.reset(token)
 
 
 @cpp_kernels.wraps("torch._inductor.cpu_vec_isa:VecISA.check_build")
 def _build_probe(call: Call) -> Any:
     """A process's first load may build these, whose command lines are not the library's."""
-    token = _loading.set(None)
-    try:
+    with scoped(_loading, None):
         return call.proceed()
-    finally:
-        _loading.reset(token)
 
 
 @cpp_kernels.wraps("torch._inductor.cpp_builder:CppBuilder.get_command_line")
@@ -98,20 +100,16 @@ def _write_source(call: Call) -> Any:
         return call.proceed()
     is_main = call["extension"] == "main.cpp"
     if is_main:
-        with call.cache.contained("derive a C++ kernel's key"):
-            try:
-                library.key = _key(call, library)
-            except UncertainError as doubt:
-                call.cache.bypass(CPP_KERNEL, str(doubt))
+        with call.cache.events.bypass_on_error(CPP_KERNEL, "derive a C++ kernel's key"):
+            library.key = _key(call, library)
     # With the key in its name, Inductor's own disk cache never lends another build either.
     unique = library.key.digest if library.key else uuid.uuid4().hex
     name, source_path = call.proceed(extra=f"{call['extra']} {call['key']} {unique}", key=None)
     if is_main and library.key:
-        with call.cache.contained("load a C++ kernel"):
-            path = Path(source_path).with_suffix(".so")
-            if path.exists() or not _fetch(call.cache, library.key, path):
-                _unloaded.setdefault(path, library)
-            library.at_hand = path.exists()
+        path = Path(source_path).with_suffix(".so")
+        if path.exists() or not call.cache.load(library.key, partial(_write_library, path)):
+            _unloaded(call.cache).setdefault(path, library)
+        library.at_hand = path.exists()
     return name, source_path
 
 
@@ -122,21 +120,22 @@ def _key(call: Call, library: _Library) -> Key:
     parts = {
         "source": digest("\0".join(sources)),
         "command": toolchain.portable(" ".join((*commands, *_link_flags()))),
-        "headers": headers.digest_of(sources, toolchain.include_folders(commands[0])),
+        "headers": toolchain.headers_digest(sources, commands[0]),
     }
-    return call.cache.key(CPP_KERNEL, whole(parts | toolchain.parts()))
+    return call.cache.key(CPP_KERNEL, checked_parts(parts | toolchain.parts()))
 
 
-def _fetch(cache: Cache, key: Key, path: Path) -> bool:
+def _write_library(path: Path, entry: Entry) -> bool:
+    """Write a fetched library to `path`. Raises `OSError` if the dynamic linker refuses it."""
     from torch._inductor.codecache import write_atomic
 
-    with cache.loading(CPP_KERNEL) as load:
-        if entry := cache.get(key):
-            write_atomic(str(path), entry.files[_FILE])
-            if loads(cache, key, path):
-                return True
-            load.turned_down = "unusable"
-    return False
+    write_atomic(str(path), entry.files[_FILE])
+    try:
+        ctypes.CDLL(str(path))
+    except OSError:
+        path.unlink(missing_ok=True)
+        raise
+    return True
 
 
 @cpp_kernels.wraps(f"{_CODECACHE}:_precompile_header")
@@ -148,26 +147,26 @@ def _precompile_header(call: Call) -> Any:
 @cpp_kernels.wraps(f"{_CODECACHE}:_worker_compile_cpp", "cpp_builders")
 def _build(call: Call) -> Any:
     last_step = call["cpp_builders"][-1]
-    path, started = Path(last_step.get_target_file_path()), time.monotonic()
+    path, started = Path(last_step.get_target_file_path()), call.cache.clock.monotonic()
     if path.exists():  # a fetched library needs none of the object files it was linked from
         return call.proceed(cpp_builders=[last_step])
     result = call.proceed()
-    if library := _unloaded.get(path):
-        library.build_seconds = time.monotonic() - started
+    if library := _unloaded(call.cache).get(path):
+        library.build_seconds = call.cache.clock.monotonic() - started
     return result
 
 
 @cpp_kernels.wraps(f"{_CODECACHE}:CppCodeCache._load_library", "path")
 def _share_once_loaded(call: Call) -> Any:
     loaded, path = call.proceed(), Path(call["path"])
-    if (library := _unloaded.pop(path, None)) and library.key:
+    if (library := _unloaded(call.cache).pop(path, None)) and library.key:
 
         def read() -> Entry:
             return Entry({_FILE: path.read_bytes()}, compile_seconds=library.build_seconds)
 
-        with call.cache.contained("store a C++ kernel"):
+        with call.cache.faults.catch("store a C++ kernel"):
             if library.at_hand:
-                call.cache.offer(library.key, read)
+                call.cache.share(library.key, read)
             else:
                 call.cache.put(library.key, read())
     return loaded
@@ -175,21 +174,23 @@ def _share_once_loaded(call: Call) -> Any:
 
 @cpu_probes.wraps("torch._inductor.cpu_vec_isa:VecISA.check_build", "self", "code")
 def _probe(call: Call) -> bool:
-    """Only successes are shared: a failure may be this host's bad moment."""
-    if _caches_are_disabled() or not _has_compiler():
+    """Share that an instruction set works. A failure is not shared: it may be a passing one."""
+    if caches_are_disabled() or not _has_compiler():
         return bool(call.proceed())
-    key = None
-    with call.cache.contained("look up an instruction-set probe"):
-        isa = call["self"]
-        probe = {"source": digest(call["code"]), "isa": f"{isa} {isa._arch_flags}"}
-        key = call.cache.key(CPU_PROBE, whole(probe | toolchain.parts()))
-        if call.cache.get(key):
-            return True
-    started = time.monotonic()
-    works = bool(call.proceed())
-    if works and key:
-        call.cache.put(key, Entry({}, compile_seconds=time.monotonic() - started))
-    return works
+
+    def key_parts() -> dict[str, str]:
+        isa = f"{call['self']} {call['self']._arch_flags}"
+        return {"source": digest(call["code"]), "isa": isa, **toolchain.parts()}
+
+    return call.cache.memoize(
+        CPU_PROBE,
+        key=key_parts,
+        build=lambda: bool(call.proceed()),
+        save=lambda works: Entry({}) if works else None,
+        load=lambda entry: True,
+        # A CPU graph's key depends on the probes, so they run before its own lease is taken.
+        single_flight=may_wait_for_others(),
+    )
 
 
 def _has_compiler() -> bool:

@@ -22,7 +22,7 @@ lockstep.needs(
 def _fx_switch(call: Call) -> Any:
     """A rank that hit would skip a collective in which a rank that missed waits for ever."""
     is_safe = False
-    with call.cache.contained("tell whether ranks compile together"):
+    with call.cache.faults.catch("tell whether ranks compile together"):
         is_safe = not inductor_needs_all_ranks()
     return is_safe and call.proceed()
 
@@ -30,7 +30,7 @@ def _fx_switch(call: Call) -> Any:
 @lockstep.wraps("torch._functorch._aot_autograd.autograd_cache:should_use_remote_autograd_cache")
 def _aot_switch(call: Call) -> Any:
     is_safe = False
-    with call.cache.contained("tell whether ranks compile together"):
+    with call.cache.faults.catch("tell whether ranks compile together"):
         is_safe = not (inductor_needs_all_ranks() or partitioner_needs_all_ranks())
     return is_safe and call.proceed()
 

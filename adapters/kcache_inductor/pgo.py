@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
+from kcache_remote import Cache, Call, Entry, Hook, Key
 
 from .host import traits
+from .kinds import PROFILE
 from .remote_cache import follows_local, interface, provide
 
-PROFILE = Kind("dynamo-pgo", Policy.STATE)
 _MODULE = "torch._dynamo.pgo"
 _FILE = "profile.pickle"
 
@@ -24,13 +24,13 @@ class RemoteProfileCache:
     cache: Cache
 
     def get(self, key: str) -> Any:
-        with self.cache.contained("load a profile"):
+        with self.cache.faults.catch("load a profile"):
             entry = self.cache.get(_key_of(self.cache, key))
             return entry and {"data": base64.b64encode(entry.files[_FILE]).decode()}
         return None
 
     def put(self, key: str, value: dict[str, str]) -> None:
-        with self.cache.contained("store a profile"):
+        with self.cache.faults.catch("store a profile"):
             profile = Entry({_FILE: base64.b64decode(value["data"])})
             self.cache.put(_key_of(self.cache, key), profile)
 
@@ -58,5 +58,5 @@ def _offer_local_profile(call: Call) -> Any:
     profile, job = call.proceed(), call["cache_key"]
     if profile is not None and pgo.should_use_remote_dynamo_pgo_cache():
         path = Path(pgo.code_state_path(job))
-        call.cache.offer(_key_of(call.cache, job), lambda: Entry({_FILE: path.read_bytes()}))
+        call.cache.share(_key_of(call.cache, job), lambda: Entry({_FILE: path.read_bytes()}))
     return profile

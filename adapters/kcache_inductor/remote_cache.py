@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from kcache_remote import Cache, Call, Hook
+from kcache_triton.api import caches_are_disabled
 
 
 class RemoteCache(Protocol):
@@ -40,8 +41,6 @@ def follows_local(remote_switch: bool | None, local_switch: bool) -> bool:
     The switches themselves stay untouched, since they are part of PyTorch's keys and of each
     kernel's source.
     """
-    import torch
-
-    if torch.compiler.config.force_disable_caches:
+    if caches_are_disabled():
         return False
     return bool(local_switch if remote_switch is None else remote_switch)

@@ -6,9 +6,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from kcache_remote import Fingerprint
-
-from .digests import digest
+from kcache_remote import Fingerprint, digest
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline", "debug")
 _TUNER_OPTIONS = ["configs", "keys", "reset_to_zero", "restore_value", "early_config_prune"]
@@ -81,12 +79,6 @@ def _names_in(source: str) -> tuple[list[tuple[str, ...]], set[str]]:
 def is_generated(kernel: Any) -> bool:
     """Inductor loads the kernels that it writes as modules of its own."""
     return bool(kernel.__module__.startswith("torch._inductor.runtime.compile_tasks"))
-
-
-def gpu_model(properties: Any) -> str:
-    """The multiprocessor count tells a MIG slice from the whole card."""
-    capability = f"{properties.major}.{properties.minor}"
-    return f"{properties.name} {capability} x{properties.multi_processor_count}"
 
 
 @functools.lru_cache(maxsize=1024)

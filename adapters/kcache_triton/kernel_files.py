@@ -10,6 +10,9 @@ from kcache_remote import Entry
 
 from . import cubin
 
+KEY_FILE = "kcache-key"
+"""In a kernel's folder, the digest of its entry. A folder without one is never shared."""
+BINARIES = (".cubin", ".hsaco", ".spv", ".zebin", ".so")
 _STEM = "kernel"
 
 
@@ -32,7 +35,13 @@ def files_for(entry: Entry, stem: str, name: str | None, triton_hash: str) -> di
     return {stem + suffix: data for suffix, data in files.items()}
 
 
+def hash_of_folder(name: str) -> str:
+    """Triton's hash in hex, from the name of its folder in Triton's cache."""
+    return base64.b32decode(name + "=" * (-len(name) % 8)).hex()
+
+
 def _folder_name(triton_hash: str) -> str:
+    """The name of a kernel's folder in Triton's cache, from its hash in hex."""
     return base64.b32encode(bytes.fromhex(triton_hash)).decode().rstrip("=")
 
 

@@ -3,40 +3,38 @@
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
-from kcache_remote import Cache, Call, Hook, Key, Kind, Releases, UncertainError
+from kcache_remote import Cache, Call, Hook, Key, UncertainError, checked_parts, digest
 
-from .digests import digest, whole
+from .fingerprint import TritonFingerprint
+from .kinds import KERNEL
+from .switches import why_kernels_are_uncached
 
-KERNEL = Kind("triton-kernel")
 # Later cubins hold a second image of the kernel, which `cubin.rename` does not rewrite.
 _FIRST_ARCH_NOT_RENAMED = 100
 
-TRITON = Releases("triton", "3.6", "3.9")
-
-kernel_keys = Hook(
-    "triton.kernel-keys", "derives normalized, complete keys for Triton kernels", tested=(TRITON,)
-)
+kernel_keys = Hook("triton.kernel-keys", "derives normalized, complete keys for Triton kernels")
 kernel_keys.needs("triton._C.libtriton:get_cache_invalidating_env_vars")
 kernel_keys.needs("triton.knobs:nvidia runtime")
 kernel_keys.needs("triton.runtime.autotuner:Autotuner Heuristics")
 kernel_keys.needs("triton.runtime.jit:JITFunction._repr")
 kernel_keys.needs("triton.runtime.cache:triton_key")
 kernel_keys.needs("triton.runtime.jit:JITCallable")
-kernel_keys.needs("triton.knobs:compilation.store_binary_only")
+kernel_keys.needs("triton.knobs:compilation.store_binary_only compilation.override")
+kernel_keys.needs("triton.knobs:compilation.always_compile")
 
 
 @dataclass(frozen=True)
 class Request:
     """The kernel that this thread is about to look up."""
 
-    key: Key | None = None
+    key: Key
     name: str | None = None
     """What to call the kernel, if the key leaves its name out."""
-    doubt: str = "its key could not be completed"
     function: str = ""
-    """For `Cache.compiling`, if the user wrote the kernel."""
+    """For `Events.compiling`, if the user wrote the kernel."""
 
 
 request: ContextVar[Request | None] = ContextVar("request", default=None)
@@ -48,14 +46,15 @@ request: ContextVar[Request | None] = ContextVar("request", default=None)
 def _derive(call: Call) -> str:
     """Triton's own key grows too: it misses constants reached through a module or an object."""
     triton_key: str = call.proceed()
-    request.set(Request())
-    with call.cache.contained("derive a Triton kernel's key"):
-        try:
-            triton_key += _surroundings(call["src"]) + call.cache.settings.extra_key
-            wanted = _request(call, triton_key)
-        except UncertainError as doubt:
-            wanted = Request(doubt=str(doubt))
-        request.set(replace(wanted, function=_function(call["src"])))
+    request.set(None)
+    function, wanted = _function(call["src"]), None
+    events, extra_key = call.cache.events, call.cache.settings.extra_key
+    with events.compiling(function), events.bypass_on_error(KERNEL, "derive a Triton kernel's key"):
+        triton_key += _surroundings(call["src"]) + extra_key
+        if reason := why_kernels_are_uncached():
+            raise UncertainError(reason)
+        wanted = replace(_request(call, triton_key), function=function)
+    request.set(wanted)
     return triton_key if call.cache.settings.normalize else f"{triton_key} exact"
 
 
@@ -64,13 +63,15 @@ def _function(source: Any) -> str:
     function = getattr(getattr(source, "fn", None), "fn", None)
     if function is None or str(function.__module__).startswith("torch._inductor."):
         return ""
-    code = function.__code__
-    return f"{code.co_qualname} ({Path(code.co_filename).name}:{code.co_firstlineno})"
+    return function_label(function.__code__)
+
+
+def function_label(code: CodeType, name: str = "") -> str:
+    """Name a user's function for `Events.compiling`, as "NAME (FILE:LINE)"."""
+    return f"{name or code.co_qualname} ({Path(code.co_filename).name}:{code.co_firstlineno})"
 
 
 def _surroundings(source: Any) -> str:
-    from .fingerprint import TritonFingerprint
-
     if not hasattr(source, "fn"):  # built from an IR file, all of which Triton hashes
         return ""
     fingerprint = TritonFingerprint()
@@ -79,8 +80,6 @@ def _surroundings(source: Any) -> str:
 
 def _request(call: Call, triton_key: str) -> Request:
     from triton import knobs
-
-    from .fingerprint import TritonFingerprint
 
     source, backend, options = call["src"], call["backend"], call["backend_options"]
     parts = {"files": "binary" if knobs.compilation.store_binary_only else "all"}
@@ -97,8 +96,8 @@ def _request(call: Call, triton_key: str) -> Request:
     }
     target = backend.target
     if target.backend == "cuda" and target.arch < _FIRST_ARCH_NOT_RENAMED:
-        return Request(call.cache.key(KERNEL, whole(parts)), source.name)
-    return Request(call.cache.key(KERNEL, whole(parts | {"name": source.name})))
+        return Request(call.cache.key(KERNEL, checked_parts(parts)), source.name)
+    return Request(call.cache.key(KERNEL, checked_parts(parts | {"name": source.name})))
 
 
 def build_parts(backend: Any, variables: dict[str, str]) -> dict[str, str]:

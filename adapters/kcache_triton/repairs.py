@@ -34,7 +34,7 @@ def repair(cache: Cache, error: RuntimeError, redo: Callable[[], T]) -> T:
     except Exception:
         raise error from None
     for key, entry in built:
-        cache.set_aside(key, error)
+        cache.reject(key, error)
         cache.put(key, entry)
     return result
 

@@ -3,15 +3,16 @@
 import inspect
 import json
 import math
-import time
+from functools import partial
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy, UncertainError
+from kcache_remote import Call, Entry, Hook, gpu_model
 
-from .kernel_keys import KERNEL, build_parts, kernel_keys
-from .kernels import switched_off
+from .fingerprint import TritonFingerprint
+from .kernel_keys import build_parts, kernel_keys
+from .kinds import KERNEL, TUNING
+from .switches import why_kernels_are_uncached
 
-TUNING = Kind("triton-autotune", Policy.CHOICE)
 _FILE = "timings.json"
 
 tuning = Hook("triton.autotune", "shares the winners of @triton.autotune", requires=(kernel_keys,))
@@ -38,46 +39,47 @@ def _route_through_cache(call: Call) -> None:
     "bench_fn",
 )
 def _tune(call: Call) -> bool:
-    cache, tuner, configs, key = call.cache, call["self"], call["configs"], None
-    with cache.contained("look up a Triton kernel's best config"):
-        try:
-            key = None if switched_off() else _key(call)
-        except UncertainError as doubt:
-            cache.bypass(TUNING, str(doubt))
-        if key and (entry := cache.get(key)):
-            timings = dict(zip(configs, json.loads(entry.files[_FILE]), strict=True))
-            tuner.cache[call["tuning_key"]] = min(timings, key=timings.__getitem__)
-            tuner.configs_timings = timings
-            return True
-    started = time.monotonic()
-    with cache.quiet(), cache.sweeping(KERNEL):
-        uses_disk = getattr(tuner, "kcache_uses_disk", True)
-        was_on_disk = call.proceed() if uses_disk else call.instead(call["bench_fn"])
-    if key:
-        _share(cache, key, tuner, configs, time.monotonic() - started)
-    return bool(was_on_disk)
+    """Take the fleet's timings of the configs, or time them here. Returns whether it was a hit."""
+    return call.cache.memoize(
+        TUNING,
+        key=lambda: None if why_kernels_are_uncached() else _key_parts(call),
+        build=partial(_time_configs, call),
+        save=lambda _: _entry_of(call["self"], call["configs"]),
+        load=partial(_adopt_timings, call),
+        single_flight=False,  # ranks may have to launch a kernel together
+    )
 
 
-def _share(cache: Cache, key: Key, tuner: Any, configs: list[Any], seconds: float) -> None:
-    with cache.contained("store a Triton kernel's best config"):
-        by_text = {str(config.all_kwargs()): ms for config, ms in tuner.configs_timings.items()}
-        timings = json.dumps([by_text[str(config.all_kwargs())] for config in configs])
-        if not any(
-            math.isfinite(min(ms) if isinstance(ms, list | tuple) else ms)
-            for ms in by_text.values()
-        ):
-            return  # every config failed, which may be this host's bad moment
-        notes = {"name": tuner.base_fn.__name__}
-        cache.put(key, Entry({_FILE: timings.encode()}, compile_seconds=seconds, notes=notes))
+def _time_configs(call: Call) -> bool:
+    """Tune as Triton would without kcache. Returns whether its own disk cache had the timings."""
+    with call.cache.uploads.paused(), call.cache.lookups.sweep(KERNEL):
+        uses_disk = getattr(call["self"], "kcache_uses_disk", True)
+        return bool(call.proceed() if uses_disk else call.instead(call["bench_fn"]))
 
 
-def _key(call: Call) -> Key:
+def _adopt_timings(call: Call, entry: Entry) -> bool:
+    """Give the tuner the fetched timings, and the quickest config as its choice."""
+    timings = dict(zip(call["configs"], json.loads(entry.files[_FILE]), strict=True))
+    call["self"].cache[call["tuning_key"]] = min(timings, key=timings.__getitem__)
+    call["self"].configs_timings = timings
+    return True
+
+
+def _entry_of(tuner: Any, configs: list[Any]) -> Entry | None:
+    """The timings of a finished tuning. None if every config failed, as on a GPU that was full."""
+    by_text = {str(config.all_kwargs()): ms for config, ms in tuner.configs_timings.items()}
+    timings = [by_text[str(config.all_kwargs())] for config in configs]
+    if not any(math.isfinite(min(ms) if isinstance(ms, list | tuple) else ms) for ms in timings):
+        return None
+    return Entry({_FILE: json.dumps(timings).encode()}, notes={"name": tuner.base_fn.__name__})
+
+
+def _key_parts(call: Call) -> dict[str, str]:
+    """The parts of a tuning's key: the kernel, the problem, the configs, the GPU and the build."""
     import torch
     from triton._C.libtriton import get_cache_invalidating_env_vars
     from triton.compiler.compiler import make_backend
     from triton.runtime import JITFunction, driver
-
-    from .fingerprint import TritonFingerprint, gpu_model
 
     tuner = kernel = call["self"]
     while not isinstance(kernel, JITFunction):
@@ -92,4 +94,4 @@ def _key(call: Call) -> Key:
         "configs": TritonFingerprint().digest([config.all_kwargs() for config in call["configs"]]),
         "gpu": gpu_model(torch.cuda.get_device_properties()),
     }
-    return call.cache.key(TUNING, parts | build_parts(backend, get_cache_invalidating_env_vars()))
+    return parts | build_parts(backend, get_cache_invalidating_env_vars())

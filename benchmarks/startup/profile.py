@@ -19,10 +19,10 @@ _THEIR_FRAME = re.compile(r"-packages/(torch|triton|transformers|timm)/|_tests/p
 # A sample goes to the first line that matches one of its frames, "Class.function (file:line)".
 _OUR_WORK = {
     "importing it, and attaching its hooks": r"^autoload |Hook\._attach ",
-    "importing boto3 and redis": r"Tier\._connect ",
-    "lookups": r"Cache\._get ",
-    "waiting for the installs' hashes": r"Ahead\.wait ",
-    "letting uploads end before a timing": r"Uploader\.paused ",
+    "importing boto3 and redis": r"^result_within |Store\.connect ",
+    "lookups": r"Cache\.get ",
+    "waiting for the installs' hashes": r"HeadStart\.wait ",
+    "letting uploads end before a timing": r"UploadQueue\.paused ",
     "waiting at exit": r"^_exit_function ",
     "keys, packing, signing and the rest": "",
 }

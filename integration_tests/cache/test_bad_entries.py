@@ -6,10 +6,11 @@ import pytest
 import zstandard
 
 from kcache_remote._format.blobs import PIECE_BYTES, BlobRef
+from kcache_remote._format.names import blob_name, record_name
 from kcache_remote._format.record import MAX_RECORD_BYTES, seal
 from kcache_remote._format.signing import SigningKey
-from kcache_remote._tiers.tier import blob_name, record_name
 
+from ..harness.spoiling import sealed_by_a_later_release
 from ..harness.stores import RawStore
 from ..programs.client import key_of
 
@@ -54,7 +55,7 @@ class Victim:
         self.raw[self.record] = seal(self.body, SigningKey())
 
     def newer_format(self):
-        self.raw[self.record] = seal(b"anything at all", self.key, version=2)
+        self.raw[self.record] = sealed_by_a_later_release(b"anything at all", self.key)
 
     def escaping_name(self):
         self.sign(files=[{"name": "../escaped", "size": len("escaping_name")}])

@@ -10,8 +10,8 @@ import pytest
 
 from kcache_remote import Entry
 from kcache_remote._events.journal import RUN_VARIABLE, new_run
-from kcache_remote._tiers.tier import record_name
-from kcache_remote._write.queue import EXIT_SECONDS
+from kcache_remote._format.names import record_name
+from kcache_remote._write.exit_deadline import EXIT_SECONDS
 
 from ..harness.proxy import Proxy
 from ..harness.servers import aws_environment, wait_until

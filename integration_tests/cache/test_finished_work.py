@@ -97,9 +97,12 @@ def test_with_no_thread_to_spare_timing_goes_on_and_the_work_waits(fleet, tmp_pa
     environment = fleet.writer(KCACHE_URL=tmp_path / "store", KCACHE_DIR=tmp_path).environment
     environment = {name: str(value) for name, value in environment.items()}
     cache = Cache.from_environment(environment)
-    with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError), cache.quiet():
+    with (
+        mock.patch.object(threading.Thread, "start", side_effect=RuntimeError),
+        cache.uploads.paused(),
+    ):
         cache.put(key_of("a"), Entry({}))
     assert not cache.flush()
     assert Cache.from_environment(environment).flush()
     assert len(list(tmp_path.glob("store/default/records/*/*/*"))) == 1
-    cache._courier.dismiss()
+    cache.uploads._courier.dismiss()

@@ -59,9 +59,9 @@ def test_what_was_fetched_ahead_and_never_asked_for_is_freed(empty_store, tmp_pa
     writer.cache.put(graph := Key.of(Kind("graph"), {}), Entry({}, links=[key_of("kernel")]))
     assert writer.cache.flush()
     cache = site.reader().cache
-    held = cache._hurried.store.tier.answers()
-    assert (cache.get(graph) is not None, len(held)) == (True, 2)
-    wait_until(lambda: not held)
+    held = cache.lookups._prefetcher.buffer()
+    assert (cache.get(graph) is not None, len(held.first_slots), len(held.blobs)) == (True, 1, 1)
+    wait_until(lambda: not (held.first_slots or held.blobs))
 
 
 @pytest.mark.parametrize("shape", ["s3+redis", "redis"])
@@ -97,7 +97,7 @@ print([status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss])
     assert words.get(flaw, "is not a bundle") in run.stderr
 
 
-def test_a_mended_entry_names_the_host_that_mended_it(empty_store, tmp_path, monkeypatch):
+def test_a_repaired_entry_names_the_host_that_repaired_it(empty_store, tmp_path, monkeypatch):
     site = Site(empty_store("folder"), tmp_path)
     site.writer().put("a")
     monkeypatch.setattr("platform.node", lambda: "mender")

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -10,11 +11,11 @@ import pytest
 from kcache_remote import Cache, Entry, Key, Kind, Policy
 from kcache_remote._events.counts import summarize
 from kcache_remote._events.journal import runs
+from kcache_remote._format.names import record_name
 from kcache_remote._format.signing import PublicKey
-from kcache_remote._stores.deadline import STEP_BYTES, start
+from kcache_remote._stores.deadline import STEP_BYTES
 from kcache_remote._stores.local import LocalStore
 from kcache_remote._stores.s3 import S3Store
-from kcache_remote._tiers.tier import record_name
 
 from ..harness.proxy import Proxy
 from ..harness.servers import aws_environment, free_port, wait_until
@@ -47,7 +48,7 @@ def open_cache(fleet):
 
 
 def fill(cache, entries):
-    with cache.anticipating("work", [GRAPH]):
+    with cache.lookups.prefetching("work", [GRAPH]):
         assert cache.get(next(iter(entries))) is None
         for key, links in entries.items():
             cache.put(key, Entry({"name": key.digest.encode()}, links=links))
@@ -82,7 +83,7 @@ def test_redis_is_asked_as_often_for_a_hundred_kernels_as_for_two(
     assert counts == [7, 7]
 
 
-def test_s3_alone_is_asked_for_each_step_side_by_side(fleet, empty_store, minio, open_cache):
+def test_s3_alone_is_asked_for_each_step_parallel_map(fleet, empty_store, minio, open_cache):
     store, entries = empty_store("s3"), family(12)
     with environment_of(store):
         fill(open_cache(fleet.writer(store)), entries)
@@ -121,7 +122,7 @@ class TestSweep:
 
     def hits(self, cache, *names):
         hits = []
-        with cache.sweeping(OTHER):
+        with cache.lookups.sweep(OTHER):
             for name in names:
                 key = self.key("in S3", GRAPH) if name == "of another kind" else self.key(name)
                 if cache.get(key, accept="".__eq__):
@@ -266,7 +267,7 @@ def test_what_the_same_work_needed_is_fetched_before_it_is_asked_for(
     with environment_of(store), Proxy(redis.port) as proxy:
         fill(open_cache(fleet.writer(store)), entries)
         reader = fleet.reader(store, KCACHE_REDIS_URL=f"redis://127.0.0.1:{proxy.port}")
-        with (cache := open_cache(reader)).anticipating("work", [GRAPH]):
+        with (cache := open_cache(reader)).lookups.prefetching("work", [GRAPH]):
             wait_until(lambda: b"/blobs/" in proxy.round_trips[-1].request)
             before = lookups(proxy)
             read(cache, entries)
@@ -280,7 +281,7 @@ def test_a_wrong_hint_changes_no_answer(fleet, empty_store, own_redis, open_cach
         fill(open_cache(fleet.writer(store)), entries)
         (name,) = own_redis.client.keys("*/hints/*")
         own_redis.client.set(name, hint)
-        with (cache := open_cache(fleet.reader(store))).anticipating("work", [GRAPH]):
+        with (cache := open_cache(fleet.reader(store))).lookups.prefetching("work", [GRAPH]):
             read(cache, entries)
 
 
@@ -305,7 +306,7 @@ def test_a_store_that_hangs_in_connecting_does_not_hang_a_hit_with_links(
         monkeypatch.setattr("kcache_remote._stores.guarded._CONNECT_SECONDS", 2)
         monkeypatch.setattr(S3Store, "connect", lambda self, writable: released.wait())
         cache = open_cache(fleet.reader(store))
-        lookup = start(lambda: cache.get(graph))
+        lookup = ThreadPoolExecutor().submit(cache.get, graph)
         try:
             assert lookup.result(20).files["name"].decode() == graph.digest
         finally:

@@ -7,8 +7,9 @@ import pytest
 
 from kcache_remote import SettingError
 from kcache_remote._config import aws_secret
-from kcache_remote._doctor import State, check_settings
-from kcache_remote._format.signing import read_signing_key
+from kcache_remote._config.key_files import read_signing_key
+from kcache_remote._doctor.settings import check_settings
+from kcache_remote._kit.finding import State
 
 from ..harness.moto import Moto
 from ..harness.proxy import Proxy

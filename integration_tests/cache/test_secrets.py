@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 import zstandard
 
-from kcache_remote._config.settings import VARIABLES
+from kcache_remote._config.variables import VARIABLES
 from kcache_remote._format.details import unpack
 
 from ..harness.proxy import Proxy
@@ -60,8 +60,8 @@ def commands(folder):
 
 @pytest.mark.adapter
 def test_a_compile_and_each_command(fleet, minio, tmp_path, monkeypatch):
-    monkeypatch.setattr("kcache_remote._stores.redis.BATCH_ATTEMPTS", 1)
-    monkeypatch.setattr("kcache_remote._stores.s3.BATCH_ATTEMPTS", 1)
+    monkeypatch.setattr("kcache_remote._stores.redis.COMMAND_ATTEMPTS", 1)
+    monkeypatch.setattr("kcache_remote._stores.s3.COMMAND_ATTEMPTS", 1)
     with Redis(tmp_path / "redis") as redis:
         redis.client.execute_command("ACL", "SETUSER", "me", "on", f">{PASSWORD}", "~*", "+@all")
         session = minio.session("s3:*")

@@ -4,23 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kcache_remote.testing import check_store
+
 from ..harness.stores import SHAPES, RawStore
 
 
 @pytest.mark.parametrize("shape", ["s3", "redis", "folder"])
 def test_the_store_contract(empty_store, shape):
     raw = RawStore(empty_store(shape))
-    store, name = raw.store, f"{raw.namespace}/a/b"
-    assert store.get(name, 10) is None
-    assert store.put(name, b"first", replace=False)
-    assert not store.put(name, b"second", replace=False)
-    assert (store.get(name, 10), store.get(name, 2)) == (b"first", b"fi")
-    assert store.put(name, b"third!")
-    assert [listed[:2] for listed in store.list(f"{raw.namespace}/a/")] == [(name, 6)]
-    assert list(store.list(f"{raw.namespace}/b/")) == []
-    store.delete(name)
-    store.delete(name)
-    assert store.get(name, 10) is None
+    check_store(raw.store)
+    assert not [each for each in raw.store.list("") if "contract" in each.name]
 
 
 @pytest.mark.parametrize("shape", SHAPES)

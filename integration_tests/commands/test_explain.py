@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from kcache_remote._config.key_files import write_key_pair
 from kcache_remote._events.journal import read_events, runs
 from kcache_remote._format.details import DETAILS_NOTE, unpack
-from kcache_remote._format.signing import SigningKey
 
 from ..harness.stores import RawStore
 
@@ -56,7 +56,7 @@ CAUSES = {
 def store(fleet, empty_store):
     settings = empty_store("s3")
     writer = fleet.writer(settings)
-    SigningKey().save(writer.home / "other")
+    write_key_pair(writer.home / "other")
     writer.run("one_change.py", writer.home / "other")
     raw = RawStore(settings)
     (name,) = (name for name in raw.names("records/fx-graph/") if b"half_stored" in raw[name])

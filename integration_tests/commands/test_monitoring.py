@@ -15,10 +15,11 @@ from typer.testing import CliRunner
 
 from kcache_remote import Cache, Kind
 from kcache_remote._cli import app
+from kcache_remote._cli._scope import fleet_stats
 from kcache_remote._config.settings import Settings
 from kcache_remote._events import fleet_sender
 from kcache_remote._events.counts import RUNS, Series, Summary
-from kcache_remote._events.fleet import HOUR, FleetStats
+from kcache_remote._events.fleet import HOUR
 
 from ..harness.hosts import KCACHE
 from ..harness.servers import free_port, program, wait_until
@@ -33,7 +34,7 @@ from client import *
 from kcache_remote._events import fleet_sender
 fleet_sender._EXIT_SECONDS = 60  # a loaded machine may need more than the usual
 cache = Cache.from_environment()
-with cache.compiling({name!r}):
+with cache.events.compiling({name!r}):
 """
 
 
@@ -54,7 +55,7 @@ def kcache(host, *arguments):
 
 
 def stats_of(host):
-    return FleetStats.of(Settings.read(variables_of(host)))
+    return fleet_stats(Settings.read(variables_of(host)))
 
 
 def fleet_summary(host):
@@ -74,7 +75,10 @@ def test_the_fleet_adds_up_writers_and_readers(fleet, empty_store, redis, shape)
     store = empty_store(shape)
     writer, reader = fleet.writer(store), fleet.reader(store)
     use(writer, "get(cache, 'a'); put(cache, 'a')")
-    use(reader, "get(cache, 'a'); get(cache, 'b'); put(cache, 'b'); cache.bypass(KIND, 'why')")
+    use(
+        reader,
+        "get(cache, 'a'); get(cache, 'b'); put(cache, 'b'); cache.events.bypass(KIND, 'why')",
+    )
     use(fleet.reader(store, KCACHE_NAMESPACE="other"), "get(cache, 'a')")
 
     stats = json.loads(kcache(reader, "stats", "--fleet", "--json"))
@@ -114,7 +118,7 @@ def test_a_program_that_keeps_running_reports_as_it_goes(fleet, empty_store, mon
     host = fleet.reader(empty_store("redis"))
     cache = Cache.from_environment(variables_of(host) | {"KCACHE_DIR": str(host.cache_dir)})
     for count in (1, 2):
-        cache.bypass(Kind("test"), "why")
+        cache.events.bypass(Kind("test"), "why")
         wait_until(lambda: fleet_summary(host).total.bypasses == {"why": count})  # noqa: B023
     assert fleet_summary(host).runs == 1
 

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from kcache_inductor.keys.complete import FX_GRAPH
-from kcache_inductor.tuning.best_configs import AUTOTUNE
-from kcache_triton.kernel_keys import KERNEL
+from kcache_inductor.kinds import AUTOTUNE, FX_GRAPH
+from kcache_triton.api import KERNEL
 
 from ..harness.spoiling import not_a_binary, spoil
 

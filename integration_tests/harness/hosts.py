@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from kcache_remote._config.key_files import write_key_pair
 from kcache_remote._events.counts import Summary, summarize
 from kcache_remote._events.journal import RUN_VARIABLE, new_run, read_events
-from kcache_remote._format.signing import SigningKey
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 KCACHE = shutil.which("kcache", path=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
@@ -114,8 +114,7 @@ class Fleet:
     def __init__(self, folder, *, shares_headers=True):
         self.folder = folder
         self._shares_headers = shares_headers
-        self.key = SigningKey()
-        self.key.save(folder / "key")
+        self.key = write_key_pair(folder / "key")
         self._numbers = itertools.count(1)
         self._headers = folder / "headers"
         self._headers.mkdir()

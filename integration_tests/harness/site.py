@@ -10,14 +10,34 @@ import uuid
 from dataclasses import dataclass
 from unittest import mock
 
-from kcache_remote import Cache
+from kcache_remote import Cache, Clock, StoreError
 from kcache_remote._cli import main
+from kcache_remote._config.key_files import write_key_pair
 from kcache_remote._events.counts import summarize
 from kcache_remote._events.journal import runs
-from kcache_remote._format.signing import SigningKey
 
 from ..programs import client
 from .stores import RawStore, environment_of
+
+
+class ShiftedClock(Clock):
+    """The system's, with its date off by `offset` seconds and `skipped` seconds gone by."""
+
+    offset = skipped = 0.0
+
+    def now(self):
+        return super().now() + self.offset
+
+    def monotonic(self):
+        return super().monotonic() + self.skipped
+
+
+HOSTS_CLOCK = ShiftedClock()
+
+
+def hosts_clocks_off_by(seconds):
+    """For every `Process`, and no command, until the block ends."""
+    return mock.patch.object(HOSTS_CLOCK, "offset", seconds)
 
 
 @dataclass
@@ -44,8 +64,9 @@ class Process:
     def __init__(self, environment):
         self.environment = environment
         with environment_of(environment):
-            self.cache = Cache.from_environment(environment)
-            self.cache._shelves.store.tier.connect()  # while the AWS variables are set
+            self.cache = Cache.from_environment(environment, HOSTS_CLOCK)
+            with contextlib.suppress(StoreError):  # now, while the AWS variables are set
+                self.cache._tiers.store.backend.connect(writable=self.cache.settings.writes)
 
     def put(self, *names, text=None, variant=""):
         for name in names:
@@ -63,7 +84,7 @@ class Process:
         return [name for name in names if self.get(name) is not None]
 
     def report_use(self):
-        self.cache._shelves.uses.send()
+        self.cache.lookups._uses.send()
 
     @property
     def stats(self):
@@ -76,7 +97,7 @@ class Site:
 
     def key(self, name="fleet"):
         if not (path := self.folder / f"{name}.key").exists():
-            SigningKey().save(path)
+            write_key_pair(path)
         return str(path)
 
     def public(self, *names):

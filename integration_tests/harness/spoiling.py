@@ -2,8 +2,10 @@
 
 import os
 from dataclasses import replace
+from unittest import mock
 
 from kcache_remote import Cache
+from kcache_remote._format import record
 
 from .stores import environment_of
 
@@ -20,6 +22,11 @@ def spoil(fleet, store, kind, *changes):
             cache.put(key, replace(entry, files=files))
         assert keys
         assert cache.flush()
+
+
+def sealed_by_a_later_release(body, key):
+    with mock.patch.object(record, "FORMAT", record.FORMAT + 1):
+        return record.seal(body, key)
 
 
 def not_a_binary(data):

@@ -5,7 +5,7 @@ import uuid
 from contextlib import contextmanager
 from unittest import mock
 
-from kcache_remote._stores.store import normalize_url, store_for
+from kcache_remote._stores.registry import normalize_url, store_for
 
 SHAPES = ("s3+redis", "s3", "redis", "folder")
 

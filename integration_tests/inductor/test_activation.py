@@ -42,7 +42,7 @@ from kcache_remote import Cache, Entry, Key, Kind, active_cache
 def put(cache, name):
     cache.put(Key.of(Kind('test'), {'name': name}), Entry({}, notes={'name': name}))
 program = Cache.from_environment()
-with program.quiet():
+with program.uploads.paused():
     put(program, 'program')
     pre_fork_setup()
     forking = multiprocessing.get_context('fork')

@@ -2,8 +2,7 @@
 
 import pytest
 
-from kcache_inductor.cpp import CPP_KERNEL
-from kcache_inductor.keys.complete import FX_GRAPH
+from kcache_inductor.kinds import CPP_KERNEL, FX_GRAPH
 
 from ..harness.proxy import Proxy
 from ..harness.servers import aws_environment, free_port

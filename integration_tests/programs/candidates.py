@@ -28,6 +28,6 @@ def untimed(launch, quantiles):
     return [1.0] * len(quantiles)
 
 
-ones.run, tuning._key = build, lambda call: None  # both need a GPU
+ones.run, tuning._key_parts = build, lambda call: None  # both need a GPU
 configs = [triton.Config({"BLOCK": int(size)}) for size in sys.argv[1:]]
 triton.autotune(configs, key=[], do_bench=untimed)(ones)[(1,)](torch.zeros(1))

@@ -55,9 +55,9 @@ def read(chance):
 
 
 def delete(chance):
-    shelves = cache._shelves.nearest_first
+    tiers = cache._tiers.nearest_first
     while not stop.exists():
-        store = chance.choice(shelves).tier.store
+        store = chance.choice(tiers).backend
         try:
             store.connect(writable=True)
             names = sorted(listed.name for listed in store.list(f"{cache.settings.namespace}/"))

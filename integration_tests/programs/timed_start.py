@@ -39,10 +39,14 @@ def gpt2(**sizes: int) -> nn.Module:
     return GPT2LMHeadModel(GPT2Config(use_cache=False, **no_dropout, **sizes))
 
 
-def mlp_training() -> tuple[Step, Step]:
+def mlp_training(device: str = "cpu") -> tuple[Step, Step]:
     layers = (nn.Linear(256, 512), nn.GELU(), nn.LayerNorm(512), nn.Linear(512, 10))
-    x = torch.randn(64, 256)
-    return training(nn.Sequential(*layers), lambda forward: forward(x).square().mean())
+    model, x = nn.Sequential(*layers).to(device), torch.randn(64, 256, device=device)
+    return training(model, lambda forward: forward(x).square().mean())
+
+
+def mlp_training_on_gpu() -> tuple[Step, Step]:
+    return mlp_training("cuda")
 
 
 def gpt2_inference() -> tuple[Step, Step]:

@@ -89,7 +89,7 @@ def same_torch_key():
 
     from kcache_inductor.startup import hashing
 
-    assert hashing._hashing_torch.has_started
+    assert hashing._hashing_torch._has_started
     assert hashing._read_in_child(codecache)
     prepared = codecache.torch_key()
     codecache.torch_key.clear()

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from kcache_remote._format.signing import SigningKey
+from kcache_remote._config.key_files import write_key_pair
 
 from ..harness.moto import Moto
 from ..harness.terraform import Workspace
@@ -29,7 +29,7 @@ def moto(tmp_path_factory):
 @pytest.fixture(scope="module")
 def key(tmp_path_factory):
     path = tmp_path_factory.mktemp("key") / "key"
-    SigningKey().save(path)
+    write_key_pair(path)
     return path
 
 

@@ -10,7 +10,8 @@ import redis
 from botocore.exceptions import ClientError
 
 from kcache_remote._config.settings import Settings
-from kcache_remote._doctor import State, check_stores
+from kcache_remote._doctor.stores import check_stores
+from kcache_remote._kit.finding import State
 
 from ..harness.hosts import Fleet
 from ..harness.moto import aws_client

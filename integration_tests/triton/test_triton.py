@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kcache_triton.launchers import LAUNCHER
+from kcache_triton.api import LAUNCHER
 
 from ..harness.spoiling import not_a_binary, spoil
 from ..harness.stores import RawStore

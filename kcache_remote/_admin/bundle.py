@@ -9,17 +9,18 @@ import tempfile
 import threading
 import weakref
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from .._base.errors import EntryError, Fault, KcacheError, Refusal, StoreError
+from .._config.trust import TrustedKeys
 from .._format.blobs import MAX_BLOB_BYTES
-from .._format.signing import PublicKey
+from .._format.names import blob_name
 from .._stores.folder import FolderStore
-from .._stores.guarded import Tier
+from .._stores.guarded import GuardedStore
 from .._stores.store import Listed, Store
-from .._tiers.tier import Shelf, blob_name
+from .._tiers.tier import Role, Tier
 from .inventory import Stored, fail, inventory, namespaces_in
 from .verify import with_blobs_checked
 
@@ -34,16 +35,17 @@ _NOT_DAMAGE = (Refusal.UNKNOWN_SIGNER, Refusal.NEWER_FORMAT)
 
 
 @contextmanager
-def writing(path: Path, trusted: Collection[PublicKey]) -> Iterator[Shelf]:
-    """A shelf to fill. The file appears, whole, when the block ends without an error."""
+def writing(path: Path, trusted: TrustedKeys) -> Iterator[Tier]:
+    """A tier to fill. The file appears, whole, when the block ends without an error."""
     if path.exists() and not _is_bundle(path):
         raise KcacheError(f"{path} exists and is not a bundle. Choose another path, or remove it.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".kcache-", dir=path.parent) as scratch:
         folder, draft = Path(scratch, "entries"), Path(scratch, "bundle")
-        yield (shelf := Shelf(Tier(FolderStore(f"file://{folder}"), True, fail), "", trusted))
+        guarded = GuardedStore(FolderStore(f"file://{folder}"), writable=True, on_fault=fail)
+        yield (tier := Tier(Role.STORE, guarded, "", trusted))
         with zipfile.ZipFile(draft, "w") as archive:
-            if len(names := sorted(_claimed_names(shelf))) > _MOST_FILES:
+            if len(names := sorted(_claimed_names(tier))) > _MOST_FILES:
                 raise KcacheError(f"nothing was written, since {_TOO_MANY}")
             for name in names:
                 archive.writestr(zipfile.ZipInfo(name), (folder / name).read_bytes())
@@ -52,10 +54,10 @@ def writing(path: Path, trusted: Collection[PublicKey]) -> Iterator[Shelf]:
         draft.replace(path)
 
 
-def _claimed_names(shelf: Shelf) -> set[str]:
+def _claimed_names(tier: Tier) -> set[str]:
     """Not the blobs of entries that failed half way or lost to a rival, which import refuses."""
-    shelves = map(shelf.within, namespaces_in(shelf.tier.store))
-    return {name for each in shelves for stored in inventory(each) for name in _names_of(stored)}
+    tiers = map(tier.within, namespaces_in(tier.backend))
+    return {name for each in tiers for stored in inventory(each) for name in _names_of(stored)}
 
 
 def _names_of(stored: Stored) -> set[str]:
@@ -96,7 +98,7 @@ class Bundle(Store):
 
     label = "bundle"
 
-    def __init__(self, path: Path, trusted: Collection[PublicKey]) -> None:
+    def __init__(self, path: Path, trusted: TrustedKeys) -> None:
         super().__init__(str(path))
         self._lock = threading.Lock()
         if not path.is_file():
@@ -122,17 +124,17 @@ class Bundle(Store):
         for member in self._archive.infolist():
             if member.compress_type != zipfile.ZIP_STORED or member.file_size > MAX_BLOB_BYTES:
                 raise self._refusal(f"{member.filename[:200]!r} is compressed, or too large")
-        tier = Tier(self, False, self._fail)
-        self.shelves = [Shelf(tier, namespace, trusted) for namespace in namespaces_in(self)]
+        guarded = GuardedStore(self, writable=False, on_fault=self._fail)
+        self.tiers = [Tier(Role.STORE, guarded, each, trusted) for each in namespaces_in(self)]
 
     def check(self) -> Iterator[Stored]:
         """Yields each entry that is sound, and ends only if every file belongs to one."""
         unclaimed = set(self._names)
-        for shelf in self.shelves:
-            for stored in with_blobs_checked(shelf, inventory(shelf)):
+        for tier in self.tiers:
+            for stored in with_blobs_checked(tier, inventory(tier)):
                 if isinstance(refusal := stored.verdict, EntryError):
-                    mend = refusal.mend if refusal.reason in _NOT_DAMAGE else _COPY_AGAIN
-                    raise self._refusal(f"{stored.listed.name} is refused ({refusal})", mend)
+                    remedy = refusal.remedy if refusal.reason in _NOT_DAMAGE else _COPY_AGAIN
+                    raise self._refusal(f"{stored.listed.name} is refused ({refusal})", remedy)
                 unclaimed -= _names_of(stored)
                 yield stored
         if unclaimed:
@@ -164,5 +166,5 @@ class Bundle(Store):
     def _fail(self, store: Store, fault: StoreError) -> None:
         raise self._refusal(fault.detail)
 
-    def _refusal(self, cause: str, mend: str = _COPY_AGAIN) -> KcacheError:
-        return KcacheError(f"nothing was imported from {self.url}: {cause}. {mend}")
+    def _refusal(self, cause: str, remedy: str = _COPY_AGAIN) -> KcacheError:
+        return KcacheError(f"nothing was imported from {self.url}: {cause}. {remedy}")

@@ -5,9 +5,7 @@ no record needs is spared while it is young, and one that is deleted is held on 
 look at the records shows that no writer claimed it meanwhile.
 """
 
-import re
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -16,14 +14,15 @@ from pathlib import Path
 
 from zstandard import FRAME_HEADER
 
+from .._base.clock import SYSTEM_CLOCK
 from .._base.errors import KcacheError
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
 from .._format.blobs import MAX_BLOB_BYTES
+from .._format.names import is_blob_name
 from .._stores.folder import FolderStore
 from .._stores.store import Listed
-from .._tiers import identity, last_use
-from .._tiers import purges as _purges
-from .._tiers.tiers import Shelves
+from .._tiers import identity, last_use, purges
+from .._tiers.tiers import Tiers
 from .census import Census, Ranked, sha_of
 from .indexes import FORGET, Indexes
 from .inventory import Track, inventory, listing, read_records
@@ -37,7 +36,6 @@ GRACE_SECONDS = 3600
 _SETTLE_SECONDS = 2.0
 _HELD_BYTES, _HELD_BLOBS = 2 << 30, 20_000
 _ORPHANS = "orphans"
-_BLOB_NAME = re.compile(r"[^/]+/blobs/(..)/\1[0-9a-f]{62}")
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,11 @@ class Tally:
 class Collector:
     """One run on one namespace."""
 
-    shelves: Shelves
+    tiers: Tiers
     limits: Limits
     dry_run: bool = False
-    now: float = field(default_factory=time.time)
-    sleep: Callable[[float], None] = time.sleep
+    now: float = field(default_factory=SYSTEM_CLOCK.now)
+    sleep: Callable[[float], None] = SYSTEM_CLOCK.sleep
     track: Track = lambda items, title: items
     tally: Tally = field(default_factory=Tally)
     unknown_until: float = 0.0
@@ -73,8 +71,8 @@ class Collector:
 
     def run(self) -> Iterator[tuple[Ranked, str]]:
         """Yields each key that is removed, and why."""
-        store = self.shelves.store
-        indexes = Indexes.of(self.shelves)
+        store = self.tiers.store
+        indexes = Indexes.of(self.tiers)
         self.unknown_until = indexes.reports_whole_since(dry_run=self.dry_run)
         with closing(Census()) as census:
             for blob in self.track(self._blobs(), "Listing blobs"):
@@ -91,23 +89,23 @@ class Collector:
                     f"hosts also report their use to the index at {unread[0]}, so gc removed "
                     f"nothing. Run it with KCACHE_REDIS_URL set to that index too. {FORGET}"
                 )
-            removals = side_by_side(self._remove, self._doomed(census))
+            removals = parallel_map(self._remove, self._doomed(census))
             yield from self.track(removals, "Removing records")
             self._sweep(census)
             if not self.dry_run:
                 self._keep_uses(census, reports)
                 indexes.note_collected(self.now)
-                publish_list(self.shelves)
+                publish_list(self.tiers)
             self._renew(census)
 
     def _blobs(self) -> Iterator[Listed]:
-        blobs = listing(self.shelves.store, "blobs/")
-        return (blob for blob in blobs if _BLOB_NAME.fullmatch(blob.name))
+        blobs = listing(self.tiers.store, "blobs/")
+        return (blob for blob in blobs if is_blob_name(blob.name))
 
     def _read_uses(self, census: Census) -> set[str]:
         """Returns the names of the reports in the store itself."""
         in_store = set()
-        for name, uses in self.track(reports_of_use(self.shelves), "Reading use"):
+        for name, uses in self.track(reports_of_use(self.tiers), "Reading use"):
             census.add_uses((mark, min(when, int(self.now))) for mark, when in uses)
             self.tally.use_reports += 1
             in_store.add(name)
@@ -135,10 +133,10 @@ class Collector:
     def _remove(self, doomed: tuple[Ranked, str, list[str]]) -> tuple[Ranked, str]:
         ranked, reason, names = doomed
         if not self.dry_run:
-            if index := self.shelves.index:
+            if index := self.tiers.index:
                 index.remove(ranked.key, lambda data: True)
             for name in names:
-                self.shelves.store.tier.delete(name)
+                self.tiers.store.guarded.delete(name)
         return ranked, reason
 
     def _sweep(self, census: Census) -> None:
@@ -155,8 +153,10 @@ class Collector:
 
         Where the store has no dates, a blob's age counts from the run that first found it unneeded.
         """
-        store, name = self.shelves.store, self.shelves.store.name(_ORPHANS)
-        seen = dict(last_use.parse_report(store.tier.get(name, last_use.MAX_REPORT_BYTES) or b""))
+        store, name = self.tiers.store, self.tiers.store.name(_ORPHANS)
+        seen = dict(
+            last_use.parse_report(store.guarded.get(name, last_use.MAX_REPORT_BYTES) or b"")
+        )
         young: list[tuple[str, int]] = []
         for blob in self._blobs():
             if census.is_needed(sha_of(blob)):
@@ -171,23 +171,23 @@ class Collector:
             elif blob.modified is None and len(young) < last_use.MARKS_IN_A_REPORT:
                 young.append((mark, int(written)))
         if (young or seen) and not self.dry_run:
-            store.tier.put(name, last_use.encode_report(by_time(young)))
+            store.guarded.put(name, last_use.encode_report(by_time(young)))
 
     def _is_ours(self, blob: Listed) -> bool:
         """Other programs name files by their digests too."""
-        return self.shelves.store.tier.get(blob.name, len(FRAME_HEADER)) == FRAME_HEADER
+        return self.tiers.store.guarded.get(blob.name, len(FRAME_HEADER)) == FRAME_HEADER
 
     def _delete(self, census: Census, blobs: Iterable[Listed], held: Path) -> None:
-        store, index = self.shelves.store, self.shelves.index
+        store, index = self.tiers.store, self.tiers.index
 
         def take(blob: Listed) -> Listed:
-            if (data := store.tier.get(blob.name, MAX_BLOB_BYTES)) is not None:
+            if (data := store.guarded.get(blob.name, MAX_BLOB_BYTES)) is not None:
                 (held / sha_of(blob)).write_bytes(data)
-            for shelf in filter(None, (store, index)):
-                shelf.tier.delete(blob.name)
+            for tier in filter(None, (store, index)):
+                tier.guarded.delete(blob.name)
             return blob
 
-        taken = list(side_by_side(take, blobs))
+        taken = list(parallel_map(take, blobs))
         self.sleep(_SETTLE_SECONDS)
         changed = (each for each in listing(store, "records/") if not census.is_known(each))
         for stored in read_records(store, changed):
@@ -196,7 +196,7 @@ class Collector:
             if not census.is_needed(sha_of(blob)):
                 self._count([blob])
             elif (copy := held / sha_of(blob)).exists():
-                store.tier.put(blob.name, copy.read_bytes(), replace=False)
+                store.guarded.put(blob.name, copy.read_bytes(), replace=False)
 
     def _count(self, removed: Iterable[Listed]) -> None:
         for blob in removed:
@@ -205,27 +205,26 @@ class Collector:
 
     def _keep_uses(self, census: Census, merged: set[str]) -> None:
         """In the store, where they outlast Redis, in place of the reports that they came from."""
-        store, uses = self.shelves.store, census.uses()
+        store, uses = self.tiers.store, census.uses()
         while some := list(islice(uses, last_use.MARKS_IN_A_REPORT)):
             merged.discard(last_use.write_report(store, by_time(some)))
-        for _ in side_by_side(store.tier.delete, merged):
+        for _ in parallel_map(store.guarded.delete, merged):
             pass
 
     def _renew(self, census: Census) -> None:
-        store, limit = self.shelves.store, self.now - RENEW_AFTER_DAYS * 24 * 3600
-        if isinstance(store.tier.store, FolderStore):  # nothing expires there
+        store, limit = self.tiers.store, self.now - RENEW_AFTER_DAYS * 24 * 3600
+        if isinstance(store.backend, FolderStore):  # nothing expires there
             return
 
         def renew(name: str) -> None:
-            data = None if self.dry_run else store.tier.get(name, MAX_BLOB_BYTES + 1)
+            data = None if self.dry_run else store.guarded.get(name, MAX_BLOB_BYTES + 1)
             if data is not None and len(data) <= MAX_BLOB_BYTES:  # never a part for the whole
-                store.tier.put(name, data)
+                store.guarded.put(name, data)
 
-        purges = listing(store, _purges.FOLDER)
-        rules = chain(purges, store.tier.store.list(identity.FOLDER))
+        rules = chain(listing(store, purges.FOLDER), store.backend.list(identity.FOLDER))
         old_rules = (each.name for each in rules if each.modified and each.modified < limit)
         for names in (old_rules, census.written_before(limit)):
-            self.tally.renewed += sum(1 for _ in self.track(side_by_side(renew, names), "Renewing"))
+            self.tally.renewed += sum(1 for _ in self.track(parallel_map(renew, names), "Renewing"))
 
 
 def _batch(first: Listed, rest: Iterator[Listed]) -> Iterator[Listed]:

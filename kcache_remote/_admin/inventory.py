@@ -1,30 +1,31 @@
-"""Every record on a shelf, trusted or not, as a stream."""
+"""Every record on a tier, trusted or not, as a stream."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
 from .._base.errors import EntryError, KcacheError, Refusal, StoreError
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
 from .._config.settings import Settings
-from .._format.key import Key, Kind
+from .._format.key import Key
+from .._format.names import SLOTS, parse_record_name, record_name
+from .._format.purge_list import Purge
 from .._format.record import MAX_RECORD_BYTES, Record, SignedRecord, claimed_signer
 from .._format.selection import Selection
 from .._format.signing import PublicKey
 from .._stores.store import Listed, Store
-from .._tiers.identity import redis_of
-from .._tiers.purges import Purge, read_list
-from .._tiers.tier import SLOTS, Shelf, record_name
-from .._tiers.tiers import Shelves
+from .._tiers.index import Index
+from .._tiers.purges import read_list
+from .._tiers.tier import Tier
+from .._tiers.tiers import Tiers
 
 Track = Callable[[Iterable[Any], str], Iterable[Any]]
 """Passes items on, and shows their progress under a title."""
 
 EVERYTHING = Selection()
 TRUSTED, PURGED = "trusted", "purged"
-_RECORD_NAME = re.compile(r"[^/]+/records/([a-z][a-z0-9-]*)/(..)/(\2[0-9a-f]{62})\.([12]?\d|3[01])")
 _CREATED = re.compile(rb'"created": ?(\d{1,10}(?:\.\d+)?)[,}]')
 
 
@@ -71,37 +72,32 @@ class Stored:
         return selection.matches(self.record, self.signer)
 
 
-def open_shelves(settings: Settings, *, create: bool = False, changes: bool = False) -> Shelves:
+def open_tiers(
+    settings: Settings, *, create: bool = False, changes: bool = False, backend: Store | None = None
+) -> Tiers:
     """For a command that may `create` the store, or else `changes` it, or else only reads it.
 
     Any fault ends the command: to carry on with part of the truth could remove the rest.
     """
-    shelves = Shelves.open(settings, fail, writes=changes)
-    shelves.store.tier.writable = create  # or else a folder that is not there is a slip
-    for shelf in filter(None, (shelves.store, shelves.index)):
-        shelf.tier.store.is_batch = True
-    store_id = shelves.identity.confirm()
-    if index := shelves.index:
-        index.tier.prepare = lambda hurried: None
-        if store_id:
-            redis_of(index.tier).serve_as_index_of(store_id)
-    return shelves
-
-
-def tolerant(shelf: Shelf) -> Shelf:
-    """The same shelf, whose faults raise `StoreError` and leave the command to go on."""
-    return replace(shelf, tier=shelf.tier.apart())
+    tiers = Tiers(settings, fail, writes=changes, backend=backend)
+    tiers.store.guarded.writable = create  # or else a folder that is not there is a slip
+    for tier in tiers.shared:
+        tier.backend.serves_command = True
+    store_id = tiers.identity.confirm()
+    if isinstance(tiers.redis, Index):
+        tiers.redis.pin(store_id)
+    return tiers
 
 
 def fail(store: Store, fault: StoreError) -> NoReturn:
     where = store.address
-    raise KcacheError(f"{where} failed ({fault}). {fault.mend}")
+    raise KcacheError(f"{where} failed ({fault}). {fault.remedy}")
 
 
-def listing(shelf: Shelf, folder: str) -> Iterator[Listed]:
-    store = shelf.tier.store
+def listing(tier: Tier, folder: str) -> Iterator[Listed]:
+    store = tier.backend
     try:
-        yield from store.list(shelf.name(folder))
+        yield from store.list(tier.name(folder))
     except StoreError as fault:
         fail(store, fault)
 
@@ -111,51 +107,50 @@ def namespaces_in(store: Store) -> list[str]:
     return sorted({unquote(parts[0]) for parts in names if parts[1:2] in (["records"], ["blobs"])})
 
 
-def inventory(shelf: Shelf, selection: Selection = EVERYTHING) -> Iterator[Stored]:
+def inventory(tier: Tier, selection: Selection = EVERYTHING) -> Iterator[Stored]:
     """The selected records, in the order of the store's listing."""
     folders = [f"records/{kind}/" for kind in dict.fromkeys(selection.kinds)] or ["records/"]
-    names = (listed for folder in folders for listed in listing(shelf, folder))
-    return read_records(shelf, names, selection)
+    names = (listed for folder in folders for listed in listing(tier, folder))
+    return read_records(tier, names, selection)
 
 
 def read_records(
-    shelf: Shelf, names: Iterable[Listed], selection: Selection = EVERYTHING
+    tier: Tier, names: Iterable[Listed], selection: Selection = EVERYTHING
 ) -> Iterator[Stored]:
-    purges = purges_of(shelf)
+    purges = purges_of(tier)
 
     def placed() -> Iterator[tuple[Listed, Key, int]]:
         for listed in names:
-            match = _RECORD_NAME.fullmatch(listed.name)
-            if match and selection.admits(key := Key(Kind(match[1]), match[3])):
-                yield listed, key, int(match[4])
+            if (place := parse_record_name(listed.name)) and selection.admits(place[0]):
+                yield listed, *place
 
-    for stored in side_by_side(lambda place: _read(shelf, purges, *place), placed()):
+    for stored in parallel_map(lambda place: _read(tier, purges, *place), placed()):
         if stored and stored.is_in(selection):
             yield stored
 
 
-def read_key(shelf: Shelf, purges: list[Purge], key: Key) -> Iterator[Stored]:
+def read_key(tier: Tier, purges: list[Purge], key: Key) -> Iterator[Stored]:
     """One key's records, without a listing."""
     for slot in range(SLOTS):
-        listed = Listed(record_name(shelf.namespace, key, slot), 0)
-        if (stored := _read(shelf, purges, listed, key, slot)) is None:
+        listed = Listed(record_name(tier.namespace, key, slot), 0)
+        if (stored := _read(tier, purges, listed, key, slot)) is None:
             return
         yield stored
 
 
-def purges_of(shelf: Shelf) -> list[Purge]:
-    return read_list(shelf) or []
+def purges_of(tier: Tier) -> list[Purge]:
+    return read_list(tier) or []
 
 
-def _read(shelf: Shelf, purges: list[Purge], listed: Listed, key: Key, slot: int) -> Stored | None:
-    if (data := shelf.tier.get(listed.name, MAX_RECORD_BYTES + 1)) is None:
+def _read(tier: Tier, purges: list[Purge], listed: Listed, key: Key, slot: int) -> Stored | None:
+    if (data := tier.guarded.get(listed.name, MAX_RECORD_BYTES + 1)) is None:
         return None
-    verdict = shelf.judge(key, data)
+    verdict = tier.verify(key, data)
     if isinstance(verdict, SignedRecord):
         is_purged = any(purge.covers(verdict) for purge in purges)
         return Stored(listed, slot, data, verdict, verdict.record, is_purged)
     dates = [date for date in (_claimed_date(data), listed.modified) if date]
-    outline = Record(shelf.namespace, key, "", (), (), 0.0, created=min(dates, default=0.0))
+    outline = Record(tier.namespace, key, "", (), (), 0.0, created=min(dates, default=0.0))
     return Stored(listed, slot, data, verdict, outline, False)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,16 +9,18 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from .._base.errors import KcacheError
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
 from .._format.key import Key, Kind
+from .._format.purge_list import MAX_LIST_BYTES, Purge, decode_purges, encode_purges
 from .._format.record import id_of
 from .._format.selection import Selection
-from .._tiers import purges as _purges
-from .._tiers.purges import FOLDER, LIST, MAX_LIST_BYTES, Purge, decode, encode, mirror
-from .._tiers.tier import Shelf
-from .._tiers.tiers import Shelves
+from .._stores.guarded import BEST_EFFORT
+from .._tiers import purges
+from .._tiers.purges import FOLDER, LIST, copy_list
+from .._tiers.tier import Tier
+from .._tiers.tiers import Tiers
 from .indexes import FORGET, Indexes
-from .inventory import Stored, Track, inventory, listing, tolerant
+from .inventory import Stored, Track, inventory, listing
 
 
 class Doomed(NamedTuple):
@@ -40,38 +41,38 @@ class ListFullError(KcacheError):
 
 
 def purge(
-    shelves: Shelves, selection: Selection, found: Sequence[Doomed], now: float, track: Track
+    tiers: Tiers, selection: Selection, found: Sequence[Doomed], now: float, track: Track
 ) -> None:
     """Returns once no host serves them. Otherwise raises `KcacheError`, with who still does.
 
     `found` is the store's inventory for the selection. Its blobs are left to the next gc.
     """
-    rule = _rule(shelves.store, selection, found, now)
+    rule = _rule(tiers.store, selection, found, now)
     try:
-        _add_to_store(shelves.store, [rule])
+        _add_to_store(tiers.store, [rule])
     except ListFullError:
         raise
     except KcacheError:
         with _or_else("the store and all hosts still serve them"):
-            remove(shelves.store, found, track)  # which may make room
+            remove(tiers.store, found, track)  # which may make room
         with _or_else("they have left the store, but any index and local tier still serves them"):
-            _add_to_store(shelves.store, [rule])
+            _add_to_store(tiers.store, [rule])
     with _or_else("the index, and the local tiers of the hosts that use it, still serve them"):
-        _update_index(shelves)
-    known_to_all = time.monotonic() + _purges.FRESH_SECONDS
-    remove(shelves.store, found, track)
-    if index := shelves.index:
+        _update_index(tiers)
+    known_to_all = tiers.clock.monotonic() + purges.FRESH_SECONDS
+    remove(tiers.store, found, track)
+    if index := tiers.index:
         # With their other variants, since a full Redis takes no write that would close the gap.
         keys = {Doomed.of(stored).key for stored in inventory(index, selection)}
-        for _ in side_by_side(lambda key: index.remove(key, lambda data: True), keys):
+        for _ in parallel_map(lambda key: index.remove(key, lambda data: True), keys):
             pass
-    if others := [each.address for each in Indexes.of(shelves).others]:
+    if others := [each.address for each in Indexes.of(tiers).others]:
         raise KcacheError(
             f"the purge is not complete: the index at {' and at '.join(others)}, and the hosts "
             "that use it, still serve these entries. Set KCACHE_REDIS_URL to that index and run "
             f"`kcache reindex`. {FORGET}"
         )
-    time.sleep(max(0.0, known_to_all - time.monotonic()))
+    tiers.clock.sleep(max(0.0, known_to_all - tiers.clock.monotonic()))
 
 
 @contextmanager
@@ -83,7 +84,7 @@ def _or_else(consequence: str) -> Iterator[None]:
         raise KcacheError(message) from error
 
 
-def _rule(store: Shelf, selection: Selection, found: Sequence[Doomed], now: float) -> Purge:
+def _rule(store: Tier, selection: Selection, found: Sequence[Doomed], now: float) -> Purge:
     """One for an age goes by dates alone. Any other is dated after all before it."""
     name, until = "", min(now, selection.until or now)
     if selection.until is None:
@@ -93,72 +94,72 @@ def _rule(store: Shelf, selection: Selection, found: Sequence[Doomed], now: floa
     return Purge(replace(selection, until=until), ahead, name)
 
 
-def add_purges(shelves: Shelves, rules: Sequence[Purge]) -> None:
-    _add_to_store(shelves.store, rules)
-    _update_index(shelves)
+def add_purges(tiers: Tiers, rules: Sequence[Purge]) -> None:
+    _add_to_store(tiers.store, rules)
+    _update_index(tiers)
 
 
-def _add_to_store(store: Shelf, rules: Sequence[Purge]) -> None:
-    if len(encode(_needed([*{*_read_each(store).values(), *rules}]))) > MAX_LIST_BYTES:
+def _add_to_store(store: Tier, rules: Sequence[Purge]) -> None:
+    if len(encode_purges(_needed([*{*_read_each(store).values(), *rules}]))) > MAX_LIST_BYTES:
         raise ListFullError(
             "the list of purges is full, so nothing was purged. `kcache purge --all` empties "
             "it, and so does a new KCACHE_NAMESPACE."
         )
-    for data in (encode([rule]) for rule in rules):
-        store.tier.put(store.name(FOLDER + hashlib.sha256(data).hexdigest()[:32]), data)
+    for data in (encode_purges([rule]) for rule in rules):
+        store.guarded.put(store.name(FOLDER + hashlib.sha256(data).hexdigest()[:32]), data)
     _build_list(store)
 
 
-def remove(shelf: Shelf, records: Iterable[Doomed], track: Track) -> None:
+def remove(tier: Tier, records: Iterable[Doomed], track: Track) -> None:
     ids: dict[Key, set[str]] = defaultdict(set)
     for doomed in records:
         ids[doomed.key].add(doomed.id)
-    removals = side_by_side(lambda key: shelf.remove(key, lambda d: id_of(d) in ids[key]), ids)
-    for _ in track(removals, f"Removing from {shelf.label}"):
+    removals = parallel_map(lambda key: tier.remove(key, lambda d: id_of(d) in ids[key]), ids)
+    for _ in track(removals, f"Removing from {tier.label}"):
         pass
 
 
-def publish_list(shelves: Shelves) -> None:
-    _build_list(shelves.store)
-    _update_index(shelves)
+def publish_list(tiers: Tiers) -> None:
+    _build_list(tiers.store)
+    _update_index(tiers)
 
 
-def _update_index(shelves: Shelves) -> None:
+def _update_index(tiers: Tiers) -> None:
     """An index that cannot take the list loses its old one, and its hosts then ask the store."""
-    if index := shelves.index:
-        current = encode(mirror(shelves.store, tolerant(index)))
-        if index.tier.get(index.name(LIST), MAX_LIST_BYTES) != current:
-            index.tier.delete(index.name(LIST))
+    if index := tiers.index:
+        current = encode_purges(copy_list(tiers.store, index, BEST_EFFORT))
+        if index.guarded.get(index.name(LIST), MAX_LIST_BYTES) != current:
+            index.guarded.delete(index.name(LIST))
         with suppress(KcacheError):
-            shelves.identity.announce()
+            tiers.identity.announce()
 
 
-def _build_list(store: Shelf) -> None:
+def _build_list(store: Tier) -> None:
     """From the single purges, and again if one came meanwhile, so that none is lost."""
-    purges = _read_each(store)
-    while purges or store.tier.get(store.name(LIST), 1):
-        store.tier.put(store.name(LIST), encode(_needed(list(purges.values()))))
-        published, purges = purges, _read_each(store)
-        if published == purges:
+    rules = _read_each(store)
+    while rules or store.guarded.get(store.name(LIST), 1):
+        store.guarded.put(store.name(LIST), encode_purges(_needed(list(rules.values()))))
+        published, rules = rules, _read_each(store)
+        if published == rules:
             break
 
 
-def _read_each(store: Shelf) -> dict[str, Purge]:
+def _read_each(store: Tier) -> dict[str, Purge]:
     def read(name: str) -> list[Purge]:
-        return decode(store.tier.get(name, MAX_LIST_BYTES) or b"") or []
+        return decode_purges(store.guarded.get(name, MAX_LIST_BYTES) or b"") or []
 
     names = sorted({listed.name for listed in listing(store, FOLDER)} - {store.name(LIST)})
-    contents = zip(names, side_by_side(read, names), strict=True)
-    return {name: purges[0] for name, purges in contents if purges}
+    contents = zip(names, parallel_map(read, names), strict=True)
+    return {name: rules[0] for name, rules in contents if rules}
 
 
-def _needed(purges: list[Purge]) -> list[Purge]:
+def _needed(rules: list[Purge]) -> list[Purge]:
     """A purge of everything makes the earlier ones needless."""
 
     def end(purge: Purge) -> float:
         return purge.selection.until or 0
 
-    total = [purge for purge in purges if purge.selection == Selection(until=end(purge))]
+    total = [purge for purge in rules if purge.selection == Selection(until=end(purge))]
     last = max(map(end, total), default=0)
     last_named = max((end(purge) for purge in total if purge.name), default=0)
-    return [p for p in purges if p.ids or end(p) >= (last_named if p.name else last)]
+    return [p for p in rules if p.ids or end(p) >= (last_named if p.name else last)]

@@ -4,20 +4,21 @@ import hashlib
 from collections.abc import Iterator
 
 from .._base.errors import EntryError
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
 from .._format.key import Policy
-from .._tiers.tier import SLOTS, Shelf
+from .._format.names import SLOTS
+from .._tiers.tier import Tier
 from .inventory import Stored, inventory
 
 
 class Reindex:
-    def __init__(self, store: Shelf, index: Shelf, *, dry_run: bool) -> None:
+    def __init__(self, store: Tier, index: Tier, *, dry_run: bool) -> None:
         self._store, self._index, self._dry_run = store, index, dry_run
         self._in_store: set[bytes] = set()
 
     def fill(self) -> Iterator[str]:
         """Copy each trusted entry, over whatever the index holds for it. Yields each outcome."""
-        return side_by_side(self._fill, inventory(self._store))
+        return parallel_map(self._fill, inventory(self._store))
 
     def stale(self) -> Iterator[Stored]:
         """What the index holds and the store does not serve. Ask after `fill`."""

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
+from .._format.names import record_name
 from .._format.record import SignedRecord, seal
 from .._format.selection import Selection
 from .._format.signing import SigningKey
-from .._tiers.tier import SLOTS, Shelf, record_name
-from .._tiers.tiers import Shelves
+from .._tiers.tier import Tier
+from .._tiers.tiers import Tiers
 from .inventory import Stored, inventory
 
 
 def resign(
-    shelves: Shelves, selection: Selection, key: SigningKey, *, dry_run: bool
+    tiers: Tiers, selection: Selection, key: SigningKey, *, dry_run: bool
 ) -> Iterator[tuple[Stored, str]]:
     """Each selected record with its outcome. Only what this host would serve is signed."""
 
@@ -24,17 +25,15 @@ def resign(
         if not dry_run:
             # The same body keeps its id, its date and the fields that this release does not know.
             data = seal(signed.data.partition(b"\n")[2], key)
-            for shelf in filter(None, (shelves.store, shelves.index)):
-                _swap(shelf, signed, data)
+            for tier in reversed(tiers.shared):
+                _swap(tier, signed, data)
         return stored, "signed"
 
-    return side_by_side(one, inventory(shelves.store, selection))
+    return parallel_map(one, inventory(tiers.store, selection))
 
 
-def _swap(shelf: Shelf, old: SignedRecord, data: bytes) -> None:
-    for slot in range(SLOTS):
-        if (held := shelf.raw(old.record.key, slot)) is None:
-            return
+def _swap(tier: Tier, old: SignedRecord, data: bytes) -> None:
+    """Put the newly signed bytes in each slot that holds the old record, also behind a gap."""
+    for slot, held in enumerate(tier.raw_slots(old.record.key)):
         if held == old.data:
-            shelf.tier.put(record_name(shelf.namespace, old.record.key, slot), data)
-            return
+            tier.guarded.put(record_name(tier.namespace, old.record.key, slot), data)

@@ -1,17 +1,16 @@
-"""Moving trusted entries from one shelf to another, each checked on its way."""
+"""Moving trusted entries from one tier to another, each checked on its way."""
 
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from .._base.errors import EntryError
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
 from .._format.key import Policy
 from .._format.record import SignedRecord, sign
 from .._format.signing import SigningKey
 from .._tiers.last_use import MARKS_IN_A_REPORT, mark_of, write_report
-from .._tiers.purges import mirror
-from .._tiers.tier import Shelf
+from .._tiers.purges import copy_list
+from .._tiers.tier import Tier
 from .inventory import PURGED, Stored
 
 COPIED, PRESENT = "copied", "already-there"
@@ -19,8 +18,8 @@ COPIED, PRESENT = "copied", "already-there"
 
 @dataclass(frozen=True)
 class Destination:
-    store: Shelf
-    index: Shelf | None = None
+    store: Tier
+    index: Tier | None = None
     signing_key: SigningKey | None = None
     """For entries of another namespace, since a signature binds the namespace."""
     counts_use: bool = True
@@ -28,52 +27,53 @@ class Destination:
 
 
 def transfer(
-    sources: Iterable[tuple[Shelf, Stored]], to: Destination, *, dry_run: bool = False
+    sources: Iterable[tuple[Tier, Stored]], to: Destination, *, dry_run: bool = False
 ) -> Iterator[tuple[Stored, str]]:
     """Each record with its outcome. A sound entry at the destination stays, as for any writer."""
-    purges = mirror(to.store, None if dry_run else to.index)
+    purges = copy_list(to.store, None if dry_run else to.index)
 
-    def one(source: tuple[Shelf, Stored]) -> tuple[Stored, str]:
-        shelf, stored = source
+    def is_purged(signed: SignedRecord) -> bool:
+        return any(purge.covers(signed) for purge in purges)
+
+    def one(source: tuple[Tier, Stored]) -> tuple[Stored, str]:
+        tier, stored = source
         if (signed := stored.servable) is None:
             return stored, stored.status
         original = signed  # a new signature must not get it past a purge of its signer
         if signed.record.namespace != to.store.namespace:
             assert to.signing_key is not None
             signed = sign(replace(signed.record, namespace=to.store.namespace), to.signing_key)
-        if any(purge.covers(original) or purge.covers(signed) for purge in purges):
+        if is_purged(original) or is_purged(signed):
             return stored, PURGED
         try:
-            return stored, COPIED if place(shelf, signed) else PRESENT
+            return stored, COPIED if place(tier, signed) else PRESENT
         except EntryError as refusal:
             return replace(stored, verdict=refusal), refusal.reason
 
-    def place(shelf: Shelf, signed: SignedRecord) -> bool:
+    def place(tier: Tier, signed: SignedRecord) -> bool:
         record = signed.record
         is_state = record.key.kind.policy is Policy.STATE
 
         def keeps(rival: SignedRecord) -> bool:
-            is_outdated = record.supersedes(rival) or any(p.covers(rival) for p in purges)
-            is_older_state = is_state and rival.record.created < record.created
-            return not (is_outdated or is_older_state) and to.store.is_whole(rival)
+            return to.store.outranks(rival, signed, is_purged)
 
         if dry_run:
             rivals = (r for r in to.store.records(record.key) if isinstance(r, SignedRecord))
             return not any(r.record.variant == record.variant and keeps(r) for r in rivals)
-        if to.store.place(signed, keeps=keeps, blobs=shelf.blob):
+        if to.store.place(signed, keeps=keeps, blobs=tier.blob):
             return False
         if to.index and not is_state:
-            to.index.place(signed, blobs=shelf.blob)
+            to.index.place(signed, blobs=tier.blob)
         return True
 
     marks: set[str] = set()
 
     def report_use() -> None:
         if marks and to.counts_use and not dry_run:
-            write_report(to.store, {int(time.time()): marks})
+            write_report(to.store, {int(to.store.guarded.clock.now()): marks})
         marks.clear()
 
-    for stored, outcome in side_by_side(one, sources):
+    for stored, outcome in parallel_map(one, sources):
         if outcome in (COPIED, PRESENT):  # a run that was killed may have copied it
             marks.add(mark_of(stored.record.key.digest))
         if len(marks) == MARKS_IN_A_REPORT:

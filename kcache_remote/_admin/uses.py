@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
 from .._tiers import last_use
-from .._tiers.identity import redis_of
-from .._tiers.tier import Shelf
-from .._tiers.tiers import Shelves
+from .._tiers.tier import Tier
+from .._tiers.tiers import Tiers
 from .inventory import listing
 
 Uses = Iterable[tuple[str, int]]
@@ -18,28 +17,28 @@ Uses = Iterable[tuple[str, int]]
 _REPORT_NAME = re.compile(r"[^/]+/use/[0-9a-f]{32}")
 
 
-def reports_of_use(shelves: Shelves) -> Iterator[tuple[str, Uses]]:
+def reports_of_use(tiers: Tiers) -> Iterator[tuple[str, Uses]]:
     """Each with its name in the store, which is empty for one in Redis."""
-    for shelf in (shelves.store, *_in_redis(shelves)):
+    for tier in (tiers.store, *_in_redis(tiers)):
 
-        def read(name: str, shelf: Shelf = shelf) -> tuple[str, bytes]:
-            return name, shelf.tier.get(name, last_use.MAX_REPORT_BYTES) or b""
+        def read(name: str, tier: Tier = tier) -> tuple[str, bytes]:
+            return name, tier.guarded.get(name, last_use.MAX_REPORT_BYTES) or b""
 
         names = filter(
-            _REPORT_NAME.fullmatch, (each.name for each in listing(shelf, last_use.FOLDER))
+            _REPORT_NAME.fullmatch, (each.name for each in listing(tier, last_use.FOLDER))
         )
-        for name, data in side_by_side(read, names):
+        for name, data in parallel_map(read, names):
             if last_use.is_report(data):
-                yield name if shelf is shelves.store else "", last_use.parse_report(data)
+                yield name if tier is tiers.store else "", last_use.parse_report(data)
 
 
-def _in_redis(shelves: Shelves) -> Iterator[Shelf]:
+def _in_redis(tiers: Tiers) -> Iterator[Tier]:
     """Also all that are filed under some URL's digest: any may be a spelling of this store."""
-    names = {shelves.identity.known}
-    if index := shelves.index:
-        keys = index.tier.read(lambda: _unnamed(redis_of(index.tier).keys(last_use.REDIS_PREFIX)))
+    names = {tiers.identity.known}
+    if tiers.index and (redis := tiers.redis):
+        keys = redis.read(lambda: _unnamed(redis.backend.keys(last_use.REDIS_PREFIX)))
         names = (names | keys) - {""}
-    return filter(None, (last_use.reports_in_redis(shelves.store, index, name) for name in names))
+    return filter(None, (last_use.reports_in_redis(tiers, name) for name in names))
 
 
 def _unnamed(keys: Iterable[str]) -> set[str]:
@@ -47,7 +46,7 @@ def _unnamed(keys: Iterable[str]) -> set[str]:
     return {name for name in names if re.fullmatch(r"[0-9a-f]{8}", name)}
 
 
-def carry_uses(source: Shelves, target: Shelf) -> None:
+def carry_uses(source: Tiers, target: Tier) -> None:
     """Into the target's store, with the latest time of each mark."""
     latest: dict[str, int] = {}
     for _, uses in reports_of_use(source):

@@ -20,7 +20,7 @@ def run_detached(
     variables: Mapping[str, str] = os.environ,
     trigger: int | None = None,
 ) -> bool:
-    """Run it now, or once the pipe `trigger` is closed unwritten. False if that is not possible.
+    """Run a module now, or once the pipe `trigger` is closed unwritten. False if it cannot be.
 
     With a trigger it shares the program's stderr, since it then acts in the program's place.
     """

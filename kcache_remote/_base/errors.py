@@ -10,7 +10,14 @@ class KcacheError(Exception):
 
 
 class SettingError(KcacheError):
-    """A setting cannot be used. The message names the cause and the mend."""
+    """A setting cannot be used. The message names the cause and the remedy."""
+
+
+class StrictError(KcacheError):
+    """A fault that would have been a warning without KCACHE_STRICT."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} (Raised because KCACHE_STRICT is set.)"
 
 
 class UncertainError(KcacheError):
@@ -45,7 +52,8 @@ class EntryError(KcacheError):
         return f"{self.reason}: {self.detail}"
 
     @property
-    def mend(self) -> str:
+    def remedy(self) -> str:
+        """What the user can do about it, as a sentence."""
         if self.reason is Refusal.UNKNOWN_SIGNER:
             return "If that key is one of yours, add it to KCACHE_TRUSTED_KEYS."
         if self.reason is Refusal.NEWER_FORMAT:
@@ -67,7 +75,7 @@ class Fault(StrEnum):
     FAILED = "failed"
 
 
-_MENDS = {
+_REMEDIES = {
     Fault.UNREACHABLE: "Check the address, and that the server is up.",
     Fault.SLOW: "Check the server's load and the network path to it.",
     Fault.BUSY: "Check the server's load.",
@@ -96,8 +104,9 @@ class StoreError(KcacheError):
         return f"{self.reason}: {self.detail}"
 
     @property
-    def mend(self) -> str:
-        return _MENDS[self.reason]
+    def remedy(self) -> str:
+        """What the user can do about it, as a sentence."""
+        return _REMEDIES[self.reason]
 
     @property
     def transient(self) -> bool:

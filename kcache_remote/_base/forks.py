@@ -12,7 +12,13 @@ _FORK_WAIT_SECONDS = 5.0
 
 
 class PerProcess(Generic[T]):
-    """Makes its value on first use, once in each process."""
+    """A value that each process makes for itself, at its first call.
+
+    Keep a connection, thread or lock in one, and a forked child never uses its parent's:
+
+        self._client = PerProcess(self._connect)
+        self._client().get(name)
+    """
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
@@ -37,7 +43,10 @@ _importers: dict[int, threading.Event] = {}
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Hold back forks: a child would inherit a module half made, and its lock held for ever."""
+    """Make other threads' forks wait until the block, which imports a library, has ended.
+
+    A child would otherwise inherit a module half made, with its lock held for ever.
+    """
     _importers[threading.get_ident()] = done = threading.Event()
     try:
         yield

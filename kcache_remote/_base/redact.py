@@ -41,6 +41,7 @@ class Url:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Work out what may be shown of a URL, and have `scrub` hide the rest from now on."""
         if text.startswith(("/", "file://")):
             return cls(text.removeprefix("file://"), text)
         scheme = match[0] if (match := re.match(r"[\w+]+:/+", text)) else ""
@@ -56,7 +57,7 @@ class Url:
 
 
 def _shown_address(address: str) -> str:
-    """A password may hold any character, and people forget the host that follows it."""
+    """Hide the login in an address. A password may hold any character, or lack its host."""
     login, at, place = address.rpartition("@")
     if at and _HOSTS_AND_PATH.fullmatch(place):
         return f"{_shown_login(login)}@{place}"
@@ -87,7 +88,7 @@ def conceal(secret: str | None) -> str:
 
 
 def scrub(message: str) -> str:
-    """A library's message without the secrets of the settings and of the AWS variables."""
+    """Remove the secrets of the settings and of the AWS variables from a library's message."""
     for name, value in list(os.environ.items()):
         if _SECRET_VARIABLE.fullmatch(name):
             conceal(value)
@@ -100,7 +101,7 @@ def scrub(message: str) -> str:
 
 
 def redact(value: str) -> str:
-    """A setting's value for a message, though it may be a key or a URL in the wrong setting."""
+    """Make a setting's value safe to show, even if it is a key or a URL in the wrong setting."""
     if _KEY.fullmatch(value):
         return HIDDEN
     return str(Url.parse(value)) if ":" in value and not value.startswith("file://") else value

@@ -4,8 +4,8 @@ import keyword
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from importlib.metadata import entry_points
-from typing import Any
+from importlib.metadata import entry_points, version
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -69,9 +69,24 @@ def _load(name: str) -> Callable[..., Any]:
     return command
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"kcache-remote {version('kcache-remote')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 app = typer.Typer(
     cls=_LazyGroup,
-    callback=lambda: None,
+    callback=_options,
     help="A shared, signed compile cache for PyTorch. Settings come from the KCACHE_ variables.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -91,9 +106,9 @@ def main() -> None:
 
 def _message(error: Exception) -> str:
     if isinstance(error, StoreError):
-        return f"a store failed ({error}). {error.mend}"
+        return f"a store failed ({error}). {error.remedy}"
     if isinstance(error, EntryError):
-        return f"an entry was refused ({error}). {error.mend}"
+        return f"an entry was refused ({error}). {error.remedy}"
     if isinstance(error, KcacheError | OSError):
         return str(error)
     cause = scrub(f"{type(error).__name__}: {error}")

@@ -12,18 +12,13 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from .._base.errors import KcacheError, SettingError
-from .._config.settings import (
-    DIR,
-    SIGNING_KEY,
-    TRUSTED_KEYS,
-    URL,
-    Settings,
-    parse_age,
-    parse_namespace,
-)
+from .._config.key_files import read_public_keys
+from .._config.settings import Settings
+from .._config.values import parse_age, parse_namespace
+from .._config.variables import URL, default_store
 from .._format.key import Kind
 from .._format.selection import Selection
-from .._format.signing import SigningKey, read_public_keys
+from .._format.signing import SigningKey
 
 T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -42,7 +37,9 @@ def _select(
     keys: Annotated[
         list[str] | None, typer.Argument(help="Keys, or their first 8 or more characters.")
     ] = None,
-    kind: Annotated[list[str] | None, _filter("NAME", "Of this kind, such as fx-graph.")] = None,
+    kind: Annotated[
+        list[str] | None, _filter("NAME", "Of this kind, as `kcache ls` shows it.")
+    ] = None,
     older_than: Annotated[str | None, _filter("AGE", "Written before then, such as 30d.")] = None,
     newer_than: Annotated[str | None, _filter("AGE", "Written since then, such as 12h.")] = None,
     signer: Annotated[
@@ -111,14 +108,11 @@ def age(option: str, text: str) -> float:
 
 def read_settings(*, new_store: bool = False) -> Settings:
     """Without KCACHE_URL, the store is the one that `kcache run` keeps in KCACHE_DIR."""
-    environment = dict(os.environ)
-    directory = DIR.read(environment)
-    if not URL.text(environment) and (new_store or (directory / "store").exists()):
-        environment[URL.name] = str(directory / "store")
-        has_keys = SIGNING_KEY.text(environment) or TRUSTED_KEYS.text(environment)
-        if not has_keys and (directory / "signing.key").exists():
-            environment[SIGNING_KEY.name] = str(directory / "signing.key")
-    return Settings.read(environment)
+    defaults = default_store(os.environ)
+    if not (defaults and (new_store or defaults[URL.name].exists())):
+        return Settings.read(os.environ)
+    usable = {name: str(p) for name, p in defaults.items() if name == URL.name or p.exists()}
+    return Settings.read(os.environ | usable)
 
 
 def signing_key(settings: Settings, purpose: str) -> SigningKey:

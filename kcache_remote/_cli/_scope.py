@@ -11,10 +11,13 @@ import typer
 
 from .._base.errors import KcacheError
 from .._base.redact import redact
-from .._config.settings import DIR, Settings, parse_age
+from .._config.settings import Settings
+from .._config.values import parse_age
+from .._config.variables import cache_directory
 from .._events.counts import Summary, Timeline, merged, timeline_of
 from .._events.fleet import HOUR, FleetStats
 from .._events.journal import find_run, runs, short_name
+from .._stores.redis import RedisStore
 
 Last = Annotated[bool, typer.Option("--last", help="Only the latest run.")]
 Run = Annotated[str, typer.Option("--run", metavar="RUN", help="One of `kcache runs`.")]
@@ -49,7 +52,7 @@ def choose(*, last: bool, run: str, fleet: bool, since: str) -> Scope:
         settings = Settings.read(os.environ)
         title = f"Fleet of {redact(settings.url)}, namespace {settings.namespace}{recent}"
         return Scope(title, fleet_stats(settings).timeline(start), HOUR)
-    directory = DIR.read(os.environ)
+    directory = cache_directory(os.environ)
     chosen = [find_run(directory, run)] if run else runs(directory)[-1 if last else 0 :]
     title = f"Run {short_name(chosen[0])} on" if chosen and (run or last) else "Host"
     timeline = {when: counts for when, counts in timeline_of(chosen).items() if when >= start}
@@ -57,8 +60,8 @@ def choose(*, last: bool, run: str, fleet: bool, since: str) -> Scope:
 
 
 def fleet_stats(settings: Settings) -> FleetStats:
-    if fleet := FleetStats.of(settings):
-        return fleet
+    if url := settings.redis_server:
+        return FleetStats(RedisStore(url), settings.fleet)
     raise KcacheError(
         "a fleet's statistics are kept in Redis, and none is set. Set KCACHE_REDIS_URL on every "
         "host, or collect `kcache metrics` from each."

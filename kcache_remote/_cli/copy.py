@@ -1,20 +1,18 @@
-import os
 from dataclasses import replace
-from functools import partial
 from typing import Annotated
 
 import typer
 
-from .._admin.inventory import inventory, open_shelves, purges_of
+from .._admin.inventory import inventory, open_tiers, purges_of
 from .._admin.purge import add_purges
 from .._admin.transfer import COPIED, PRESENT, Destination, transfer
 from .._admin.uses import carry_uses
 from .._base.errors import KcacheError
 from .._base.redact import Url
-from .._config.settings import REDIS_URL, URL, Settings
+from .._config.variables import REDIS_URL, URL
 from .._format.selection import Selection
-from .._tiers.known_indexes import register
-from .._tiers.tiers import Shelves
+from .._stores.s3 import S3Store
+from .._tiers.tiers import Tiers
 from ._options import (
     AsJson,
     DryRun,
@@ -26,8 +24,6 @@ from ._options import (
     with_filters,
 )
 from ._output import Output, entries, others
-
-_OUTRANK_A_PROFILE = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 @with_filters
@@ -54,9 +50,10 @@ def copy(
     here = read_settings()
     there = replace(in_namespace(here, to_namespace), url=parsed("URL", URL.parse, url))
     key = None if there.namespace == here.namespace else signing_key(here, "--to-namespace")
-    origin = open_shelves(here)
-    open_target = partial(_open_with, endpoint_url=to_endpoint_url, profile=to_profile)
-    target = open_target(replace(there, redis_url=None), changes=False)
+    origin = open_tiers(here)
+    is_s3 = there.url.startswith("s3://")
+    backend = S3Store(there.url, endpoint=to_endpoint_url, profile=to_profile) if is_s3 else None
+    target = open_tiers(replace(there, redis_url=None), create=True, backend=backend)
     is_same_store = _place_of(target) == _place_of(origin)
     if is_same_store and there.namespace == here.namespace:
         raise KcacheError("that is the store itself. Name another, or give --to-namespace.")
@@ -64,12 +61,11 @@ def copy(
         there = replace(there, redis_url=parsed("--to-redis-url", REDIS_URL.parse, to_redis_url))
     elif not is_same_store:
         there = replace(there, redis_url=None)
-    source, target = origin.store, open_target(there, changes=not dry_run)
+    source = origin.store
+    target = open_tiers(there, create=True, changes=not dry_run, backend=backend)
     if not dry_run:  # first, so that no entry arrives without its marks
         carry_uses(origin, target.store)
-        if target.index:
-            register(target.store.tier, target.index.tier)
-            target.identity.announce()
+        target.register_index()
     if with_purges and not dry_run:
         add_purges(target, purges_of(source))
     sources = ((source, stored) for stored in inventory(source, selection))
@@ -81,23 +77,5 @@ def copy(
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 
 
-def _place_of(shelves: Shelves) -> str:
-    return shelves.identity.known or shelves.identity.spelling
-
-
-def _open_with(
-    settings: Settings, *, endpoint_url: str | None, profile: str | None, changes: bool
-) -> Shelves:
-    """A store takes its AWS settings from the environment when it connects, and keeps them."""
-    before = dict(os.environ)
-    if profile:
-        for name in _OUTRANK_A_PROFILE:
-            os.environ.pop(name, None)
-        os.environ["AWS_PROFILE"] = profile
-    if endpoint_url:
-        os.environ["AWS_ENDPOINT_URL_S3"] = endpoint_url
-    try:
-        return open_shelves(settings, create=True, changes=changes)
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+def _place_of(tiers: Tiers) -> str:
+    return tiers.identity.known or tiers.identity.spelling

@@ -3,16 +3,17 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
 from .._base.errors import KcacheError
+from .._config.key_files import public_path_of, write_key_pair
 from .._events.counts import summarize
 from .._events.journal import runs
-from .._format.signing import SigningKey, public_path_of
 from .stats import one_line
 
-_HOST_STATE = ("KCACHE_", "_KCACHE_", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME")
+_SETTINGS = ("KCACHE_", "_KCACHE_")
 
 
 def demo() -> None:
@@ -24,7 +25,7 @@ def demo() -> None:
         raise KcacheError('the demo needs torch. In the clone, run: pip install ".[torch]"')
     with tempfile.TemporaryDirectory(prefix="kcache-demo-") as scratch:
         root = Path(scratch)
-        SigningKey().save(key := root / "key")
+        write_key_pair(key := root / "key")
         print("A training step of a small GPT, on two hosts that start with empty caches.")
         cold = _host(root, "cold", "compiles and shares", KCACHE_SIGNING_KEY=str(key))
         warm = _host(root, "warm", "holds no secret", KCACHE_TRUSTED_KEYS=str(public_path_of(key)))
@@ -38,15 +39,14 @@ def _host(root: Path, name: str, role: str, **settings: str) -> float:
     home = root / name
     home.mkdir()
     environment = {
-        **{k: v for k, v in os.environ.items() if not k.upper().startswith(_HOST_STATE)},
+        **{k: v for k, v in os.environ.items() if not k.upper().startswith(_SETTINGS)},
         "TMPDIR": str(home),
-        "TRITON_HOME": str(home),
         "KCACHE_DIR": str(home / "kcache"),
         "KCACHE_ALLOW_UNTESTED": "1",  # nothing outlives the demo, which checks its own results
         "KCACHE_URL": str(root / "store"),
         **settings,
     }
-    command = [sys.executable, "-m", "kcache_inductor.commands.demo"]
+    command = [sys.executable, "-m", entry_points(group="kcache.demos")["gpt"].module]
     program = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if program.returncode != 0:
         tail = "\n".join(program.stderr.strip().splitlines()[-8:])

@@ -19,9 +19,9 @@ import typer
 from filelock import FileLock, Timeout
 
 from .._base.errors import KcacheError
-from .._config.settings import DIR
-from .._format.signing import SigningKey, public_path_of
-from .._stores.store import absolute_path
+from .._base.files import absolute_path
+from .._config.key_files import public_path_of, write_key_pair
+from .._config.variables import cache_directory
 
 _HOST = "127.0.0.1"
 _NAME = "kcache"  # of the bucket
@@ -42,14 +42,14 @@ def dev_store(
     It runs until Ctrl-C. Both servers must be on PATH.
     """
     minio, redis = _find("minio"), _find("redis-server", "valkey-server")
-    folder = Path(absolute_path(str(dir))) if dir else DIR.read(os.environ) / "dev-store"
+    folder = Path(absolute_path(str(dir))) if dir else cache_directory(os.environ) / "dev-store"
     _claim(folder)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a script's job ignores SIGINT
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _alone_in(folder), ExitStack() as running:
         access = _Access.choose(folder / "access.json", s3_port, redis_port)
         if not (folder / "key").exists():
-            SigningKey().save(folder / "key")
+            write_key_pair(folder / "key")
         s3 = running.enter_context(_minio(minio, folder, access))
         index = running.enter_context(_redis(redis, folder, access))
         s3.wait_until(access.make_bucket)

@@ -5,7 +5,10 @@ import typer
 
 from .._base.errors import SettingError
 from .._config.settings import Settings
-from .._doctor import Finding, State, check_hooks, check_settings, check_stores
+from .._doctor.adapters import check_adapters
+from .._doctor.settings import check_settings
+from .._doctor.stores import check_stores
+from .._kit.finding import Finding, State
 
 _COLORS = {State.OK: "green", State.NOTE: "yellow", State.FAIL: "red"}
 
@@ -18,7 +21,7 @@ def doctor() -> None:
         failures += _section("Stores", check_stores(Settings.read(environment)))
     except SettingError:
         print("Stores\n  not checked until the settings are right\n")
-    failures += _section("Hooks", check_hooks())
+    failures += _section("Adapters and hooks", check_adapters(environment))
     print(f"{failures} check{'s' * (failures != 1)} failed." if failures else "All is well.")
     raise typer.Exit(1 if failures else 0)
 

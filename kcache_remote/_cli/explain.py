@@ -11,15 +11,15 @@ import typer
 from rich.console import Console
 
 from .._base.errors import KcacheError
-from .._config.settings import DIR
+from .._config.variables import cache_directory
 from .._events.counts import summarize
 from .._events.journal import Outcome, find_run, read_events, runs, short_name
 from .._events.run_settings import recall
 from .._format.key import Kind
 from .._format.record import Record
-from .._tiers.tiers import Shelves
-from .._views import explain as _explain
-from .._views.explain import Explanation
+from .._kit.installed import InstalledAdapters
+from .._tiers.tiers import Tiers
+from .._views.explain import Explanation, explain_run
 from .._views.text import counted, duration, moment, printable
 from ._options import AsJson
 from ._scope import Run
@@ -37,11 +37,12 @@ def explain(
 
     A miss is compared with the nearest entry in the store that the run used.
     """
-    directory, key = DIR.read(os.environ), key.strip().lower()
+    directory, key = cache_directory(os.environ), key.strip().lower()
     chosen = (
         _run_that_missed(directory, key) if key and not run else find_run(directory, run or "last")
     )
-    explanations = _explain.explain(read_events(chosen), partial(_scan, chosen), key)
+    (adapters := InstalledAdapters()).load()
+    explanations = explain_run(read_events(chosen), partial(_scan, chosen), adapters.wordings, key)
     if key and not explanations:
         raise KcacheError(f"run {run} missed no key that begins with {key!r}. Leave out --run.")
     if as_json:
@@ -69,10 +70,10 @@ def _run_that_missed(directory: Path, key: str) -> Path:
 
 
 def _scan(run: Path, kind: Kind) -> Iterator[Record]:
-    shelves = Shelves.open(recall(run, os.environ), lambda store, fault: None)
+    tiers = Tiers(recall(run, os.environ), lambda store, fault: None)
     with Console(stderr=True).status(f"Searching the store's {kind.name} entries"):
-        for namespace in shelves.namespaces:
-            for signed in shelves.store.within(namespace).scan(kind):
+        for namespace in tiers.namespaces:
+            for signed in tiers.store.within(namespace).scan(kind):
                 yield signed.record
 
 

@@ -8,15 +8,15 @@ import typer
 from rich.filesize import decimal
 
 from .._admin import bundle
-from .._admin.inventory import Stored, inventory, open_shelves, purges_of, read_key
+from .._admin.inventory import Stored, inventory, open_tiers, purges_of, read_key
 from .._admin.transfer import COPIED, PRESENT, Destination, transfer
 from .._base.errors import KcacheError
-from .._base.threads import side_by_side
+from .._base.threads import parallel_map
 from .._events.journal import find_run, read_events
-from .._format import links
 from .._format.key import Key, Kind
+from .._format.links import LINKS_NOTE, decode_links
 from .._format.selection import Selection
-from .._tiers.tier import Shelf
+from .._tiers.tier import Tier
 from ._options import AsJson, read_settings, with_filters
 from ._output import Output, entries, others
 
@@ -34,11 +34,11 @@ def export(
     """Write signed entries to one file, to bake into an image or to cross an air gap."""
     settings, path = read_settings(), path.expanduser()
     keys = None if run is None else _keys_of(find_run(settings.dir, run))
-    shelves = open_shelves(settings)
+    tiers = open_tiers(settings)
     counts: Counter[str] = Counter()
     with Output(as_json) as output, bundle.writing(path, settings.trusted_keys) as target:
-        for namespace in [settings.namespace] if keys is None else shelves.namespaces:
-            store, local = shelves.store.within(namespace), shelves.local.within(namespace)
+        for namespace in [settings.namespace] if keys is None else tiers.namespaces:
+            store, local = tiers.store.within(namespace), tiers.local.within(namespace)
             if keys is None:
                 sources = ((store, stored) for stored in inventory(store, selection))
             else:
@@ -56,11 +56,11 @@ def _keys_of(run: Path) -> set[Key]:
     return {Key(Kind(event.kind), event.key) for event in read_events(run) if event.key}
 
 
-def _of_keys(store: Shelf, local: Shelf, keys: set[Key]) -> Iterator[tuple[Shelf, Stored]]:
+def _of_keys(store: Tier, local: Tier, keys: set[Key]) -> Iterator[tuple[Tier, Stored]]:
     """With all that they link to. What has not reached the store comes from the local tier."""
     purges = purges_of(store)
 
-    def find(key: Key) -> list[tuple[Shelf, Stored]]:
+    def find(key: Key) -> list[tuple[Tier, Stored]]:
         found = [(store, stored) for stored in read_key(store, purges, key)]
         return found or [(local, stored) for stored in read_key(local, purges, key)]
 
@@ -68,7 +68,7 @@ def _of_keys(store: Shelf, local: Shelf, keys: set[Key]) -> Iterator[tuple[Shelf
     while keys:
         seen |= keys
         linked: set[Key] = set()
-        for shelf, stored in chain.from_iterable(side_by_side(find, keys)):
-            linked.update(links.decode(stored.record.notes.get(links.NOTE, "")))
-            yield shelf, stored
+        for tier, stored in chain.from_iterable(parallel_map(find, keys)):
+            linked.update(decode_links(stored.record.notes.get(LINKS_NOTE, "")))
+            yield tier, stored
         keys = linked - seen

@@ -8,8 +8,8 @@ import typer
 from rich.filesize import decimal
 
 from .._admin.gc import Collector, Limits, Tally
-from .._admin.inventory import namespaces_in, open_shelves
-from .._config.settings import parse_size
+from .._admin.inventory import namespaces_in, open_tiers
+from .._config.values import parse_size
 from .._views.text import counted
 from ._options import AsJson, DryRun, age, parsed, read_settings
 from ._output import Output, date
@@ -51,12 +51,12 @@ def gc(
         None if max_size is None else parsed("--max-size", parse_size, max_size),
     )
     settings, totals = read_settings(), Counter(asdict(Tally()))
-    store = open_shelves(settings).store.tier.store
+    store = open_tiers(settings).store.backend
     notes: set[str] = set()
     with Output(as_json) as output:
         for namespace in namespaces_in(store) if all_namespaces else [settings.namespace]:
-            shelves = open_shelves(replace(settings, namespace=namespace), changes=not dry_run)
-            collector = Collector(shelves, limits, dry_run, time.time(), track=output.track)
+            tiers = open_tiers(replace(settings, namespace=namespace), changes=not dry_run)
+            collector = Collector(tiers, limits, dry_run, time.time(), track=output.track)
             for ranked, reason in collector.run():
                 key, size, used = ranked.key, ranked.size, ranked.last_used
                 fields = {"key": key.digest, "kind": key.kind.name, "namespace": namespace}
@@ -66,14 +66,14 @@ def gc(
             totals.update(asdict(collector.tally))
             if collector.unknown_until > collector.now - limits.unused_seconds:
                 notes.add(_INDEX_LOST.format(date(collector.unknown_until)))
-            if shelves.store.tier.store.keeps_deleted:
+            if tiers.store.backend.keeps_deleted:
                 notes.add(_VERSIONED)
     output.finish({**totals, "dry_run": dry_run}, _summary(Tally(**totals), dry_run))
     for note in sorted(notes):
         print(f"kcache: {note}", file=sys.stderr)
     if not totals["removed_keys"]:
         return
-    if settings.redis_url is None and store.label != "redis":
+    if settings.redis_server is None:
         print(f"kcache: {_NO_REDIS}", file=sys.stderr)
     elif not totals["use_reports"]:
         print(f"kcache: {_NO_REPORTS}", file=sys.stderr)

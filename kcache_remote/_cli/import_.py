@@ -8,14 +8,13 @@ import typer
 from rich.filesize import decimal
 
 from .._admin.bundle import Bundle
-from .._admin.inventory import fail, inventory, open_shelves
+from .._admin.inventory import fail, inventory, open_tiers
 from .._admin.transfer import COPIED, PRESENT, Destination, transfer
 from .._base.errors import KcacheError
 from .._base.redact import Url
 from .._config.settings import Settings
 from .._stores.local import TRIM_TO
-from .._tiers.known_indexes import register
-from .._tiers.tiers import Shelves
+from .._tiers.tiers import Tiers
 from ._options import AsJson, DryRun, ToNamespace, in_namespace, read_settings, signing_key
 from ._output import Output, entries, others
 
@@ -44,20 +43,15 @@ def import_(
                 f"nothing was imported from {path}: the local tier would drop some of its "
                 f"{decimal(size)}. Raise KCACHE_DIR_SIZE."
             )
-        for source in bundle.shelves:
+        for source in bundle.tiers:
             namespace = settings.namespace if key else source.namespace
             there, changes = replace(settings, namespace=namespace), not (dry_run or local)
-            shelves = (
-                Shelves.open(there, fail)
-                if local
-                else open_shelves(there, create=True, changes=changes)
-            )
-            if changes and shelves.index:
-                register(shelves.store.tier, shelves.index.tier)
-                shelves.identity.announce()
-            to = Destination(shelves.store, shelves.index, key)
+            tiers = Tiers(there, fail) if local else open_tiers(there, create=True, changes=changes)
+            if changes:
+                tiers.register_index()
+            to = Destination(tiers.store, tiers.index, key)
             if local:
-                to = Destination(shelves.local, None, key, counts_use=False)
+                to = Destination(tiers.local, None, key, counts_use=False)
             results = transfer(((source, s) for s in inventory(source)), to, dry_run=dry_run)
             counts += output.outcomes(results, "Importing", (COPIED, PRESENT))
             _warn_if_unread(namespace, settings)

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from .._admin.inventory import EVERYTHING, Stored, inventory, open_shelves
+from .._admin.inventory import EVERYTHING, Stored, inventory, open_tiers
 from .._base.errors import KcacheError
-from .._format import links
 from .._format.blobs import unpack
+from .._format.links import LINKS_NOTE
 from .._format.selection import Selection
-from .._tiers.tier import Shelf
+from .._tiers.tier import Tier
 from .._views.text import printable
 from ._options import AsJson, is_key, read_settings, with_filters
 from ._output import Output, date, describe, entries
@@ -35,12 +35,12 @@ def inspect(
     if keys and not all(map(is_key, keys)):
         if len(keys) > 1 or selection != EVERYTHING:
             raise KcacheError("a kernel is inspected alone. Leave out the filters and other keys.")
-        entry_points(group="kcache.commands")["inspect"].load()(keys[0], extract, as_json)
+        _inspect_by_name(keys[0], extract, as_json)
         return
     selection = replace(selection, keys=tuple(key.lower() for key in keys or ()))
     if selection == EVERYTHING:
         raise KcacheError("name a key, a kernel or a filter. `kcache ls` lists the entries.")
-    store = open_shelves(read_settings()).store
+    store = open_tiers(read_settings()).store
     with Output(as_json) as output:
         for stored in output.track(inventory(store, selection), "Searching"):
             output.item(fields := _in_full(stored), _text(fields))
@@ -49,6 +49,18 @@ def inspect(
     if not output.count:
         raise KcacheError(f"no entry matches in the namespace {store.namespace}. See `kcache ls`.")
     output.finish({"count": output.count}, f"{entries(output.count)}.")
+
+
+def _inspect_by_name(name: str, extract: Path | None, as_json: bool) -> None:
+    """Have the first adapter that knows the name show it. The others raise `KcacheError`."""
+    problems = []
+    for inspector in entry_points(group="kcache.inspectors"):
+        try:
+            inspector.load()(name, extract, as_json)
+            return
+        except KcacheError as error:
+            problems.append(str(error))
+    raise KcacheError(" ".join(problems) or f"{name[:80]!r} is not a key. See `kcache ls`.")
 
 
 def _in_full(stored: Stored) -> dict[str, Any]:
@@ -64,7 +76,7 @@ def _in_full(stored: Stored) -> dict[str, Any]:
 
 def _text(fields: dict[str, Any]) -> str:
     notes = {n: text for n, text in fields["notes"].items() if len(text) <= _LONGEST_VALUE}
-    notes.pop(links.NOTE, None)
+    notes.pop(LINKS_NOTE, None)
     sections = {
         "status": [" ".join(filter(None, (fields["status"], fields["problem"])))],
         "written": [f"{date(fields['created'])} UTC by {notes.pop('host', '') or 'unknown'}"],
@@ -82,7 +94,7 @@ def _text(fields: dict[str, Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _extract(store: Shelf, stored: Stored, parent: Path) -> None:
+def _extract(store: Tier, stored: Stored, parent: Path) -> None:
     record = stored.record
     files = unpack(map(store.blob, record.blobs), record.files)
     folder = parent / f"{record.key.digest[:12]}.{stored.slot}"

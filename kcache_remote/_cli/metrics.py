@@ -15,7 +15,8 @@ from prometheus_client import (
 from prometheus_client.registry import Collector
 
 from .._base.errors import KcacheError, StoreError
-from .._config.settings import DIR, Settings
+from .._config.settings import Settings
+from .._config.variables import cache_directory
 from .._views.prometheus import Metrics, Unreadable, host_totals
 from ._scope import Fleet, fleet_stats
 
@@ -36,7 +37,7 @@ def metrics(
     if fleet:
         read = fleet_stats(Settings.read(os.environ)).totals
     else:
-        read = partial(host_totals, DIR.read(os.environ))
+        read = partial(host_totals, cache_directory(os.environ))
     if listen:
         _serve(_registry(Metrics(read)), listen)
         return

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .._admin import purge as purging
-from .._admin.inventory import EVERYTHING, inventory, open_shelves
+from .._admin.inventory import EVERYTHING, inventory, open_tiers
 from .._base.errors import KcacheError
 from .._format.selection import Selection
 from ._options import AsJson, DryRun, read_settings, with_filters
@@ -21,25 +21,25 @@ def purge(
 ) -> None:
     """Withdraw entries from the store, the index and every host's local tier.
 
-    What is compiled afterwards is shared as usual. Inductor's and Triton's own disk caches keep
+    What is compiled afterwards is shared as usual. The compilers' own disk caches keep
     what they have loaded.
     """
     if everything != (selection == EVERYTHING):
         raise KcacheError("give keys or filters, or else --all. `kcache ls` takes the same.")
-    shelves, found = open_shelves(read_settings(), changes=not dry_run), []
+    tiers, found = open_tiers(read_settings(), changes=not dry_run), []
     with Output(as_json) as output:
-        for stored in output.track(inventory(shelves.store, selection), "Searching"):
+        for stored in output.track(inventory(tiers.store, selection), "Searching"):
             if selection.keys or not stored.is_foreign:
                 output.entry(stored)
                 found.append(purging.Doomed.of(stored))
         if not dry_run:
-            purging.purge(shelves, selection, found, time.time(), output.track)
-    summary = f"{entries(len(found))} from the namespace {shelves.store.namespace}"
+            purging.purge(tiers, selection, found, time.time(), output.track)
+    summary = f"{entries(len(found))} from the namespace {tiers.store.namespace}"
     summary = f"{'Would purge' if dry_run else 'Purged'} {summary}, and any that hosts still hold."
     output.finish({"count": len(found), "dry_run": dry_run}, summary)
     if not found and not everything:
         print("kcache: nothing in the store matched. Compare with `kcache ls`.", file=sys.stderr)
-    if shelves.index is None and shelves.store.label != "redis":
+    if tiers.redis is None:
         print(
             "kcache: KCACHE_REDIS_URL is not set. If hosts use an index, it still serves these "
             "until you set that and run `kcache reindex`.",

@@ -4,10 +4,9 @@ from typing import Annotated
 import typer
 
 from .._admin.indexes import Indexes
-from .._admin.inventory import open_shelves
+from .._admin.inventory import open_tiers
 from .._admin.purge import Doomed, publish_list, remove
 from .._admin.reindex import Reindex
-from .._tiers.known_indexes import register
 from ._options import AsJson, DryRun, read_settings
 from ._output import Output, entries, others
 
@@ -21,23 +20,22 @@ def reindex(
     as_json: AsJson = False,
 ) -> None:
     """Rebuild the index in Redis from the store, and the list of purges in both."""
-    shelves = open_shelves(read_settings(), changes=not dry_run)
+    tiers = open_tiers(read_settings(), changes=not dry_run)
     if not dry_run:
-        if shelves.index:
-            register(shelves.store.tier, shelves.index.tier)
+        tiers.register_index()
         if forget_other_indexes:
-            Indexes.of(shelves).forget_others()
-        publish_list(shelves)
+            Indexes.of(tiers).forget_others()
+        publish_list(tiers)
     counts: Counter[str] = Counter()
     summary = "There is no index to fill, as KCACHE_REDIS_URL is not set."
     stale = []
     with Output(as_json) as output:
-        if shelves.index:
-            job = Reindex(shelves.store, shelves.index, dry_run=dry_run)
+        if tiers.index:
+            job = Reindex(tiers.store, tiers.index, dry_run=dry_run)
             counts.update(output.track(job.fill(), "Indexing"))
             stale = list(map(Doomed.of, output.track(job.stale(), "Finding stale copies")))
             if not dry_run:
-                remove(shelves.index, stale, output.track)
+                remove(tiers.index, stale, output.track)
             index, drop = ("Would index", "drop") if dry_run else ("Indexed", "dropped")
             summary = f"{index} {entries(counts['indexed'])} and {drop} {len(stale):,} stale"
             summary += others(counts, "indexed")

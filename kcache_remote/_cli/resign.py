@@ -1,5 +1,5 @@
 from .._admin import resign as resigning
-from .._admin.inventory import open_shelves
+from .._admin.inventory import open_tiers
 from .._base.errors import KcacheError, Refusal
 from .._format.selection import Selection
 from ._options import AsJson, DryRun, read_settings, signing_key, with_filters
@@ -17,7 +17,7 @@ def resign(selection: Selection, dry_run: DryRun = False, as_json: AsJson = Fals
     settings = read_settings()
     key = signing_key(settings, "resign")
     results = resigning.resign(
-        open_shelves(settings, changes=not dry_run), selection, key, dry_run=dry_run
+        open_tiers(settings, changes=not dry_run), selection, key, dry_run=dry_run
     )
     with Output(as_json) as output:
         counts = output.outcomes(results, "Signing", ("signed", "unchanged", "unknown-signer"))

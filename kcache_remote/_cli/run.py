@@ -3,17 +3,18 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
+from filelock import FileLock
 
 from .._base.errors import Fault, KcacheError
 from .._cache import Cache
-from .._config.settings import DIR, SIGNING_KEY, TRUSTED_KEYS, URL, Settings
+from .._config.key_files import write_key_pair
+from .._config.settings import Settings
+from .._config.variables import SIGNING_KEY, default_store
 from .._events.counts import summarize
 from .._events.journal import RUN_VARIABLE, new_run
-from .._format.signing import SigningKey
 from .stats import one_line
 
 _FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
@@ -37,7 +38,7 @@ def run(
     if settings.writes and (status or not has_waited):
         # A program that was killed has a courier, but that would end with this one's container.
         cache = Cache(replace(settings, strict=False), name)
-        if cache.has_unsent_work and not cache.flush():
+        if cache.uploads.are_pending and not cache.flush():
             print(f"kcache: {_UNSENT}", file=sys.stderr)
         summary = summarize([settings.dir / "runs" / name])
     if summary.kinds or summary.total.errors:
@@ -56,24 +57,14 @@ def run(
 
 
 def _defaults() -> dict[str, str]:
-    if URL.text(os.environ):
-        return {}
-    directory: Path = DIR.read(os.environ)
-    defaults = {URL.name: str(directory / "store")}
-    if not SIGNING_KEY.text(os.environ) and not TRUSTED_KEYS.text(os.environ):
-        defaults[SIGNING_KEY.name] = str(_generated_key(directory))
-    return defaults
-
-
-def _generated_key(directory: Path) -> Path:
-    from filelock import FileLock
-
-    path = directory / "signing.key"
-    directory.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):  # a job's ranks may all start at once
-        if not path.exists():
-            SigningKey().save(path)
-    return path
+    """The variables for the default store, whose key is made if there is none yet."""
+    defaults = default_store(os.environ)
+    if key := defaults.get(SIGNING_KEY.name):
+        key.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{key}.lock"):  # a job's ranks may all start at once
+            if not key.exists():
+                write_key_pair(key)
+    return {name: str(path) for name, path in defaults.items()}
 
 
 def _wait_for(command: list[str], environment: dict[str, str]) -> int:

@@ -1,7 +1,7 @@
 import json
 import os
 
-from .._config.settings import DIR
+from .._config.variables import cache_directory
 from .._events import journal
 from .._events.counts import Summary, merged, timeline_of
 from .._views.text import duration, moment
@@ -11,7 +11,7 @@ from .stats import print_table
 
 def runs(as_json: AsJson = False) -> None:
     """List this host's recent runs, the latest last."""
-    directory = DIR.read(os.environ)
+    directory = cache_directory(os.environ)
     found = [
         (journal.short_name(run), min(timeline), Summary.of(merged(timeline.values())).total)
         for run in journal.runs(directory)

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from .._config.settings import DIR
+from .._config.variables import cache_directory
 from .._events.counts import Stats, Summary
 from .._views.text import breakdowns, counted, duration, percent, printable
 from ._options import AsJson
@@ -30,7 +30,9 @@ def stats(
     elif fleet or since:
         print(f"{scope.title}: nothing is recorded.")
     else:
-        print(f"No runs are recorded in {DIR.read(os.environ)}. Try `kcache run -- COMMAND`.")
+        print(
+            f"No runs are recorded in {cache_directory(os.environ)}. Try `kcache run -- COMMAND`."
+        )
 
 
 def one_line(stats: Stats) -> str:

@@ -8,16 +8,16 @@ import fcntl
 import hashlib
 import os
 import re
-import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from .._base.clock import SYSTEM_CLOCK, Clock
 from .._base.errors import SettingError
 from .._base.forks import PerProcess, importing
 from .._base.redact import scrub
-from .._stores.deadline import start
+from .._base.threads import start
 
 _ARN = re.compile(r"arn:aws[a-z-]*:secretsmanager:([a-z0-9-]+):\d{12}:secret:[\w/+=.@-]+", re.ASCII)
 _DEADLINE_SECONDS = 5.0
@@ -25,7 +25,7 @@ _SOCKET_SECONDS = 2
 _PAUSE_SECONDS = 30.0
 _PLACE_VARIABLE = "_KCACHE_SECRET_PLACE"
 _CHECK_ACCESS = "Check this host's AWS credentials, and its way to Secrets Manager."
-_MENDS = {
+_REMEDIES = {
     "AccessDeniedException": "Give this host the writer's policy, or unset KCACHE_SIGNING_KEY.",
     "DecryptionFailure": "Let this host use the secret's KMS key.",
     "ResourceNotFoundException": (
@@ -35,13 +35,14 @@ _MENDS = {
 
 
 def is_arn(value: str) -> bool:
+    """Whether a setting's value is meant as an Amazon Resource Name."""
     return value.startswith("arn:")
 
 
 class Secret:
-    """Making one asks no server and imports no library."""
+    """One secret, by its ARN. Making the object asks no server and imports no library."""
 
-    def __init__(self, arn: str) -> None:
+    def __init__(self, arn: str, clock: Clock = SYSTEM_CLOCK) -> None:
         match = _ARN.fullmatch(arn)
         if match is None:
             raise SettingError(
@@ -52,23 +53,26 @@ class Secret:
         self._place = _place_for(arn)
         self._first = PerProcess(self._first_attempt)
         self._latest: dict[int, Future[bytes]] = {}
-        self._next_try = 0.0
+        self._clock, self._next_try = clock, 0.0
 
     def read(self) -> bytes:
-        """Raises `SettingError`. Only a process's first call waits; it tries again on the side."""
+        """Return the secret's value, or raise `SettingError`.
+
+        Only a process's first call waits. After a failure, later calls retry on another thread.
+        """
         first = self._first()
         latest = self._latest.get(os.getpid(), first)
         if not latest.done():
             raise self._error("it has not answered", _CHECK_ACCESS)
         if (error := latest.exception()) is None:
             return latest.result()
-        if time.monotonic() > self._next_try:
+        if self._clock.monotonic() > self._next_try:
             self._latest[os.getpid()] = self._attempt()
         code = (getattr(error, "response", None) or {}).get("Error", {}).get("Code", "")
-        raise self._error(str(error), _MENDS.get(code, _CHECK_ACCESS))
+        raise self._error(str(error), _REMEDIES.get(code, _CHECK_ACCESS))
 
-    def _error(self, cause: str, mend: str) -> SettingError:
-        return SettingError(f"cannot fetch the secret {self.arn} ({scrub(cause)}). {mend}")
+    def _error(self, cause: str, remedy: str) -> SettingError:
+        return SettingError(f"cannot fetch the secret {self.arn} ({scrub(cause)}). {remedy}")
 
     def _first_attempt(self) -> Future[bytes]:
         attempt = self._attempt()
@@ -79,10 +83,11 @@ class Secret:
         with importing():
             import boto3  # noqa: F401 - here, so that a slow disk does not use up the deadline
 
-        self._next_try = time.monotonic() + _PAUSE_SECONDS
+        self._next_try = self._clock.monotonic() + _PAUSE_SECONDS
         return start(self._take_or_fetch)
 
     def _take_or_fetch(self) -> bytes:
+        """Read the value from the program's shared file, or fetch it and leave it there."""
         shared = _open(self._place, self.arn)
         if shared is None:
             return self._fetch()
@@ -108,7 +113,7 @@ class Secret:
 
 
 def _place_for(arn: str) -> str:
-    """The path of the program's file for this secret. Empty where there can be none."""
+    """Find or make the program's shared file for this secret. Empty where there can be none."""
     place = os.environ.get(_PLACE_VARIABLE, "")
     if _is_place(place, arn):
         return place
@@ -129,7 +134,7 @@ def _open(place: str, arn: str) -> BinaryIO | None:
 
 
 def _is_place(place: str, arn: str) -> bool:
-    """Not once its maker has ended, nor on another host, nor if another user made it."""
+    """Whether the path leads to this secret's shared file, in a live process of this user's."""
     path = Path(place)
     try:
         target, owner = str(path.readlink()), path.stat().st_uid

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .journal import Event, Outcome, read_events
+from .journal import Event, Outcome, read_new_events
 
 SHARED_TIERS = ("redis", "s3", "folder")
 TIERS = ("compiler", "local", *SHARED_TIERS)
@@ -29,6 +29,7 @@ RUNS = Series("runs")
 
 
 def amounts(event: Event) -> Iterator[tuple[Series, float]]:
+    """Yield each series that an event adds to, with the amount."""
     match event.outcome:
         case Outcome.HIT:
             yield Series("hits", event.kind, event.tier), 1
@@ -53,27 +54,30 @@ def amounts(event: Event) -> Iterator[tuple[Series, float]]:
 
 
 class Tally(defaultdict[int, defaultdict[Series, float]]):
-    """A timeline in the making."""
+    """A `Timeline` that runs are added to, with periods of that many seconds."""
 
     def __init__(self, period: int = 1) -> None:
         super().__init__(lambda: defaultdict(float))
         self.period = period
 
     def add(self, time: float, series: Series, amount: float) -> None:
+        """Add an amount to a series, in the period that holds this Unix time."""
         if amount:
             self[int(time // self.period) * self.period][series] += amount
 
-    def add_events(self, events: Iterable[Event], *, begin_a_run: bool) -> None:
-        times = []
-        for event in events:
+    def add_run(self, run: Path, offsets: dict[str, int]) -> None:
+        """Add a run's events beyond `offsets`, and advance those. The first counts the run."""
+        is_new, times = not any(offsets.values()), []
+        for event in read_new_events(run, offsets):
             times.append(event.time)
             for series, amount in amounts(event):
                 self.add(event.time, series, amount)
-        if begin_a_run and times:
+        if is_new and times:
             self.add(min(times), RUNS, 1)
 
 
 def merged(periods: Iterable[Counts]) -> dict[Series, float]:
+    """Add up the counts of several periods."""
     total: dict[Series, float] = defaultdict(float)
     for counts in periods:
         for series, amount in counts.items():
@@ -83,6 +87,8 @@ def merged(periods: Iterable[Counts]) -> dict[Series, float]:
 
 @dataclass
 class Stats:
+    """The counts of one kind, or of all, as `kcache stats` shows them."""
+
     hits: Counter[str] = field(default_factory=Counter)
     """By tier. The other counters are by reason."""
     misses: Counter[str] = field(default_factory=Counter)
@@ -97,19 +103,22 @@ class Stats:
 
     @property
     def lookups(self) -> int:
-        """With the bypasses: work that could not be cached was compiled all the same."""
+        """Hits, misses and bypasses, since work that could not be cached was compiled too."""
         return self.hits.total() + self.misses.total() + self.bypasses.total()
 
     @property
     def hit_rate(self) -> float | None:
+        """The share of lookups that hit, or None if there were none."""
         return self.hits.total() / self.lookups if self.lookups else None
 
     @property
     def hit_rate_by_tier(self) -> dict[str, float]:
+        """The share of lookups that each tier served, nearest first."""
         tiers = [tier for tier in dict.fromkeys([*TIERS, *self.hits]) if self.hits[tier]]
         return {tier: self.hits[tier] / self.lookups for tier in tiers}
 
     def add(self, series: Series, amount: float) -> None:
+        """Add an amount to the field that the series names."""
         so_far = getattr(self, series.measure)
         if isinstance(so_far, Counter):
             so_far[series.label] += round(amount)
@@ -117,11 +126,14 @@ class Stats:
             setattr(self, series.measure, so_far + type(so_far)(amount))
 
     def as_json(self) -> dict[str, Any]:
+        """The fields and the rates, for `--json`."""
         return {**vars(self), "hit_rate": self.hit_rate, "hit_rate_by_tier": self.hit_rate_by_tier}
 
 
 @dataclass(frozen=True)
 class CostlyMiss:
+    """What one function's misses of one kind cost in compiling."""
+
     function: str
     """Empty for work outside any compiled function, or in a compile worker."""
     kind: str
@@ -130,11 +142,14 @@ class CostlyMiss:
 
     @property
     def name(self) -> str:
+        """The function, or else the kind."""
         return self.function or f"any {self.kind}"
 
 
 @dataclass
 class Summary:
+    """The counts of some runs: in all, by kind, and for the costliest functions."""
+
     runs: int = 0
     total: Stats = field(default_factory=Stats)
     kinds: dict[str, Stats] = field(default_factory=dict)
@@ -142,6 +157,7 @@ class Summary:
 
     @classmethod
     def of(cls, counts: Counts) -> "Summary":
+        """Sort counts into a summary."""
         summary = cls(round(counts.get(RUNS, 0)), costliest=_costliest(counts))
         measures = {each.name for each in fields(Stats)}
         for series, amount in sorted(counts.items()):
@@ -153,6 +169,7 @@ class Summary:
         return summary
 
     def as_json(self) -> dict[str, Any]:
+        """What `kcache stats --json` prints."""
         return {
             "runs": self.runs,
             **self.total.as_json(),
@@ -162,7 +179,10 @@ class Summary:
 
 
 def _costliest(counts: Counts) -> list[CostlyMiss]:
-    """A graph's time includes its kernels', so each function appears once, by its dearest kind."""
+    """The functions whose misses cost most, each by its dearest kind.
+
+    Kinds are not added up, since a graph's compile time includes its kernels'.
+    """
     misses = [
         CostlyMiss(function, kind, round(counts.get(Series("compiles", kind, function), 0)), amount)
         for (measure, kind, function), amount in counts.items()
@@ -175,11 +195,13 @@ def _costliest(counts: Counts) -> list[CostlyMiss]:
 
 
 def timeline_of(runs: Iterable[Path]) -> Timeline:
+    """Add up these runs' events, second by second."""
     tally = Tally()
     for run in runs:
-        tally.add_events(read_events(run), begin_a_run=True)
+        tally.add_run(run, {})
     return tally
 
 
 def summarize(runs: Iterable[Path]) -> Summary:
+    """Add up all of these runs' events."""
     return Summary.of(merged(timeline_of(runs).values()))

@@ -1,180 +1,188 @@
-"""Makes sure that no fault is silent: each is counted, warned of once, and raised if strict."""
+"""Records a cache's hits, misses and bypasses, each with the user's function that it was for."""
 
-import logging
-import time
-import traceback
+import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from .._base.errors import EntryError, Fault, KcacheError, StoreError
-from .._base.redact import scrub
+from .._base.clock import Clock
+from .._base.context import scoped
+from .._base.errors import UncertainError
 from .._config.settings import Settings
 from .._format.details import DETAILS_NOTE, FUNCTION_NOTE, pack, to_note
-from .._format.key import Details, Key
-from .._stores.store import Store
-from .fleet_sender import StatsSender, fleet_of
-from .journal import Event, Journal, Outcome, log
+from .._format.key import Key, Kind
+from .._format.wording import Details
+from .faults import Faults
+from .journal import Event, Journal, MissReason, Outcome
 from .run_settings import remember
 
 
 @dataclass
 class Load:
-    """The lookups that together restore one piece of work."""
+    """The lookups that together restore one piece of work. See `Events.loading`."""
 
     kind: str
-    turned_down: str = ""
-    """Why what was found is not used, if so. Its hit then counts as a miss."""
-    hits: list[Event] = field(default_factory=list)
+    miss_reason: MissReason | None = None
+    """Set it if what was found is not used after all. Its hit then counts as a miss."""
+    is_repeated: bool = False
+    """Set it if the same lookup follows, which is then the one that counts."""
+    hits: list[Event] = field(default_factory=list, repr=False)
+
+
+@dataclass
+class Bypass:
+    """What `Events.bypass_on_error` counted."""
+
+    reason: str = ""
+    """Empty if the block ended without an error."""
 
 
 _load: ContextVar[Load | None] = ContextVar("load", default=None)
 _function: ContextVar[str] = ContextVar("function", default="")
 
 
-class Reporter:
-    def __init__(self, settings: Settings, journal: Journal) -> None:
-        self._settings = settings
-        self.journal = journal
-        self._first_fault: str | None = None
+class Events:
+    """Feeds `kcache stats` and `kcache explain`. It is `Cache.events`.
+
+    Adapters use the methods down to `verified`. The core calls the rest.
+    """
+
+    def __init__(self, settings: Settings, journal: Journal, faults: Faults, clock: Clock) -> None:
+        self._settings, self._journal, self._faults, self._clock = settings, journal, faults, clock
         self._functions: dict[str, str] = {}
         """By missed key. A training graph is stored only after its compile has returned."""
         self._uncompiled: set[str] = set()
+        """The missed keys whose compile time is not counted yet."""
         self._has_missed = False
-        if fleet := fleet_of(settings):
-            journal.after_each_event = StatsSender(fleet, journal.folder).notice
+
+    def compiling(self, function: str) -> AbstractContextManager[None]:
+        """Put the misses and bypasses inside the block down to a user's function or file.
+
+        Write it as "NAME" or "NAME (FILE:LINE)". An empty text changes nothing.
+        """
+        return scoped(_function, function) if function else nullcontext()
+
+    def bypass(self, kind: Kind, reason: str) -> None:
+        """Count work that cannot be cached. Equal reasons count together, so keep paths out."""
+        event = Event(Outcome.BYPASS, kind.name, reason=reason, function=_function.get())
+        self._journal.record(event)
 
     @contextmanager
-    def compiling(self, function: str) -> Iterator[None]:
-        token = _function.set(function)
+    def bypass_on_error(
+        self, kind: Kind, action: str, reason: str = "its key could not be completed"
+    ) -> Iterator[Bypass]:
+        """Count a bypass if the block, which derives a key, raises. The code after it goes on.
+
+        An `UncertainError` gives the reason. Any other error is also a fault of `action`, as with
+        `Faults.catch`, and is counted under `reason`.
+        """
+        bypass = Bypass(reason)
+        with self._faults.catch(action):
+            try:
+                yield bypass
+                bypass.reason = ""
+            except UncertainError as doubt:
+                bypass.reason = str(doubt) or reason
+        if bypass.reason:
+            self.bypass(kind, bypass.reason)
+
+    @contextmanager
+    def loading(self, kind: Kind) -> Iterator[Load]:
+        """Hold back the hits inside the block, from the first of this kind on, until it ends.
+
+        They count as one saving, less the time that the block took. If it raises, the first
+        counts as a miss.
+        """
+        load, started = Load(kind.name), self._clock.monotonic()
         try:
-            yield
+            with scoped(_load, load):
+                yield load
+        except BaseException:
+            load.miss_reason, load.is_repeated = MissReason.UNUSABLE, False
+            raise
         finally:
-            _function.reset(token)
+            if load.hits:
+                self._count_load(load, self._clock.monotonic() - started)
+
+    def wants_verifying(self) -> bool:
+        """Draw whether a hit is among the share that KCACHE_VERIFY has compiled afresh."""
+        return random.SystemRandom().random() < self._settings.verify
+
+    def verified(self, key: Key, difference: str) -> None:
+        """Count a hit that was compared with a fresh compile. A `difference` is a fault."""
+        reason = "different" if difference else "same"
+        self._journal.record(Event(Outcome.VERIFICATION, key.kind.name, key.digest, reason=reason))
+        if difference:
+            path = self._journal.append(f"{key.digest[:16]}.diff", difference)
+            message = f"a cached {key.kind.name} entry differs from a fresh compile: see {path}."
+            self._faults.warn(key, f"{message} If it is stale, change KCACHE_EXTRA_KEY.")
+
+    def hit(self, key: Key, tier: str, size: int = 0, saved_seconds: float = 0.0) -> None:
+        """Count a hit, for which `size` bytes came from the shared tiers."""
+        event = Event(Outcome.HIT, key.kind.name, key.digest, tier)
+        self._count_hit(replace(event, size=size, saved_seconds=saved_seconds))
 
     def miss(self, key: Key, reason: str) -> None:
+        """Count a miss, and keep what `kcache explain` needs to compare its key with others."""
         if not self._has_missed:
             self._has_missed = True
-            remember(self._settings, self.journal)
+            remember(self._settings, self._journal)
         evidence = {
             "policy": key.kind.policy,
             "parts": dict(key.parts),
             "details": self._details(key),
         }
-        self._miss(key.kind.name, key.digest, reason, pack(evidence))
-
-    def _miss(self, kind: str, key: str, reason: str, evidence: str = "") -> None:
-        self._functions[key] = function = _function.get()
-        self._uncompiled.add(key)
-        self.journal.record(
-            Event(Outcome.MISS, kind, key, reason=reason, function=function, evidence=evidence)
-        )
-
-    def bypass(self, kind: str, reason: str) -> None:
-        self.journal.record(Event(Outcome.BYPASS, kind, reason=reason, function=_function.get()))
+        self._count_miss(key.kind.name, key.digest, reason, pack(evidence))
 
     def compiled(self, key: Key, seconds: float) -> None:
-        """Count what a miss cost, whether or not this host shares the result."""
+        """Count what a miss cost in compiling, whether or not this host shares the result."""
         if key.digest in self._uncompiled and seconds:
             self._uncompiled.discard(key.digest)
             function = self._functions[key.digest]
             event = Event(Outcome.COMPILE, key.kind.name, key.digest, function=function)
-            self.journal.record(replace(event, compile_seconds=seconds))
+            self._journal.record(replace(event, compile_seconds=seconds))
 
     def notes(self, key: Key) -> dict[str, str]:
-        """What a record carries so that other hosts can explain their misses by it."""
+        """The notes that a record carries, so that other hosts can explain their misses by it."""
         details = self._details(key)
         notes = {
             FUNCTION_NOTE: self._functions.get(key.digest, _function.get()).partition(" (")[0],
-            DETAILS_NOTE: to_note(details) if details else "",
+            DETAILS_NOTE: to_note(details, key.kind.wording) if details else "",
         }
         return {name: text for name, text in notes.items() if text}
 
     def _details(self, key: Key) -> Details:
+        """Ask the adapter for a key's details. Empty if it has none, or fails."""
         try:
             return key.details() if key.details else {}
         except Exception as error:
-            self.failure("describe a key", error)
+            self._faults.failure("describe a key", error)
             return {}
 
-    def hit(self, event: Event) -> None:
+    def _count_hit(self, event: Event) -> None:
+        """Record a hit, or hand it to the `loading` block that it belongs to."""
         if (load := _load.get()) and (load.hits or event.kind == load.kind):
             load.hits.append(event)
         else:
-            self.journal.record(event)
+            self._journal.record(event)
 
-    @contextmanager
-    def loading(self, kind: str) -> Iterator[Load]:
-        load, started = Load(kind), time.monotonic()
-        token = _load.set(load)
-        try:
-            yield load
-        except BaseException:
-            load.turned_down = "unusable"
-            raise
-        finally:
-            _load.reset(token)
-            if load.hits:
-                self._settle(load, time.monotonic() - started)
+    def _count_miss(self, kind: str, key: str, reason: str, evidence: str = "") -> None:
+        self._functions[key] = function = _function.get()
+        self._uncompiled.add(key)
+        self._journal.record(
+            Event(Outcome.MISS, kind, key, reason=reason, function=function, evidence=evidence)
+        )
 
-    def _settle(self, load: Load, seconds: float) -> None:
+    def _count_load(self, load: Load, seconds: float) -> None:
+        """Record the hits that a `loading` block of that many seconds has held back."""
         first, *inner = load.hits
-        if load.turned_down:
-            self._miss(first.kind, first.key, load.turned_down)
-        else:
-            self.hit(replace(first, saved_seconds=max(0, first.saved_seconds - seconds)))
+        is_used = not (load.miss_reason or load.is_repeated)
+        if is_used:
+            self._count_hit(replace(first, saved_seconds=max(0, first.saved_seconds - seconds)))
+        elif load.miss_reason and not load.is_repeated:
+            self._count_miss(first.kind, first.key, load.miss_reason)
         # The first entry's compile time includes that of the entries it refers to.
-        is_counted = first.saved_seconds and not load.turned_down
+        is_included = is_used and first.saved_seconds
         for event in inner:
-            self.hit(replace(event, saved_seconds=0) if is_counted else event)
-
-    def verified(self, key: Key, difference: str) -> None:
-        reason = "different" if difference else "same"
-        self.journal.record(Event(Outcome.VERIFICATION, key.kind.name, key.digest, reason=reason))
-        if difference:
-            path = self.journal.append(f"{key.digest[:16]}.diff", difference)
-            message = f"a cached {key.kind.name} entry differs from a fresh compile: see {path}."
-            self._fault(key, f"{message} If it is stale, change KCACHE_EXTRA_KEY.")
-
-    def store_fault(self, store: Store, fault: StoreError) -> None:
-        self.journal.record(Event(Outcome.ERROR, tier=store.label, reason=fault.reason))
-        where = store.address
-        setting = "the local tier (KCACHE_DIR) " if store.label == "local" else ""
-        message = f"{setting}{where} failed ({fault}). {fault.mend}"
-        if self._settings.writes and store.url == self._settings.url:
-            message += " What cannot be sent waits for the next writer with this KCACHE_DIR."
-        self._fault((store.label, fault.reason), message)
-
-    def refusal(self, key: Key, tier: str, refusal: EntryError) -> None:
-        event = Event(Outcome.REFUSAL, key.kind.name, key.digest, tier, refusal.reason)
-        self.journal.record(replace(event, evidence=refusal.detail))
-        message = f"refused a {key.kind.name} entry from {tier} ({refusal}). {refusal.mend}"
-        if self._settings.writes:  # it is about to repair the entry, which raising would prevent
-            self.journal.warn_once(refusal.reason, message)
-        else:
-            self._fault(refusal.reason, message)
-
-    def failure(self, action: str, error: Exception) -> None:
-        """Something that is neither a store's fault nor a bad entry."""
-        if log.isEnabledFor(logging.DEBUG):
-            log.debug("could not %s: %s", action, scrub("".join(traceback.format_exception(error))))
-        reason = error.reason if isinstance(error, EntryError) else Fault.FAILED
-        self.journal.record(Event(Outcome.ERROR, tier=action, reason=reason))
-        self._fault(action, f"could not {action} ({type(error).__name__}: {scrub(str(error))}).")
-
-    def retried(self, action: str, error: BaseException) -> None:
-        """Not a fault even if strict: the next attempt decides."""
-        self.journal.record(Event(Outcome.ERROR, tier=action, reason="retried"))
-        cause = f"{type(error).__name__}: {''.join(str(error).splitlines()[:1])}"
-        message = f"could not {action} ({scrub(cause)}), and is trying again."
-        self.journal.warn_once(("retried", action), message)
-
-    def raise_if_strict(self) -> None:
-        if self._settings.strict and self._first_fault:
-            raise KcacheError(f"{self._first_fault} (Raised because KCACHE_STRICT is set.)")
-
-    def _fault(self, topic: object, message: str) -> None:
-        self._first_fault = self._first_fault or message
-        outlook = "" if self._settings.strict else " The program goes on."
-        self.journal.warn_once(topic, message + outlook)
+            self._count_hit(replace(event, saved_seconds=0) if is_included else event)

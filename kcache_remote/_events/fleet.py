@@ -11,12 +11,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from .._config.settings import Settings
+from .._base.clock import SYSTEM_CLOCK, Clock
 from .._stores.redis import Command, RedisStore
 from .counts import Counts, Series, Timeline, merged
-from .fleet_sender import fleet_of
 
 HOUR = 3600
 KEPT_SECONDS = 35 * 24 * HOUR
@@ -27,19 +26,15 @@ _LARGEST_AMOUNT = 1e18
 
 @dataclass(frozen=True)
 class FleetStats:
-    """Its methods raise `StoreError`."""
+    """Adds to and reads one fleet's counts. Its methods raise `StoreError`."""
 
     redis: RedisStore
     name: str
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self | None:
-        """None without a Redis."""
-        place = fleet_of(settings)
-        return place and cls(RedisStore(place.redis_url), place.name)
+    """The hosts' `Settings.fleet`."""
+    clock: Clock = SYSTEM_CLOCK
 
     def add(self, hours: Timeline) -> None:
-        """In one round trip."""
+        """Add counts to their hours and to this month's totals, in one round trip."""
         commands = list(self._additions(self._month(), merged(hours.values())))
         for hour, counts in hours.items():
             commands += self._additions(self._hour(hour), counts)
@@ -47,11 +42,12 @@ class FleetStats:
             self.redis.send(*commands)
 
     def totals(self) -> Counts:
-        """Since the month began, in UTC."""
+        """The counts since the month began, in UTC."""
         return _parse(self.redis.send(("HGETALL", self._month()))[0])
 
     def timeline(self, since: float) -> Timeline:
-        now = time.time()
+        """The counts of each hour since this Unix time."""
+        now = self.clock.now()
         hours = range(int(max(since, now - KEPT_SECONDS)) // HOUR * HOUR, int(now) + 1, HOUR)
         timeline: dict[int, Counts] = {}
         for first in range(0, len(hours), _HOURS_AT_ONCE):
@@ -64,7 +60,8 @@ class FleetStats:
         return f"kcache-report:stats-1:{self.name}:hour:{hour}"
 
     def _month(self) -> str:
-        return f"kcache-report:stats-1:{self.name}:month:{time.strftime('%Y-%m', time.gmtime())}"
+        month = time.strftime("%Y-%m", time.gmtime(self.clock.now()))
+        return f"kcache-report:stats-1:{self.name}:month:{month}"
 
     @staticmethod
     def _additions(key: str, counts: Counts) -> Iterator[Command]:
@@ -75,7 +72,7 @@ class FleetStats:
 
 
 def _parse(reply: dict[bytes, bytes]) -> Counts:
-    """Leaves out whatever is not a count."""
+    """Read the counts in a Redis hash, and leave out whatever is not one."""
     counts = {}
     for name, text in reply.items():
         with suppress(ValueError, TypeError, RecursionError):

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,7 +14,9 @@ from enum import StrEnum
 from itertools import takewhile
 from pathlib import Path
 
+from .._base.clock import SYSTEM_CLOCK, Clock
 from .._base.errors import KcacheError
+from .._base.files import DRAFT_PATTERN
 
 log = logging.getLogger("kcache")
 
@@ -24,11 +25,14 @@ RUN_VARIABLE = "_KCACHE_RUN"
 RUNS_KEPT = 200
 _RUN_NAME = re.compile(r"\d{17}-[0-9a-f]{8}")
 _FILE_OF_A_RUN = re.compile(
-    r"\d+\.jsonl|[0-9a-f]{16}\.diff|stores\.txt|reported\.(json|lock|new)|[\w-]+\.(outage|\d+)"
+    r"\d+\.jsonl|[0-9a-f]{16}\.diff|stores\.txt|reported\.(json|lock|new)|[\w-]+\.(outage|\d+)|"
+    + DRAFT_PATTERN
 )
 
 
 class Outcome(StrEnum):
+    """What an event is about."""
+
     HIT = "hit"
     MISS = "miss"
     BYPASS = "bypass"
@@ -39,17 +43,36 @@ class Outcome(StrEnum):
     COMPILE = "compile"
 
 
+class MissReason(StrEnum):
+    """Why a lookup gave no entry, where no `Refusal` says why."""
+
+    ABSENT = "absent"
+    NOT_INDEXED = "not-indexed"
+    """The index had none, and a sweep spared the store."""
+    OTHER_VARIANTS = "other-variants"
+    PURGED = "purged"
+    UNUSABLE = "unusable"
+    """It was found, but did not load."""
+    BEING_VERIFIED = "being-verified"
+    """It was found, but KCACHE_VERIFY has it compiled afresh."""
+    STORE_UNAVAILABLE = "store-unavailable"
+
+
 @dataclass
 class Event:
+    """One thing that the cache did. Each outcome uses only some of the fields."""
+
     outcome: Outcome
     kind: str = ""
     key: str = ""
     tier: str = ""
+    """A tier's label. For an error that is no store's, the action that failed."""
     reason: str = ""
     size: int = 0
     """Bytes moved to or from the shared stores."""
     saved_seconds: float = 0.0
-    time: float = field(default_factory=time.time)
+    time: float = 0.0
+    """The Unix time. `Journal.record` fills it in."""
     function: str = ""
     """The user's function that was being compiled, as "NAME (FILE:LINE)"."""
     compile_seconds: float = 0.0
@@ -59,27 +82,35 @@ class Event:
 
 
 def new_run() -> str:
-    """A name that sorts by starting time."""
-    return f"{time.time_ns() // 1000:017}-{uuid.uuid4().hex[:8]}"
+    """Make a name for a run. Names sort by their starting time."""
+    return f"{int(SYSTEM_CLOCK.now() * 1e6):017}-{uuid.uuid4().hex[:8]}"
 
 
 class Journal:
-    def __init__(self, directory: Path, run: str) -> None:
+    """Writes one run's events and warnings. A disk that fails loses them, and raises nothing."""
+
+    def __init__(
+        self,
+        directory: Path,
+        run: str,
+        clock: Clock = SYSTEM_CLOCK,
+        on_event: Callable[[], None] = lambda: None,
+    ) -> None:
         self.folder = directory / "runs" / run
-        self.after_each_event: Callable[[Event], None] = lambda event: None
-        self._directory = directory
+        self._directory, self._clock, self._on_event = directory, clock, on_event
         self._warned: set[object] = set()
         self._is_held = False
 
     def record(self, event: Event) -> None:
-        """Append to this process's own file. Statistics are not worth failing a program for."""
+        """Append an event to this process's own file."""
+        event.time = event.time or self._clock.now()
         log.debug("%s", event)
         values = {name: value for name, value in vars(event).items() if value}
         self.append(f"{os.getpid()}.jsonl", json.dumps(values) + "\n")
-        self.after_each_event(event)
+        self._on_event()
 
     def append(self, name: str, text: str) -> Path:
-        """Add to a file among this run's events."""
+        """Append text to a file in this run's folder, and return the file's path."""
         with suppress(OSError):
             if not (self._is_held and self.folder.is_dir()):
                 self._begin()
@@ -99,6 +130,7 @@ class Journal:
                 _remove_unless_held(old)
 
     def warn_once(self, topic: object, message: str) -> None:
+        """Log a warning, unless one on this topic was logged before."""
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("kcache: %s", message)
@@ -110,11 +142,12 @@ def runs(directory: Path) -> list[Path]:
 
 
 def named_as_runs(folder: Path) -> list[Path]:
-    """Oldest first. Other programs keep folders called runs too."""
+    """The paths in a folder that have a run's name, oldest first. Others are not kcache's."""
     return sorted(path for path in folder.glob("*") if _RUN_NAME.fullmatch(path.name))
 
 
 def _remove_unless_held(run: Path) -> None:
+    """Remove an old run's files and folder, unless one of its processes still lives."""
     folder = os.open(run, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         try:
@@ -131,11 +164,12 @@ def _remove_unless_held(run: Path) -> None:
 
 
 def short_name(run: Path) -> str:
+    """The eight characters by which the commands name a run."""
     return run.name.rpartition("-")[2]
 
 
 def find_run(directory: Path, name: str = "last") -> Path:
-    """By its name, or by the beginning of its short name."""
+    """Find a run by its name, the start of its short name, or "last". Raises `KcacheError`."""
     if not (recorded := runs(directory)):
         raise KcacheError(f"no runs are recorded in {directory}. Try `kcache run -- COMMAND`.")
     if name == "last":
@@ -148,12 +182,12 @@ def find_run(directory: Path, name: str = "last") -> Path:
 
 
 def read_events(run: Path) -> Iterator[Event]:
-    """Each process's events in turn."""
+    """Yield all of a run's events, process by process."""
     return read_new_events(run, {})
 
 
 def read_new_events(run: Path, offsets: dict[str, int]) -> Iterator[Event]:
-    """Those beyond `offsets`, which says how much of each file was read, and is moved on."""
+    """Yield a run's events beyond `offsets`, the bytes read of each file, and advance those."""
     known = {each.name for each in fields(Event)}
     for path in sorted(run.glob("*.jsonl")):
         with suppress(FileNotFoundError), path.open("rb") as lines:

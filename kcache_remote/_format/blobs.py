@@ -28,9 +28,11 @@ class BlobRef:
 
     @classmethod
     def of(cls, blob: bytes) -> Self:
+        """The reference to a blob with these bytes."""
         return cls(hashlib.sha256(blob).hexdigest(), len(blob))
 
     def check(self, blob: bytes) -> None:
+        """Raise `EntryError` unless these are the bytes that it refers to."""
         if len(blob) < self.size:
             raise EntryError(Refusal.CUT, f"a blob has {len(blob)} of its {self.size} bytes")
         if self.of(blob) != self:
@@ -48,7 +50,7 @@ def check_listing(sizes: Mapping[str, int]) -> None:
 
 
 def pack(files: Mapping[str, bytes]) -> Iterator[bytes]:
-    """The files' bytes, end to end, cut into pieces and compressed."""
+    """Lay the files' bytes end to end, cut them into pieces, and yield each one compressed."""
     compressor = zstandard.ZstdCompressor()
     piece = bytearray()
     for content in files.values():
@@ -65,7 +67,7 @@ def pack(files: Mapping[str, bytes]) -> Iterator[bytes]:
 
 
 def unpack(blobs: Iterable[bytes], listing: Sequence[tuple[str, int]]) -> dict[str, bytes]:
-    """The reverse of `pack`, for blobs that passed `BlobRef.check`."""
+    """Rebuild the listed files from blobs that passed `BlobRef.check`. Raises `EntryError`."""
     pieces = map(_decompress, blobs)
     rest = memoryview(b"")
     files = {}

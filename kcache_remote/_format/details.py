@@ -13,19 +13,18 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from .key import Details
+from .wording import Details, Section, Wording
 
 DETAILS_NOTE = "details-1"
 """The number is the version of the note's format."""
 FUNCTION_NOTE = "function"
 
-_WITHOUT_SUBJECTS = ("settings", "inputs", "switches")
-_NOT_SHARED = ("sizes",)
 _MAX_NOTE_BYTES = 32 << 10
 _MAX_UNPACKED_BYTES = 16 << 20
 
 
 def pack(value: Any) -> str:
+    """Turn a JSON value into a short text: compressed, in base64."""
     text = json.dumps(value, separators=(",", ":"))
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
@@ -40,26 +39,26 @@ def unpack(text: str) -> Any:
         return None
 
 
-def to_note(details: Details) -> str:
-    """Empty if it would be a burden on the record."""
+def to_note(details: Details, wording: Wording) -> str:
+    """Pack a key's details as a note for its record. Empty if the note would be too large."""
     sections = {
-        name: [_digest(section), *section.values()] if name in _WITHOUT_SUBJECTS else section
-        for name, section in details.items()
-        if name not in _NOT_SHARED
+        name: [_digest(values), *values.values()] if section.is_long else values
+        for name, values in details.items()
+        if (section := wording.sections.get(name, Section())).is_shared
     }
     note = pack(sections)
     return note if len(note) <= _MAX_NOTE_BYTES else ""
 
 
 class NoteReader:
-    """Gives a note's long sections the subjects of `here`, if they had the same."""
+    """Unpacks records' notes for comparison with the details `here`, those of a miss."""
 
     def __init__(self, here: Details) -> None:
         self._here = here
         self._digests = {name: _digest(section) for name, section in here.items()}
 
     def read(self, note: str) -> Details:
-        """The sections that can be compared."""
+        """Unpack a note. A long section is left out unless it had the subjects of `here`."""
         details = {}
         for name, section in sections_of(note).items():
             if isinstance(section, dict):
@@ -71,11 +70,12 @@ class NoteReader:
 
 @functools.lru_cache(maxsize=1)  # each record is shown to all the misses in turn
 def sections_of(note: str) -> dict[str, Any]:
+    """Unpack a note as it is stored. Empty for a text that is not one."""
     sections = unpack(note)
     return sections if isinstance(sections, dict) else {}
 
 
 def _digest(subjects: Iterable[str]) -> str:
-    """A subject may end in a remark in brackets, such as an input's name, which does not count."""
+    """A short digest of the subjects, each without any remark in brackets at its end."""
     text = "\n".join(subject.partition(" (")[0] for subject in subjects)
     return hashlib.sha256(text.encode()).hexdigest()[:8]

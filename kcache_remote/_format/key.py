@@ -1,4 +1,4 @@
-"""What an entry is filed under."""
+"""Keys, which entries are filed under, and the kinds that they belong to."""
 
 import hashlib
 import json
@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-Details = Mapping[str, Mapping[str, str]]
+from .._base.errors import UncertainError
+from .wording import Details, Wording
 
 
 class Policy(StrEnum):
@@ -24,10 +25,12 @@ class Policy(StrEnum):
 
 @dataclass(frozen=True)
 class Kind:
-    """A family of entries, such as Triton kernels."""
+    """A family of entries, such as one compiler's binaries. Statistics are kept by its name."""
 
     name: str
     policy: Policy = Policy.CONTENT
+    wording: Wording = field(default=Wording(), compare=False, repr=False)
+    """What `kcache explain` says of its misses, once an `Adapter` lists the kind."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", self.name):
@@ -36,20 +39,55 @@ class Kind:
 
 @dataclass(frozen=True)
 class Key:
-    """The digest of a piece of work. `parts`, where known, say what went into it."""
+    """The digest of all that a piece of work depends on. Make one with `Cache.key`."""
 
     kind: Kind
     digest: str
     parts: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The named texts behind the digest. Empty for a key that another entry refers to."""
     details: Callable[[], Details] | None = field(default=None, compare=False, repr=False)
-    """The parts spelt out for `kcache explain`. Called for a miss or a write, never for a hit."""
+    """Spells out the parts for `kcache explain`. Called for a miss or a write, never for a hit."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[0-9a-f]{64}", self.digest):
-            raise ValueError(f"{self.digest!r} is not a SHA-256 digest; make keys with Key.of")
+            raise ValueError(f"{self.digest!r} is not a SHA-256 digest; make keys with Cache.key")
 
     @classmethod
     def of(cls, kind: Kind, parts: Mapping[str, str]) -> Self:
-        """The key of these named parts, in whatever order they are given."""
+        """Make the key of these named parts, in any order, where no `Cache` is at hand.
+
+        A cache adds KCACHE_EXTRA_KEY when it is given the key, as `Cache.key` would have.
+        """
         text = json.dumps([kind.name, dict(parts)], sort_keys=True, separators=(",", ":"))
-        return cls(kind, hashlib.sha256(text.encode()).hexdigest(), dict(parts))
+        return cls(kind, digest(text), dict(parts))
+
+
+def with_extra(key: Key, extra: str) -> Key:
+    """Add the text of KCACHE_EXTRA_KEY to a key from `Key.of`. Its parts get only a digest of it.
+
+    A key that has it already, or that is a bare digest, is returned as it is.
+    """
+    if not extra or key != Key.of(key.kind, key.parts):
+        return key
+    parts = {"own extra" if name == "extra" else name: part for name, part in key.parts.items()}
+    whole = Key.of(key.kind, parts | {"extra": extra})
+    return Key(key.kind, whole.digest, parts | {"extra": digest(extra)}, key.details)
+
+
+def digest(content: str | bytes) -> str:
+    """The SHA-256 of a text or of bytes, in hex: for a key part that is long or may be secret."""
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    return hashlib.sha256(data).hexdigest()
+
+
+def checked_parts(parts: Mapping[str, str]) -> Mapping[str, str]:
+    """Return the parts of a key, or raise `UncertainError` if there are none or one is empty.
+
+    An empty part would let different work share the key.
+    """
+    if not parts:
+        raise UncertainError("its key has no parts")
+    for name, part in parts.items():
+        if not (isinstance(part, str) and part.strip()):
+            raise UncertainError(f"the part `{name}` of its key is empty")
+    return parts

@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Record:
+    """What a writer says of an entry: its key, its files and the blobs that hold them."""
+
     namespace: str
     key: Key
     variant: str
@@ -39,17 +41,18 @@ class Record:
     compile_seconds: float
     created: float
     replaces: str = ""
-    """The id of a record that this one's writer had and found wanting, or `ANY_OLDER`."""
+    """The id of the record that this one replaces, or `ANY_OLDER`, or an empty text."""
     notes: Mapping[str, str] = field(default_factory=dict)
     ancestors: tuple[str, ...] = ()
-    """Those that the replaced record replaced. A store that never got it holds one of these."""
+    """The ids of still earlier versions, for a store that never got the replaced one."""
 
     @property
     def lineage(self) -> tuple[str, ...]:
-        """The `ancestors` of a record that replaces this one."""
+        """The ids of this record's earlier versions, which become its successor's `ancestors`."""
         return (self.replaces, *self.ancestors)[:_MOST_ANCESTORS] if self.replaces else ()
 
     def supersedes(self, other: "SignedRecord") -> bool:
+        """Whether this record was written to take the other's place."""
         if self.replaces == ANY_OLDER:
             return other.record.created < self.created
         return other.id in (self.replaces, *self.ancestors)
@@ -65,6 +68,7 @@ class SignedRecord:
 
     @property
     def id(self) -> str:
+        """The digest of its body."""
         return id_of(self.data)
 
 
@@ -80,6 +84,7 @@ def claimed_signer(data: bytes) -> PublicKey | None:
 
 
 def sign(record: Record, key: SigningKey) -> SignedRecord:
+    """Serialize a record and sign it. Raises `EntryError` if it is too large."""
     body = {
         "namespace": record.namespace,
         "kind": record.key.kind.name,
@@ -101,13 +106,17 @@ def sign(record: Record, key: SigningKey) -> SignedRecord:
     return SignedRecord(record, key.public, data)
 
 
-def seal(body: bytes, key: SigningKey, version: int = FORMAT) -> bytes:
-    header = f"kcache {version} {len(body)} {key.public.raw.hex()}".encode()
+def seal(body: bytes, key: SigningKey) -> bytes:
+    """Put the first line, with its signature, before a record's body."""
+    header = f"kcache {FORMAT} {len(body)} {key.public.raw.hex()}".encode()
     return b"%s %s\n%s" % (header, key.sign(header + b"\n" + body).hex().encode(), body)
 
 
 def verify(data: bytes, trusted: Collection[PublicKey]) -> SignedRecord:
-    """The record in `data`. Its body is not parsed until a trusted signature holds."""
+    """Check a record's signature against the trusted keys, and only then parse its body.
+
+    Raises an `EntryError` with the reason for anything but a valid, trusted record. Does no I/O.
+    """
     _check_size(data)
     match = _HEADER.match(data)
     if match is None:
@@ -134,6 +143,7 @@ def _check_size(data: bytes) -> None:
 
 
 def _without_header(data: bytes) -> EntryError:
+    """The refusal for bytes that lack a valid first line: cut, damaged or never signed."""
     if _HEADER_START.fullmatch(data):
         return EntryError(Refusal.CUT, "the record ends inside its first line")
     if data.startswith(b"kcache ") and _SIGNED_LINE.match(data):

@@ -9,7 +9,7 @@ from .signing import PublicKey
 
 @dataclass(frozen=True)
 class Selection:
-    """A record must meet every condition that is set."""
+    """Conditions on records. A record is selected if it meets every one that is set."""
 
     keys: tuple[str, ...] = ()
     """Digests, or their first characters."""
@@ -23,6 +23,7 @@ class Selection:
     gpu: str = ""
 
     def matches(self, record: Record, signer: PublicKey | None) -> bool:
+        """Whether a record with this signer meets every condition."""
         return (
             self.admits(record.key)
             and (self.since is None or record.created >= self.since)
@@ -43,7 +44,7 @@ class Selection:
         )
 
     def _is_torch(self, version: str) -> bool:
-        """2.1 is 2.1.0 and 2.1.2+cu121, but not 2.14.0."""
+        """Whether the version is the wanted one: 2.1 selects 2.1.2+cu121, but not 2.14.0."""
         rest = version.removeprefix(self.torch)
         return not self.torch or (version.startswith(self.torch) and not rest[:1].isdigit())
 
@@ -55,11 +56,12 @@ class Selection:
 
 
 def torch_of(record: Record) -> str:
+    """The torch version that a record was made for, from the key part or note "torch"."""
     return _trait(record, "torch").partition(" ")[0]
 
 
 def gpu_of(record: Record) -> str:
-    """A Triton kernel is built for a target, which several models share."""
+    """The GPU that a record was made for, from the key part or note "gpu", or else "target"."""
     return _trait(record, "gpu") or _trait(record, "target")
 
 

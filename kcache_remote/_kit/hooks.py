@@ -40,14 +40,15 @@ class Call:
         self._outcomes: list[tuple[Any, Exception | None]] = []
 
     def __getitem__(self, parameter: str) -> Any:
+        """The argument for this parameter, or the parameter's default."""
         return self._bound.arguments[parameter]
 
     def get(self, parameter: str) -> Any:
-        """An argument that only some releases have."""
+        """The argument for a parameter that only some releases have, or else None."""
         return self._bound.arguments.get(parameter)
 
     def proceed(self, /, **replaced: Any) -> Any:
-        """Call the function that was wrapped."""
+        """Call the function that was wrapped, with any arguments `replaced` by name."""
         bound = inspect.BoundArguments(self._bound.signature, self._bound.arguments | replaced)
         return self.instead(functools.partial(self._function, *bound.args, **bound.kwargs))
 
@@ -62,13 +63,14 @@ class Call:
         return result
 
     def _through(self, wrapper: Wrapper, hook: str) -> Any:
+        """Run a wrapper. If its own code raises, count that and give the function's result."""
         try:
             try:
                 return wrapper(self)
             except Exception as error:
                 if any(error is raised for _, raised in self._outcomes):
                     raise
-                with self.cache.contained(f"run the hook {hook}"):
+                with self.cache.faults.catch(f"run the hook {hook}"):
                     raise
             if not self._outcomes:
                 return self.proceed()
@@ -86,7 +88,19 @@ Wrapper = Callable[[Call], Any]
 class Hook:
     """Wrappers that are on or off together, and every name of another library that they use.
 
-    No hook runs in a process that has imported a release outside any hook's `tested` ones.
+        builds = Hook("cc.builds", "shares compiled libraries")
+
+        @builds.wraps("tinycc:build", "source")
+        def _build(call: Call) -> Path:
+            return call.cache.memoize(..., build=call.proceed)
+
+    Args:
+        name: Its adapter's name, a dot and its own. `kcache doctor` and KCACHE_DISABLE use it.
+        purpose: What `kcache doctor` says that it does.
+        requires: Hooks without which it would be unsafe. It is off whenever one of them is.
+        releases: The releases that it is for. On any other it is off, without a warning.
+        encloses: The names of hooks whose wrappers run inside its own, around the same function.
+        inside: The names of hooks whose wrappers run around its own.
     """
 
     def __init__(
@@ -95,18 +109,27 @@ class Hook:
         purpose: str,
         *,
         requires: Sequence[Hook] = (),
-        tested: Sequence[Releases] = (),
+        releases: Releases | None = None,
+        encloses: Sequence[str] = (),
+        inside: Sequence[str] = (),
     ) -> None:
         self.name = name
         self.purpose = purpose
         self.requires = requires
-        self.tested = tested
+        self.releases = releases
+        self.encloses, self.inside = encloses, inside
+        self.turned_off = ""
+        """Why it is off by the user's choice, if it is."""
         self._targets: list[tuple[Target, Wrapper | None]] = []
         self._outside_compiles: set[Wrapper] = set()
         self._problem: str | None = None
 
     def wraps(self, target: str, *parameters: str, since: str = "") -> Callable[[Wrapper], Wrapper]:
-        """Put the decorated function around "module:function", which must have these parameters."""
+        """Put the decorated function around "module:function", which must have these parameters.
+
+        It is given a `Call`, and only while the cache and this hook are on. The target may also be
+        "module:Class.method". `since` is the first release, such as "2.15", that has it.
+        """
 
         def declare(wrapper: Wrapper) -> Wrapper:
             module, _, path = target.partition(":")
@@ -139,15 +162,38 @@ class Hook:
     def problem(self) -> str | None:
         """Why the hook is off, or None."""
         unmet = (f"it needs {hook.name}, which is off" for hook in self.requires if hook.problem)
-        return self._problem or next(unmet, None)
+        if self.releases and self.releases.exclude_imported:
+            return f"it is only for {self.releases}"
+        return self.turned_off or self._problem or next(unmet, None)
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether it is off because a name that it, or a hook that it requires, needs is gone."""
+        is_wanted = not (self.turned_off or (self.releases and self.releases.exclude_imported))
+        return is_wanted and bool(self._problem or any(hook.is_broken for hook in self.requires))
 
     @property
     def targets(self) -> list[Target]:
+        """All that it wraps or needs."""
         return [target for target, _ in self._targets]
 
     @property
+    def wrapped(self) -> set[str]:
+        """The functions that it wraps, each as "module:function"."""
+        return {str(target) for target, wrapper in self._targets if wrapper}
+
+    @property
     def libraries(self) -> set[str]:
+        """The top packages of its targets."""
         return {target.library for target in self.targets}
+
+    def with_required(self) -> set[Hook]:
+        """This hook, and all that it requires, directly or not."""
+        return {self}.union(*(hook.with_required() for hook in self.requires))
+
+    def is_around(self, other: Hook) -> bool:
+        """Whether one of the two declares that this hook's wrappers enclose the other's."""
+        return other.name in self.encloses or self.name in other.inside
 
     def install(self, current_cache: CurrentCache) -> None:
         """Attach to each target now, or when its module is imported."""
@@ -163,19 +209,26 @@ class Hook:
         for target in self.targets:
             with self._turning_off(target, lambda: None):
                 import_module(target.library)
-                if target.is_expected:
+                if self._expects(target):
                     target.check(import_module(target.module))
 
     def _look_for_targets(self, current_cache: CurrentCache, library: ModuleType) -> None:
-        """Runs after the library's import, which fills some of its modules only as it goes on."""
+        """Check the needed names, and that each module exists, once their library is imported.
+
+        Not sooner, since a library fills some of its modules only as its import goes on.
+        """
         for target, wrapper in self._targets:
             if target.library == library.__name__ and wrapper is None:
                 self._attach_on_import(target, None, current_cache)
         # A module that is gone is never imported, so nothing else would notice.
         for target in {target.module: target for target in self.targets}.values():
-            if target.library == library.__name__ and target.is_expected:
+            if target.library == library.__name__ and self._expects(target):
                 with self._turning_off(target, current_cache):
                     target.check_module()
+
+    def _expects(self, target: Target) -> bool:
+        """Whether this hook is for the imported release, and that should have the target."""
+        return target.is_expected and not (self.releases and self.releases.exclude_imported)
 
     def _attach_on_import(
         self, target: Target, wrapper: Wrapper | None, current_cache: CurrentCache
@@ -190,7 +243,8 @@ class Hook:
         current_cache: CurrentCache,
         module: ModuleType,
     ) -> None:
-        if target.is_expected:
+        """Check a target in its imported module, and put the wrapper, if any, in its place."""
+        if self._expects(target):
             with self._turning_off(target, current_cache):
                 target.check(module)
                 if wrapper is not None:
@@ -198,17 +252,19 @@ class Hook:
 
     @contextmanager
     def _turning_off(self, target: Target, current_cache: CurrentCache) -> Iterator[None]:
+        """Turn the hook off if the block raises, and count that as a fault if it was on."""
         try:
             yield
         except Exception as error:
             self._problem = self._problem or f"{target}: {error}"
             # This runs inside an import, so even a strict cache must raise later.
-            if cache := _unless_it_raises(current_cache):
+            if not self.turned_off and (cache := _unless_it_raises(current_cache)):
                 what = f"install the hook {self.name} (see `kcache doctor`)"
-                with suppress(KcacheError), cache.contained(what):
+                with suppress(KcacheError), cache.faults.catch(what):
                     raise KcacheError(self._problem) from error
 
     def _wrap(self, wrapper: Wrapper, current_cache: CurrentCache, function: Function) -> Function:
+        """Make the function that stands in for `function`, and calls the wrapper while it is on."""
         signature = inspect.signature(function)
         if wrapper in self._outside_compiles:
             current_cache = functools.partial(_unless_it_raises, current_cache)
@@ -231,6 +287,7 @@ class Hook:
 
 
 def _unless_it_raises(current_cache: CurrentCache) -> Cache | None:
+    """The current cache, or None where a strict one would raise."""
     with suppress(KcacheError):
         return current_cache()
     return None

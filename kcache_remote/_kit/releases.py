@@ -1,4 +1,4 @@
-"""The releases of a hooked library that its adapter's tests have passed on."""
+"""Ranges of a library's releases: those that an adapter is tested on, or that a hook is for."""
 
 import functools
 import re
@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Releases:
-    """A library's tested releases, from `first` to `last`, each written as MAJOR.MINOR."""
+    """A library's releases from `first` to `last`, both included and written as MAJOR.MINOR.
+
+    `library` is the name by which it is imported. Its release is read from `__version__`.
+    """
 
     library: str
     first: str
@@ -18,11 +21,17 @@ class Releases:
         return f"{self.library} {self.first} to {self.last}"
 
     @property
-    def problem(self) -> str | None:
-        """Why the imported release is not trusted. None if it is, or if none is imported yet."""
+    def exclude_imported(self) -> bool:
+        """Whether the library is imported, and its release is outside this range."""
         version = version_of(self.library)
-        if not version or minor(self.first) <= minor(version) <= minor(self.last):
+        return bool(version) and not minor(self.first) <= minor(version) <= minor(self.last)
+
+    @property
+    def problem(self) -> str | None:
+        """A sentence that calls the imported release untested, if it is outside this range."""
+        if not self.exclude_imported:
             return None
+        version = version_of(self.library)
         return f"{self.library} {version} is untested: kcache-remote is tested on {self}."
 
 

@@ -31,6 +31,7 @@ class Target:
 
     @property
     def library(self) -> str:
+        """The top package of its module."""
         return self.module.partition(".")[0]
 
     @property
@@ -55,7 +56,7 @@ class Target:
                 raise KcacheError(f"it has no parameter {', '.join(sorted(missing))}")
 
     def replace(self, module: ModuleType, wrap: Callable[[Function], Function]) -> None:
-        """Wrap the function, also where the library has already imported it by name."""
+        """Wrap the function, also in the modules that have already imported it by its name."""
         owner, name = self._place(module)
         member = _member(owner, name)
         if isinstance(member, staticmethod | classmethod):
@@ -69,6 +70,7 @@ class Target:
                     setattr(holder, name, hooked)
 
     def _place(self, module: ModuleType) -> tuple[Any, str]:
+        """The module or class that has the attribute, and the attribute's name."""
         *path, name = self.path.split(".")
         return functools.reduce(getattr, path, module), name
 
@@ -88,6 +90,7 @@ def _is_field(kind: type, name: str) -> bool:
 
 
 def _exists(module: str) -> bool:
+    """Whether an imported library has this module, found without importing it."""
     if module in sys.modules:
         return sys.modules[module] is not None
     library, *packages, name = module.split(".")
@@ -96,10 +99,9 @@ def _exists(module: str) -> bool:
 
 
 def _possible_holders(owner: ModuleType, function: object) -> list[object]:
-    """The modules of its library that may hold the function by name already."""
+    """The modules, of any library, that may hold the function by name already."""
     names = list(sys.modules)
     is_importing = getattr(owner.__spec__, "_initializing", False) and owner.__name__ in names
     if is_importing and getattr(function, "__module__", None) == owner.__name__:
         del names[: names.index(owner.__name__)]  # those that it has imported are listed after it
-    library = owner.__name__.partition(".")[0]
-    return [sys.modules.get(name) for name in names if name.startswith(library)]
+    return [sys.modules.get(name) for name in names]

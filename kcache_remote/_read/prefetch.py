@@ -1,28 +1,24 @@
-"""Reads linked entries ahead, in batches, so that round trips do not grow with their number.
-
-What is read waits in memory, as the bytes that the tier gave. A lookup takes them from there and
-judges them as it would any other, so a wrong link can cost a download and nothing more. Only the
-check of a signature that has held already is not repeated.
-"""
+"""Fetches linked entries ahead, in batches, so that round trips do not grow with their number."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
 
-from .._base.errors import EntryError, StoreError
+from .._base.background import Background
+from .._base.errors import StoreError
 from .._base.forks import PerProcess
-from .._format import links as _links
+from .._base.threads import is_helper_thread, start
 from .._format.blobs import BlobRef
 from .._format.key import Key
-from .._format.record import MAX_RECORD_BYTES, Record, verify
-from .._stores.deadline import STEP_BYTES, start
-from .._stores.guarded import Tier
-from .._tiers.tier import Shelf, blob_name, record_name
-from .._tiers.tiers import Shelves
+from .._format.links import LINKS_NOTE, decode_links, encode_links
+from .._format.names import blob_name, record_name
+from .._format.record import MAX_RECORD_BYTES, Record, SignedRecord
+from .._stores.deadline import STEP_BYTES
+from .._stores.guarded import FOREGROUND
+from .._tiers.tier import Tier
+from .._tiers.tiers import Tiers
 from .download_lock import turn_to_download
+from .prefetched import Download, Prefetched
 
 _MEMORY_BYTES = 64 << 20
 _DEEPEST = 4  # a training graph, its halves, their tuning results, and the winners
@@ -31,221 +27,160 @@ _OVERTAKE_AFTER_SECONDS = 1.0
 _MOST_TURNS = 32  # each holds a file open, and the program needs its descriptors
 _KEPT_SECONDS = 60.0
 
-Answer = Future[bytes | None]
-_in_background: ContextVar[bool] = ContextVar("in_background", default=False)
-
-
-@dataclass
-class _TierReadAhead(Tier):
-    answers: PerProcess[dict[str, Answer]] = field(default_factory=lambda: PerProcess(dict))
-    """Each serves one read, which waits for it if it is on its way."""
-
-    def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
-        if answer := self.answers().pop(name, None):
-            return answer.result()
-        return super().get(name, limit, expected_size)
-
-    def read_ahead(self, limits: Mapping[str, int]) -> dict[str, bytes]:
-        """What the tier has of these. A fault is reported, and leaves each read to find it."""
-        if not limits:
-            return {}
-        if _in_background.get():
-            # Before any read can wait on it, and without the deadline that the program's own
-            # reads have: beside a busy thread, a library's import crawls.
-            with suppress(StoreError):
-                self.store.connect(writable=self.writable)
-        answers = {name: Answer() for name in limits}
-        self.answers().update(answers)
-        try:
-            found = self.get_many(limits)
-        except BaseException as fault:
-            self.forget(limits)
-            for answer in answers.values():
-                answer.set_exception(fault)
-            if isinstance(fault, StoreError):
-                return {}
-            raise
-        for name, answer in answers.items():
-            answer.set_result(found[name])
-        return {name: data for name, data in found.items() if data is not None}
-
-    def forget(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.answers().pop(name, None)
-
-
-@dataclass
-class _LocalTier(Tier):
-    _hidden: set[str] = field(default_factory=set)
-    _written: set[str] = field(default_factory=set)
-
-    def put_ahead(self, name: str, blob: bytes) -> None:
-        """Spares its lookup the writing, and the machine's other processes the download.
-
-        That lookup still reads it from the tier that sent it, and so counts the download.
-        """
-        self._hidden.add(name)
-        with suppress(StoreError):
-            super().put(name, blob)
-            self._written.add(name)
-
-    def get(self, name: str, limit: int, expected_size: int = 0) -> bytes | None:
-        return None if _take(self._hidden, name) else super().get(name, limit, expected_size)
-
-    def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
-        return _take(self._written, name) or super().put(name, data, replace=replace)
-
-    def forget(self) -> None:
-        self._hidden.clear()
-        self._written.clear()
-
-
-def _take(names: set[str], name: str) -> bool:
-    was_there = name in names
-    names.discard(name)
-    return was_there
-
 
 class Prefetcher:
-    def __init__(self, shelves: Shelves) -> None:
-        self._tiers: list[tuple[Shelf, _TierReadAhead]] = []
-        self._local = _LocalTier(**vars(shelves.local.tier))
-        self.shelves = replace(
-            shelves,
-            local=replace(shelves.local, tier=self._local),
-            index=shelves.index and self._reading_ahead(shelves.index),
-            store=self._reading_ahead(shelves.store),
-        )
-        """The same tiers, for lookups."""
+    """Fills the `Prefetched` buffer. After a fault, each lookup makes its own reads."""
+
+    def __init__(self, tiers: Tiers, background: Callable[[], Background]) -> None:
+        self.buffer = PerProcess(Prefetched)
+        self._tiers, self._background = tiers, background
         self._followed: PerProcess[dict[Key, threading.Event]] = PerProcess(dict)
-        """For each key, whether the thread that took it up is done."""
-        self._forgetting: threading.Timer | None = None
+        """For each key that was fetched ahead, whether the thread that fetches it is done."""
 
     def follow(self, links: str) -> None:
         """Fetch these entries and those that they link to: one batch a tier for each step."""
-        if not (keys := _links.decode(links)):
+        if not (keys := decode_links(links)):
             return
         for other in set(filter(None, map(self._followed().get, keys))):
             other.wait(_OVERTAKE_AFTER_SECONDS)  # or else this thread would fetch them one by one
             other.set()
-        done = threading.Event()
+        done, records = threading.Event(), list[Record]()
         try:
-            self._fetch(keys, done)
+            for _ in range(_DEEPEST):
+                records += (found := self._fetch_records(self._claim(keys, done)))
+                keys = [key for r in found for key in decode_links(r.notes.get(LINKS_NOTE, ""))]
+            self._fetch_blobs(records)
         finally:
             done.set()
-            self._forget_later()
+            self._background().schedule(self._empty_buffer, _KEPT_SECONDS, postpone=True)
 
     @contextmanager
-    def anticipating(
-        self, name: str, needed: list[Key], *, writes: bool
-    ) -> Iterator[Callable[[], bool]]:
-        """Follow the hint of this name in the background, and leave what was `needed` as the next.
+    def hinted(self, name: str, needed: list[Key]) -> Iterator[Callable[[], bool]]:
+        """Follow the hint of this name on another thread, and store `needed` as the next hint.
 
-        Hints are in the index alone, where they expire. Without one, this only connects.
+        Yields a function that tells whether the index has by now answered that it has no hint.
+        Hints are in the index alone, where they expire. Without an index, this only connects.
         """
-        index, path = self.shelves.index, self.shelves.store.name(f"hints/{name}")
+        index, path = self._tiers.index, self._tiers.store.name(f"hints/{name}")
         hint: str | None = None
 
-        def prepare() -> None:
+        def follow_hint() -> None:
             nonlocal hint
-            _in_background.set(True)
-            nearest = (index or self.shelves.store).tier
-            nearest.store.connect(writable=nearest.writable)
-            self.shelves.purges.refresh()
+            _connect(self._tiers.shared[0])
+            self._tiers.purges.refresh()
             if index:
-                hint = (index.tier.get(path, _MAX_HINT_BYTES) or b"").decode(errors="replace")
+                stored = index.guarded.get(path, _MAX_HINT_BYTES, FOREGROUND)
+                hint = (stored or b"").decode(errors="replace")
                 self.follow(hint)
 
-        start(prepare)  # the lookups meet any fault of it again, and report it
+        start(follow_hint)  # the lookups meet any fault of it again, and report it
         try:
             yield lambda: hint == ""
         finally:
-            self._forget()
-        if index and writes and needed and (links := _links.encode(needed)) != hint:
+            self._empty_buffer()
+        if index and index.guarded.writable and needed and (links := encode_links(needed)) != hint:
             with suppress(StoreError):
-                index.tier.put(path, links.encode()[:_MAX_HINT_BYTES])
+                index.guarded.put(path, links.encode()[:_MAX_HINT_BYTES], FOREGROUND)
 
-    def _forget(self) -> None:
+    def _empty_buffer(self) -> None:
         """Free what was fetched and not asked for."""
         self._followed().clear()
-        self._local.forget()
-        for shelf, tier in self._tiers:
-            tier.answers().clear()
-            shelf.verified_ahead.clear()
+        self.buffer().first_slots.discard()
+        self.buffer().blobs.discard()
 
-    def _forget_later(self) -> None:
-        if self._forgetting:
-            self._forgetting.cancel()
-        self._forgetting = threading.Timer(_KEPT_SECONDS, self._forget)
-        self._forgetting.daemon = True
-        with suppress(RuntimeError):  # no more threads
-            self._forgetting.start()
-
-    def _reading_ahead(self, shelf: Shelf) -> Shelf:
-        self._tiers.append((shelf, tier := _TierReadAhead(**vars(shelf.tier))))
-        return replace(shelf, tier=tier)
-
-    def _fetch(self, keys: list[Key], done: threading.Event) -> None:
-        blobs: dict[str, BlobRef] = {}
-        for _ in range(_DEEPEST):
-            records = self._fetch_records(self._take_up(keys, done))
-            blobs |= {blob_name(r.namespace, ref): ref for r in records for ref in r.blobs}
-            keys = [key for r in records for key in _links.decode(r.notes.get(_links.NOTE, ""))]
-        self._fetch_blobs(blobs)
-
-    def _take_up(self, keys: Iterable[Key], done: threading.Event) -> list[Key]:
-        """Those that no thread has followed, and that the local tier lacks."""
+    def _claim(self, keys: Iterable[Key], done: threading.Event) -> list[Key]:
+        """Mark keys as this thread's to fetch. Returns those that were new and are not local."""
         followed = self._followed()
         new = [key for key in dict.fromkeys(keys) if key not in followed]
         followed.update(dict.fromkeys(new, done))
-        return [key for key in new if not any(map(self._is_local, self._names(key)))]
+        return [key for key in new if not any(map(self._is_local, self._first_slots([key])))]
 
-    def _names(self, key: Key) -> list[str]:
-        return [record_name(namespace, key, 0) for namespace in self.shelves.namespaces]
+    def _first_slots(self, keys: Iterable[Key]) -> dict[str, tuple[Key, str]]:
+        """By the name of slot 0, each key with each namespace that is read."""
+        return {record_name(n, key, 0): (key, n) for key in keys for n in self._tiers.namespaces}
 
     def _fetch_records(self, keys: list[Key]) -> list[Record]:
-        records = []
-        for shelf, tier in self._tiers:
-            names = [name for key in keys for name in self._names(key)]
-            found = tier.read_ahead(dict.fromkeys(names, MAX_RECORD_BYTES + 1))
-            keys = [key for key in keys if not found.keys() & self._names(key)]
-            for data in found.values():
-                with suppress(EntryError):
-                    shelf.verified_ahead[data] = signed = verify(data, shelf.trusted)
-                    records.append(signed.record)
-        for _, tier in self._tiers:  # another host may be making these right now
-            tier.forget(name for key in keys for name in self._names(key))
+        """Put the keys' first slots in the buffer, from the nearest shared tier that has each."""
+        buffer, records = self.buffer().first_slots, []
+        for tier in self._tiers.shared:
+            if not (slots := self._first_slots(keys)):
+                break
+            found: set[Key] = set()
+            _connect_if_on_the_side(tier)
+            with buffer.expecting((tier.role, name) for name in slots) as deliver:
+                for name, data in _get_many(tier, dict.fromkeys(slots, MAX_RECORD_BYTES + 1)):
+                    key, namespace = slots[name]
+                    held = [] if data is None else [tier.within(namespace).verify(key, data)]
+                    deliver((tier.role, name), held)
+                    found.update(key for _ in held)
+                    records += [each.record for each in held if isinstance(each, SignedRecord)]
+            keys = [key for key in keys if key not in found]
+        # Another host may be making the rest right now, so their lookups must ask again.
+        buffer.discard(
+            (t.role, name) for t in self._tiers.shared for name in self._first_slots(keys)
+        )
         return records
 
-    def _fetch_blobs(self, blobs: Mapping[str, BlobRef]) -> None:
+    def _fetch_blobs(self, records: list[Record]) -> None:
+        """Put the records' blobs in the buffer and the local tier, the smallest first."""
+        blobs = {blob_name(r.namespace, b): (r.namespace, b) for r in records for b in r.blobs}
         wanted, room = {}, _MEMORY_BYTES
-        for name, ref in sorted(blobs.items(), key=lambda blob: (blob[1].size, blob[0])):
-            if (room := room - ref.size) >= 0:
-                wanted[name] = ref
+        for name in sorted(blobs, key=lambda name: (blobs[name][1].size, name)):
+            if (room := room - blobs[name][1].size) >= 0:
+                wanted[name] = blobs[name]
         small = []
         with ExitStack() as turns:  # in one order everywhere, so no two processes deadlock
-            largest = list(wanted)[-_MOST_TURNS:]
-            for name, ref in list(wanted.items()):
-                if name in largest:
-                    turns.enter_context(turn_to_download(self._local.store, ref))
-                if self._is_local(name):
-                    del wanted[name]
-            for shelf, tier in self._tiers:
-                limits = {name: ref.size + 1 for name, ref in wanted.items() if shelf.takes(ref)}
-                for name, blob in tier.read_ahead(limits).items():
-                    if wanted.pop(name).size > STEP_BYTES:
-                        self._keep(tier, name, blobs[name], blob)
+            for _, ref in list(wanted.values())[-_MOST_TURNS:]:
+                turns.enter_context(turn_to_download(self._tiers.local, ref))
+            wanted = {name: blob for name, blob in wanted.items() if not self._is_local(name)}
+            for tier in self._tiers.shared:
+                for download in self._download(tier, wanted):
+                    del wanted[blob_name(download.tier.namespace, download.ref)]
+                    if download.ref.size > STEP_BYTES:
+                        download.keep_in(self._tiers.local)
                     else:
-                        small.append((tier, name, blobs[name], blob))
-        for fetched in small:  # only now, since other processes wait for the large ones
-            self._keep(*fetched)
+                        small.append(download)
+        for download in small:  # only now, since other processes wait for the large ones
+            download.keep_in(self._tiers.local)
 
-    def _keep(self, tier: _TierReadAhead, name: str, ref: BlobRef, blob: bytes) -> None:
-        """Unless a lookup has taken it already, and so keeps it itself."""
-        if name in tier.answers() and BlobRef.of(blob) == ref:
-            self._local.put_ahead(name, blob)
+    def _download(self, tier: Tier, wanted: dict[str, tuple[str, BlobRef]]) -> list[Download]:
+        """Put in the buffer those of the blobs that a tier has good copies of, and return them."""
+        limits = {name: ref.size + 1 for name, (_, ref) in wanted.items() if tier.takes(ref)}
+        if not limits:
+            return []
+        downloads = []
+        _connect_if_on_the_side(tier)
+        with self.buffer().blobs.expecting(limits) as deliver:
+            for name, blob in _get_many(tier, limits):
+                namespace, ref = wanted[name]
+                if blob is not None and BlobRef.of(blob) == ref:
+                    downloads.append(Download(tier.within(namespace), ref, blob))
+                    deliver(name, downloads[-1])
+        return downloads
 
     def _is_local(self, name: str) -> bool:
         with suppress(StoreError):
-            return self._local.store.get(name, 1) is not None
+            return self._tiers.local.backend.get(name, 1) is not None
         return False
+
+
+def _get_many(tier: Tier, limits: dict[str, int]) -> Iterable[tuple[str, bytes | None]]:
+    """Read each name up to its limit, as one batch. Nothing if the tier fails."""
+    with suppress(StoreError):
+        return tier.guarded.get_many(limits, FOREGROUND).items()
+    return ()
+
+
+def _connect(tier: Tier) -> None:
+    """Load a tier's library and credentials with no deadline. Raises `StoreError`."""
+    tier.backend.connect(writable=tier.guarded.writable)
+
+
+def _connect_if_on_the_side(tier: Tier) -> None:
+    """On the thread of a hint, connect before any lookup can wait for the batch.
+
+    Beside a busy thread a library's import crawls, and would use up a deadline.
+    """
+    if is_helper_thread():
+        with suppress(StoreError):
+            _connect(tier)

@@ -1,70 +1,74 @@
-"""Keeps a store that has failed out of the program's way, until it is worth another try."""
+"""A circuit breaker: it keeps a failed store out of the program's way until it is worth a trial."""
 
 import json
 import os
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from .._base.clock import Clock
 from .._base.errors import Fault, StoreError
+from .._base.files import write_atomically
 
 _FIRST_PAUSE = 5.0
 _LONGEST_PAUSE = 120.0
 
 
 class Breaker:
-    """Takes no lock, so a fork cannot freeze it. A race costs at most an extra trial."""
+    """Remembers a store's fault, and says when to try the store again.
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    With a `file`, the processes that name it share the breaker, so that only one of them waits
+    for an outage. It takes no lock, so a fork cannot freeze it. A race costs an extra trial.
+    """
+
+    def __init__(self, clock: Clock, file: Path | None = None) -> None:
+        self.fault: StoreError | None = None
+        """Why the breaker is open, or None if it is closed."""
+        self._clock, self._file = clock, file
         self._pause = _FIRST_PAUSE
         self._next_trial = 0.0
-        self.fault: StoreError | None = None
-        self.note: Path | None = None
-        """A file that tells the program's other processes, so that one of them pays an outage."""
-        self._is_noted = False
+        self._is_in_file = False
 
     def trip(self, fault: StoreError) -> None:
+        """Open the breaker, and begin the pause before the next trial."""
         if self.fault is None:
             self._pause = _FIRST_PAUSE
-        self._next_trial = self._clock() + self._pause
+        self._next_trial = self._clock.monotonic() + self._pause
         self.fault = fault
-        if self.note:
-            draft = self.note.with_suffix(f".{os.getpid()}")
+        if self._file:
             with suppress(OSError):
-                draft.parent.mkdir(parents=True, exist_ok=True)
-                draft.write_text(json.dumps([fault.reason, fault.detail]))
-                draft.replace(self.note)
-                self._is_noted = True
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(self._file, json.dumps([fault.reason, fault.detail]))
+                self._is_in_file = True
 
     def reset(self) -> None:
-        if self.fault and self.note:
+        """Close the breaker, since the store has answered."""
+        if self.fault and self._file:
             with suppress(OSError):
-                self.note.unlink()
-        self.fault, self._is_noted = None, False
+                self._file.unlink()
+        self.fault, self._is_in_file = None, False
 
-    def learn(self) -> StoreError | None:
-        """Follow the other processes. Returns a fault that one of them met, the first time."""
-        if self.note is None:
+    def sync(self) -> StoreError | None:
+        """Open or close as the other processes have. Returns the fault if that opens it."""
+        if self._file is None:
             return None
-        if not os.access(self.note, os.F_OK):
-            if self._is_noted:
-                self.fault, self._is_noted = None, False
+        if not os.access(self._file, os.F_OK):
+            if self._is_in_file:
+                self.fault, self._is_in_file = None, False
         elif self.fault is None:
             with suppress(OSError, ValueError, TypeError):
-                reason, detail = json.loads(self.note.read_text())
-                age = max(0.0, time.time() - self.note.stat().st_mtime)
+                reason, detail = json.loads(self._file.read_text())
+                age = max(0.0, self._clock.now() - self._file.stat().st_mtime)
                 if age < 2 * _LONGEST_PAUSE:
-                    self._pause, self._next_trial = _FIRST_PAUSE, self._clock() + _FIRST_PAUSE - age
-                    self.fault, self._is_noted = StoreError(Fault(reason), detail), True
+                    self._pause = _FIRST_PAUSE
+                    self._next_trial = self._clock.monotonic() + _FIRST_PAUSE - age
+                    self.fault, self._is_in_file = StoreError(Fault(reason), detail), True
                     return self.fault
         return None
 
     def claim_trial(self) -> bool:
-        """True once after each pause. Pauses double while the trials fail."""
-        if self._clock() < self._next_trial:
+        """Whether the caller may try the store now. True once after each pause, which doubles."""
+        if self._clock.monotonic() < self._next_trial:
             return False
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
-        self._next_trial = self._clock() + self._pause
+        self._next_trial = self._clock.monotonic() + self._pause
         return True

@@ -1,15 +1,16 @@
-"""Waiting for a transfer that may hang: for as long as it makes progress, and no longer."""
+"""Deadlines for transfers that may hang: each is awaited for as long as it makes progress."""
 
 import socket
-import threading
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar, copy_context
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import TypeVar
 
+from .._base.clock import Clock
+from .._base.context import scoped
 from .._base.errors import Fault, StoreError
+from .._base.threads import start
 
 T = TypeVar("T")
 
@@ -20,26 +21,25 @@ SHORT_SEND_QUEUE = (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * STEP_BYTES
 _TICK_SECONDS = 0.05
 
 _listeners: ContextVar[tuple[Callable[[int], None], ...]] = ContextVar("listeners", default=())
-_on_the_side: ContextVar[bool] = ContextVar("on_the_side", default=False)
 
 
 def progress(size: int) -> None:
-    """For stores to call with 0 as they ask, and then with the size of each part that moves."""
+    """Report that `size` more bytes of a transfer have moved, which extends its deadline.
+
+    A store calls it with 0 as it sends a request. One that never calls it is given the time for
+    its whole answer in advance.
+    """
     for listener in _listeners.get():
         listener(size)
 
 
-@contextmanager
-def listening(listener: Callable[[int], None]) -> Iterator[None]:
-    token = _listeners.set((*_listeners.get(), listener))
-    try:
-        yield
-    finally:
-        _listeners.reset(token)
+def on_progress(listener: Callable[[int], None]) -> AbstractContextManager[None]:
+    """Pass each call of `progress` inside the block on to `listener`."""
+    return scoped(_listeners, (*_listeners.get(), listener))
 
 
 def read_in_steps(read: Callable[[int], bytes], limit: int) -> bytes:
-    """At most `limit` bytes, with progress reported on the way."""
+    """Read at most `limit` bytes from a stream, and report progress on the way."""
     parts = []
     while limit > 0 and (part := read(min(limit, STEP_BYTES))):
         progress(len(part))
@@ -48,32 +48,37 @@ def read_in_steps(read: Callable[[int], bytes], limit: int) -> bytes:
     return b"".join(parts)
 
 
-class Watch:
-    """The clock of one request. Each step earns it a second, but it cannot save them up."""
+class Deadline:
+    """Times one request, and gives it up when it stalls.
 
-    def __init__(self, seconds: float, expected_size: int = 0) -> None:
-        self._seconds = seconds
-        self._started = time.monotonic()
+    Each `STEP_BYTES` that move put the deadline a second later, but never more than `seconds`
+    from now. So a transfer that began fast and then hangs is given up as soon as any other.
+    """
+
+    def __init__(self, clock: Clock, seconds: float, expected_size: int = 0) -> None:
+        self._clock, self._seconds = clock, seconds
+        self._started = clock.monotonic()
         self._deadline = self._started + seconds
         self._answered: float | None = None
-        # A store that reports no progress is given the time for its whole answer in advance.
         self._advance = expected_size / STEP_BYTES
+        """Extra seconds, until the store shows that it reports progress."""
 
     @property
     def latency(self) -> float:
         """The seconds until the answer began, or until now."""
-        return (self._answered or time.monotonic()) - self._started - self._advance
+        return (self._answered or self._clock.monotonic()) - self._started - self._advance
 
-    def run(self, work: Callable[[], T]) -> T:
-        """On this thread, without the deadline."""
-        with listening(self._note):
+    def measure(self, work: Callable[[], T]) -> T:
+        """Run `work` on this thread and time it, however long it takes."""
+        with on_progress(self._note_progress):
             return work()
 
-    def wait(self, work: Callable[[], T]) -> T:
-        outcome = start(lambda: self.run(work))
+    def enforce(self, work: Callable[[], T]) -> T:
+        """Run `work` on another thread. Raises `StoreError` and abandons it if it stalls."""
+        outcome = start(lambda: self.measure(work))
         now = self._started
         while True:
-            is_done, before, now = wait([outcome], _TICK_SECONDS).done, now, time.monotonic()
+            is_done, before, now = wait([outcome], _TICK_SECONDS).done, now, self._clock.monotonic()
             # Time in which this process was stopped or starved is not the store's doing.
             if (overslept := now - before - 2 * _TICK_SECONDS) > 0:
                 self._started += overslept
@@ -84,39 +89,9 @@ class Watch:
                 problem = "the transfer stalled after" if self._answered else "no answer in"
                 raise StoreError(Fault.SLOW, f"{problem} {now - self._started:.1f} s")
 
-    def _note(self, size: int) -> None:
+    def _note_progress(self, size: int) -> None:
         self._advance = 0
         if size:
-            now = time.monotonic()
+            now = self._clock.monotonic()
             self._answered = self._answered or now
             self._deadline = min(self._deadline + size / STEP_BYTES, now + self._seconds)
-
-
-def within(seconds: float, outcome: Future[T]) -> T:
-    if not wait([outcome], seconds).done:
-        raise StoreError(Fault.SLOW, f"no answer in {seconds:.1f} s")
-    return outcome.result()
-
-
-def start(work: Callable[[], T]) -> Future[T]:
-    """Run `work` on a thread that can be abandoned, whatever it hangs on: DNS, NFS, a socket."""
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        _on_the_side.set(True)
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    with suppress(RuntimeError):  # no new threads while the interpreter exits
-        context = copy_context()
-        threading.Thread(target=context.run, args=[run], name="kcache-request", daemon=True).start()
-        return outcome
-    copy_context().run(run)
-    return outcome
-
-
-def is_on_the_side() -> bool:
-    """Whether this is work from `start`, whose times tell more of the GIL than of a store."""
-    return _on_the_side.get()

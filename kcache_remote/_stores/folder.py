@@ -3,12 +3,12 @@
 import errno
 import os
 import stat
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._base.errors import Fault, StoreError
+from .._base.files import draft_file, draft_path
 from .deadline import progress, read_in_steps
 from .store import Listed, Store
 
@@ -29,6 +29,7 @@ _FAULTS = {
 
 @contextmanager
 def store_errors() -> Iterator[None]:
+    """Turn an `OSError` into a `StoreError`."""
     try:
         yield
     except OSError as error:
@@ -36,7 +37,7 @@ def store_errors() -> Iterator[None]:
 
 
 class FolderStore(Store):
-    """Files appear by rename or hard link, both atomic on NFS, so no locks are needed."""
+    """Keeps each name as a file. Files appear by rename or hard link, so even NFS needs no lock."""
 
     label = "folder"
 
@@ -45,7 +46,7 @@ class FolderStore(Store):
         self.root = Path(url.removeprefix("file://"))
 
     def connect(self, *, writable: bool) -> None:
-        """Nothing to load, and a folder on a frozen mount must be touched under a deadline."""
+        """Note whether the folder may be created. It is not touched, as its mount may be frozen."""
         self._may_create = writable
 
     def get(self, name: str, limit: int) -> bytes | None:
@@ -66,21 +67,16 @@ class FolderStore(Store):
 
     def put(self, name: str, data: bytes, *, replace: bool = True) -> bool:
         path = self.root / name
-        draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-        with store_errors():
+        with store_errors(), draft_file(path) as draft:
             _make_folder(path.parent)
-            try:
-                with draft.open("wb") as file:
-                    for start in range(0, len(data), _STEP_BYTES):
-                        progress(file.write(data[start : start + _STEP_BYTES]))
-                _share_like_its_folder(draft, 0o066)
-                if not replace:
-                    return _link(draft, path)
-                draft.replace(path)
-                return True
-            finally:
-                with suppress(OSError):
-                    draft.unlink()
+            with draft.open("wb") as file:
+                for start in range(0, len(data), _STEP_BYTES):
+                    progress(file.write(data[start : start + _STEP_BYTES]))
+            _share_like_its_folder(draft, 0o066)
+            if not replace:
+                return _link(draft, path)
+            draft.replace(path)
+            return True
 
     def delete(self, name: str) -> None:
         with store_errors():
@@ -95,14 +91,14 @@ class FolderStore(Store):
 
 
 def _make_folder(folder: Path) -> None:
-    """It appears with its permissions, or another user could find it closed for a moment."""
+    """Make a folder and its parents. A shared one never appears without its permissions."""
     if folder.is_dir():
         return
     _make_folder(folder.parent)
     if not _shared_bits(folder.parent):
         folder.mkdir(exist_ok=True)
         return
-    (draft := folder.with_name(f".{uuid.uuid4().hex}.draft")).mkdir()
+    (draft := draft_path(folder)).mkdir()
     _share_like_its_folder(draft, 0o077)
     try:
         draft.rename(folder)
@@ -113,20 +109,20 @@ def _make_folder(folder: Path) -> None:
 
 
 def _shared_bits(folder: Path) -> int:
-    """Its permissions, if it is there for a group to write in. Not those of a folder like /tmp."""
+    """The folder's mode if a group may write in it and it is not sticky like /tmp. Else 0."""
     mode = folder.stat().st_mode
     return mode if mode & stat.S_IWGRP and not mode & stat.S_ISVTX else 0
 
 
 def _share_like_its_folder(path: Path, mask: int) -> None:
-    """Whatever the umask, or the first writer's folders would shut out the rest of the group."""
+    """Add a shared parent's permissions, or one writer's umask would shut out the group."""
     if bits := _shared_bits(path.parent) & mask:
         with suppress(OSError):  # some mounts have no permissions
             path.chmod(stat.S_IMODE(path.stat().st_mode) | bits)
 
 
 def _walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """Every file below `folder` that is still there when its turn comes."""
+    """Yield every file below `folder` that is still there when its turn comes."""
     for parent, _, names in os.walk(folder, onerror=_raise_unless_gone):
         for name in names:
             with suppress(FileNotFoundError):
@@ -134,12 +130,13 @@ def _walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def _raise_unless_gone(error: OSError) -> None:
-    """A listing that left out an unreadable folder would make its records' blobs look unused."""
+    """Fail a listing on an unreadable folder, whose records' blobs would else look unused."""
     if not isinstance(error, FileNotFoundError):
         raise error
 
 
 def _link(draft: Path, path: Path) -> bool:
+    """Give the draft its name, unless that exists. Returns whether it did."""
     try:
         path.hardlink_to(draft)
     except OSError:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from .._base.clock import SYSTEM_CLOCK, Clock
 from .._base.detached import run_detached
 from .._base.errors import Fault, StoreError
+from .._base.files import DRAFT_PATTERN
 from .folder import FolderStore, store_errors
 
 # Trimming below the limit spreads the cost of one scan over many writes.
@@ -28,16 +30,19 @@ _OUTBOX_SECONDS = 7 * 24 * 3600
 _TRIMMED_FOLDER = re.compile(
     r"[^/]+/(blobs|records/[a-z0-9-]+)/[0-9a-f]{2}|\.outbox/[0-9a-f]+(/[0-9a-f-]+)?"
 )
-_TRIMMED_FILE = re.compile(r"[0-9a-f]{64}(\.\d+)?|\.[0-9a-f]{32}\.draft")
+_TRIMMED_FILE = re.compile(rf"[0-9a-f]{{64}}(\.\d+)?|{DRAFT_PATTERN}")
 
 
 class LocalStore(FolderStore):
+    """A folder store in KCACHE_DIR that counts its use of the disk, and trims itself."""
+
     label = "local"
 
-    def __init__(self, directory: Path, max_bytes: int) -> None:
+    def __init__(self, directory: Path, max_bytes: int, clock: Clock = SYSTEM_CLOCK) -> None:
         super().__init__(f"file://{directory / 'tier'}")
         self.max_bytes = max_bytes
         self._usage = directory / "tier.disk-use"
+        self._clock = clock
         self._lock_seconds = _LOCK_SECONDS
         self._next_trim = 0.0
         self._booked: dict[int, int] = {}
@@ -71,7 +76,7 @@ class LocalStore(FolderStore):
         """Count the disk in use, and free some if it is too much. False if the time ran out."""
         deadline = time.thread_time() + cpu_seconds
         with suppress(TimeoutError), FileLock(f"{self._usage}.trim.lock", timeout=0):
-            counted_before, found = self._counted() or 0, []
+            counted_before, found = self._read_total() or 0, []
             for each in _trimmable(str(self.root)):
                 found.append(each)
                 if time.thread_time() > deadline:
@@ -89,35 +94,36 @@ class LocalStore(FolderStore):
                     Path(path).unlink(missing_ok=True)
                     Path(folder := path.rpartition("/")[0]).rmdir()
                     usage -= folders[folder]
-            with self._counting():
-                meanwhile = max(0, (self._counted() or 0) - counted_before)
-                self._usage.write_text(str(usage + meanwhile + self._ahead))
+            with self._locked_total():
+                meanwhile = max(0, (self._read_total() or 0) - counted_before)
+                self._usage.write_text(str(usage + meanwhile + self._booking_bytes))
         return True
 
     @property
-    def _ahead(self) -> int:
+    def _booking_bytes(self) -> int:
         return min(int(self.max_bytes * _BOOKED_SHARE), _MOST_BOOKED_BYTES)
 
     def _account(self, added: int) -> None:
-        """Keep a running total. It errs high, and each trim sets it right."""
+        """Add to the running total, and trim if it is too high. Each trim sets the total right."""
         pid = os.getpid()
         self._booked[pid] = left = self._booked.get(pid, 0) - added
         if left >= 0:
             return
         with suppress(TimeoutError):
-            with self._counting():
-                if (usage := self._counted()) is not None:
-                    self._usage.write_text(str(usage := usage + self._ahead - left))
-                self._booked[pid] += self._ahead - left
+            with self._locked_total():
+                if (usage := self._read_total()) is not None:
+                    self._usage.write_text(str(usage := usage + self._booking_bytes - left))
+                self._booked[pid] += self._booking_bytes - left
             is_due = usage is None or usage > self.max_bytes
-            if is_due and time.monotonic() >= self._next_trim and not self.trim(_INLINE_SECONDS):
-                self._next_trim = time.monotonic() + _HAND_OVER_SECONDS
+            may_trim = self._clock.monotonic() >= self._next_trim
+            if is_due and may_trim and not self.trim(_INLINE_SECONDS):
+                self._next_trim = self._clock.monotonic() + _HAND_OVER_SECONDS
                 if not run_detached(__name__, str(self.root.parent), str(self.max_bytes)):
                     self.trim()
 
     @contextmanager
-    def _counting(self) -> Iterator[None]:
-        """A process that was stopped while it held the lock is waited for once."""
+    def _locked_total(self) -> Iterator[None]:
+        """Hold the lock on the total. A process that stopped while holding it costs one wait."""
         seconds, lock = self._lock_seconds, FileLock(f"{self._usage}.lock")
         try:
             lock.acquire(seconds, poll_interval=0.005)
@@ -130,14 +136,14 @@ class LocalStore(FolderStore):
         finally:
             lock.release()
 
-    def _counted(self) -> int | None:
+    def _read_total(self) -> int | None:
         with suppress(FileNotFoundError, ValueError):
             return int(self._usage.read_text())
         return None
 
 
 def _trimmable(root: str) -> Iterator[tuple[float, int, str]]:
-    """The time of last use, the bytes on disk and the path. A folder's time is infinite."""
+    """Yield each file's time of last use, bytes on disk and path. A folder's time is infinite."""
     for folder, _, names in os.walk(root):
         if _TRIMMED_FOLDER.fullmatch(folder[len(root) + 1 :]):
             for name in (".", *filter(_TRIMMED_FILE.fullmatch, names)):

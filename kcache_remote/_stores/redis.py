@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -9,21 +10,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._base.forks import PerProcess, importing
 from .redis_url import RedisUrl
-from .store import BATCH_ATTEMPTS, BATCH_SECONDS, Listed, Store
+from .store import COMMAND_ATTEMPTS, COMMAND_SECONDS, Listed, Store
 
 if TYPE_CHECKING:
-    from .redis_client import Link
+    from .redis_client import RedisClient
 
 Command = Sequence[str | bytes | int | float]
 
-# An index can be rebuilt, so its copies expire: what left the store leaves the index too.
-_INDEX_SECONDS = 7 * 24 * 3600
-# The store behind it may fail at the same moment, and the two together must cost under 5 s.
-_INDEX_PATIENCE = 1.25
 _LISTED_AT_ONCE = 1000
 
 
 class RedisStore(Store):
+    """Keeps each name under a prefix, as one Redis string that may expire."""
+
     label = "redis"
 
     def __init__(self, url: str, prefix: str = "kcache:", expiry: int | None = None) -> None:
@@ -31,38 +30,29 @@ class RedisStore(Store):
         self.prefix = prefix
         self._server = RedisUrl.parse(url)
         self._expiry = expiry
-        self._link = PerProcess(self._new_link)
+        self._client = PerProcess(self._new_client)
 
-    @classmethod
-    def index(cls, url: str) -> Self:
-        """An empty index, until it is told of which store."""
-        index = cls(url, expiry=_INDEX_SECONDS)
-        index.patience = _INDEX_PATIENCE
-        index.serve_as_index_of("unknown")
-        return index
-
-    def serve_as_index_of(self, store_id: str) -> None:
-        """Keep apart from the indexes of other stores on the same server."""
-        self.prefix = f"kcache-index:{store_id}:"
+    def under(self, prefix: str, expiry: int) -> Self:
+        """A store for other keys of the same server, which shares this one's connections."""
+        other = copy.copy(self)
+        other.prefix, other._expiry = prefix, expiry
+        return other
 
     @property
     def spelling(self) -> str:
-        """Without the login, which differs from role to role."""
+        """The server's address without the login, which differs from role to role."""
         return re.sub(r"(?<=://).*@", "", str(self.address)).partition("?")[0]
 
     def connect(self, *, writable: bool) -> None:
-        self._link()
-
-    def warm_up(self) -> None:
-        self._link().warm_up()
+        self._client()
 
     def send(self, *commands: Command) -> Sequence[Any]:
-        """The replies to commands that each name one whole key, sent in one round trip."""
-        return self._link().send(commands)
+        """Send commands in one round trip, and return their replies. Each names one whole key."""
+        return self._client().send(commands)
 
     def keys(self, beginning: str) -> Iterator[str]:
-        """The whole names of the keys that begin so, on every node."""
-        return self._link().scan(re.sub(r"[][*?\\]", r"\\\g<0>", beginning) + "*")
+        """Yield the whole names of the keys that begin so, from every node."""
+        return self._client().scan(re.sub(r"[][*?\\]", r"\\\g<0>", beginning) + "*")
 
     def get(self, name: str, limit: int) -> bytes | None:
         return self.get_many({name: limit})[name]
@@ -89,10 +79,10 @@ class RedisStore(Store):
             for key, size in zip(batch, sizes, strict=True):
                 yield Listed(key.removeprefix(self.prefix), size)
 
-    def _new_link(self) -> Link:
+    def _new_client(self) -> RedisClient:
         with importing():
-            from .redis_client import Link
+            from .redis_client import RedisClient
 
-            if self.is_batch:
-                return Link(self._server, BATCH_SECONDS, BATCH_ATTEMPTS)
-            return Link(self._server, self.patience)
+            if self.serves_command:
+                return RedisClient(self._server, COMMAND_SECONDS, COMMAND_ATTEMPTS)
+            return RedisClient(self._server, self.patience)

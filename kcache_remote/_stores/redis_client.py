@@ -37,12 +37,15 @@ _FAULTS = (
 
 class _OptionError(StoreError):
     @property
-    def mend(self) -> str:
+    def remedy(self) -> str:
         return "Correct or remove that option. Those for TLS need rediss://."
 
 
-class Link:
-    """Takes a server for a single one until it redirects, so that asking costs no round trip."""
+class RedisClient:
+    """Sends commands, and raises `StoreError` for every fault.
+
+    It treats a server as a single one until that redirects, so no round trip is spent on asking.
+    """
 
     def __init__(self, url: RedisUrl, seconds: float, attempts: int = 1) -> None:
         self._joining = threading.Lock()
@@ -56,12 +59,8 @@ class Link:
                 else redis.Redis(connection_pool=redis.ConnectionPool(**self._options))
             )
 
-    def warm_up(self) -> None:
-        if pool := getattr(self._client, "connection_pool", None):
-            with _store_errors():
-                pool.release(pool.get_connection())
-
     def send(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        """Send commands in one round trip, and return their replies."""
         progress(0)
         with _store_errors():
             replies = _replies(self._client, commands)
@@ -78,6 +77,7 @@ class Link:
             return replies
 
     def scan(self, pattern: str) -> Iterator[str]:
+        """Yield the keys that match a glob pattern, from every node."""
         with _store_errors():
             if self._may_be_cluster:  # a node would list its own keys and say nothing
                 with suppress(exceptions.ResponseError):
@@ -88,7 +88,7 @@ class Link:
                 yield key.decode(errors="replace")
 
     def _hang_up(self) -> None:
-        """After a failover the address leads to the new master, but open connections do not."""
+        """Close the idle connections, which after a failover still lead to the old master."""
         if pool := getattr(self._client, "connection_pool", None):
             pool.disconnect(inuse_connections=False)
 
@@ -134,20 +134,21 @@ def _options(url: RedisUrl, seconds: float, attempts: int) -> dict[str, Any]:
         "max_connections": 1 << 16,
         # No HELLO and no CLIENT SETINFO: the handshake is AUTH at most.
         "protocol": 2,
-        **_unnamed(),
+        **_without_client_info(),
         "connection_class": type("Connection", (_Paced, kinds[has_tls]), {}),
         **given,
     }
 
 
-def _unnamed() -> dict[str, Any]:
-    if hasattr(redis, "DriverInfo"):
+def _without_client_info() -> dict[str, Any]:
+    """The options that keep redis-py from sending CLIENT SETINFO."""
+    if hasattr(redis, "DriverInfo"):  # redis-py 6 has only the two options below
         return {"driver_info": None}
     return {"lib_name": None, "lib_version": None}
 
 
 def _master(url: RedisUrl, options: dict[str, Any]) -> Any:
-    """Sentinels share the master's TLS options, and have a login of their own."""
+    """Make a client for the master. Sentinels share its TLS options, but not its login."""
     options = {name: value for name, value in options.items() if name != "host"}
     theirs = {
         "username": options.pop("sentinel_username", None),
@@ -157,7 +158,7 @@ def _master(url: RedisUrl, options: dict[str, Any]) -> Any:
         "retry": options["retry"],
         "protocol": 2,
         "ssl": url.plain.startswith("rediss"),
-        **_unnamed(),
+        **_without_client_info(),
         **{name: value for name, value in options.items() if name.startswith("ssl_")},
     }
     manager: Any = redis.Sentinel([])
@@ -167,22 +168,24 @@ def _master(url: RedisUrl, options: dict[str, Any]) -> Any:
 
 class _Sentinel(redis.Redis):
     def __repr__(self) -> str:
-        """Errors quote this, and some releases of redis-py would put the password in it."""
+        """The address alone, since errors quote this and redis-py's may hold the password."""
         return "{host}:{port}".format_map(self.connection_pool.connection_kwargs)
 
 
 class _Paced:
+    """Mixed into redis-py's connection classes, to give them a `_PacedSocket`."""
+
     def _connect(self) -> "_PacedSocket":
         return _PacedSocket(super()._connect())  # type: ignore[misc]
 
     def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        """In one piece: beside a busy thread, each system call waits its turn for the GIL."""
+        """Send in one piece, since beside a busy thread each system call waits for the GIL."""
         whole = command if isinstance(command, str | bytes) else [b"".join(command)]
         super().send_packed_command(whole, check_health)  # type: ignore[misc]
 
 
 class _PacedSocket:
-    """Reports progress, and gives each step of a send its own timeout."""
+    """A socket that reports progress, and gives each step of a send its own timeout."""
 
     def __init__(self, wrapped: socket.socket) -> None:
         self._wrapped = wrapped

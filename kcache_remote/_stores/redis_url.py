@@ -13,6 +13,8 @@ _SENTINEL_PORT = 26379
 
 @dataclass(frozen=True)
 class RedisUrl:
+    """A Redis URL, split into what redis-py reads and the sentinels that it does not."""
+
     plain: str = field(repr=False)
     """As redis-py reads it. With sentinels, its host means nothing."""
     sentinels: tuple[tuple[str, int], ...] = ()
@@ -20,6 +22,7 @@ class RedisUrl:
 
     @classmethod
     def parse(cls, url: str) -> Self:
+        """Check a URL and split it. Raises a `SettingError` that shows the right form."""
         form = "redis://[USER:PASSWORD@]HOST[:PORT][/NUMBER]. Use rediss://"
         try:
             if "+sentinel://" not in url:

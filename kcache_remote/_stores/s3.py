@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 from .._base.errors import Fault, SettingError, StoreError
 from .._base.forks import PerProcess, importing
 from .._base.redact import conceal, redact
-from .deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress, read_in_steps, start
-from .store import BATCH_ATTEMPTS, BATCH_SECONDS, PARALLEL_READS, Listed, Store
+from .._base.threads import start
+from .deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress, read_in_steps
+from .store import COMMAND_ATTEMPTS, COMMAND_SECONDS, PARALLEL_READS, Listed, Store
 
 if TYPE_CHECKING:
     from boto3 import Session
@@ -45,9 +46,14 @@ _FAULTS_BY_STATUS = {409: Fault.BUSY, 429: Fault.BUSY, 507: Fault.FULL}
 
 
 class S3Store(Store):
+    """Keeps each name as an object under the URL's prefix."""
+
     label = "s3"
 
-    def __init__(self, url: str) -> None:
+    def __init__(
+        self, url: str, *, endpoint: str | None = None, profile: str | None = None
+    ) -> None:
+        """An `endpoint` or `profile` outranks what the AWS variables say."""
         super().__init__(url)
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         if not re.fullmatch(r"[\w.-]{3,255}", self._bucket, re.ASCII) or "?" in prefix:
@@ -58,10 +64,10 @@ class S3Store(Store):
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         # A client that is shared across a fork returns other requests' bodies.
         self._client = PerProcess(self._new_client)
-        self._session = PerProcess(lambda: start(_signed_in_session))
-        self._endpoint: str | None = None
+        self._session = PerProcess(lambda: start(lambda: _signed_in_session(profile)))
+        self._endpoint = endpoint
         self._has_conditional_writes = True
-        self._spelling = f"{self.address} {_named_server()}"
+        self._spelling = f"{self.address} {_named_server(endpoint, profile)}"
 
     @property
     def spelling(self) -> str:
@@ -141,19 +147,20 @@ class S3Store(Store):
                     yield Listed(name, item["Size"], item["LastModified"].timestamp())
 
     def _new_client(self) -> S3Client:
-        """A sign-in that is late goes on, so that a later attempt finds it done."""
-        seconds = BATCH_SECONDS if self.is_batch else _SOCKET_SECONDS
+        """Sign in and make a client. A late sign-in goes on, so a later call finds it done."""
+        seconds = COMMAND_SECONDS if self.serves_command else _SOCKET_SECONDS
         if not wait([session := self._session()], seconds).done:
             raise _CredentialsError(Fault.SLOW, f"AWS gave no credentials in {seconds:g} s")
         if session.exception():
             self._session.forget()
-        client = _client_for(session.result(), self._endpoint, is_batch=self.is_batch)
+        client = _client_for(session.result(), self._endpoint, serves_command=self.serves_command)
         if "amazonaws.com" not in client.meta.endpoint_url:  # only credentials are read anew
             self._endpoint = client.meta.endpoint_url
         return client
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
+        """Turn botocore's errors into `StoreError`, and sign in anew after bad credentials."""
         try:
             with _store_errors():
                 yield
@@ -166,7 +173,7 @@ class S3Store(Store):
 
 class _CredentialsError(StoreError):
     @property
-    def mend(self) -> str:
+    def remedy(self) -> str:
         return (
             "Check where this host's AWS credentials come from: "
             "its role's trust policy, and its way to STS or the instance's metadata."
@@ -190,30 +197,31 @@ def _body(data: bytes) -> bytes | io.BytesIO:
 
 
 def _send_small_body_at_once(request: AWSRequest, **_: object) -> None:
-    """botocore waits for "100 Continue" before every body, which doubles a small write's time."""
+    """Keep botocore from waiting for "100 Continue", which doubles a small write's time."""
     # MinIO drops the connection when a condition fails, and says so only to a client that waits.
     if not isinstance(request.data, _ReportingBody) and "If-None-Match" not in request.headers:
         del request.headers["Expect"]
 
 
-def _named_server() -> str:
-    """The endpoint that the variables name, or those in the config file and the chosen profile."""
-    if endpoint := next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), ""):
+def _named_server(endpoint: str | None, profile: str | None) -> str:
+    """A text that tells which server the AWS settings name, made without importing boto3."""
+    if endpoint := endpoint or next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), ""):
         return redact(endpoint.rstrip("/"))
     with suppress(OSError, RuntimeError):
         config = Path(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")).expanduser().read_bytes()
         if endpoints := re.findall(rb"endpoint_url\s*=\s*(\S+)", config):
             digest = hashlib.sha256(b" ".join(endpoints)).hexdigest()
-            return f"{digest} {os.environ.get('AWS_PROFILE', '')}"
+            return f"{digest} {profile or os.environ.get('AWS_PROFILE', '')}"
     return ""
 
 
-def _signed_in_session() -> Session:
+def _signed_in_session(profile: str | None) -> Session:
+    """Make a session and fetch its credentials, which messages then never show."""
     import boto3
     from botocore.credentials import Credentials
 
     with importing():
-        session = boto3.Session()
+        session = boto3.Session(profile_name=profile)
     if (credentials := session.get_credentials()) is not None:
         if type(credentials) is Credentials:  # a Kubernetes Secret often ends in a newline
             for name in ("access_key", "secret_key", "token"):
@@ -224,15 +232,18 @@ def _signed_in_session() -> Session:
     return session
 
 
-def _client_for(session: Session, endpoint: str | None, *, is_batch: bool) -> S3Client:
+def _client_for(session: Session, endpoint: str | None, *, serves_command: bool) -> S3Client:
     from botocore.config import Config
 
     config = Config(
-        connect_timeout=_SOCKET_SECONDS * (2 if is_batch else 1),
-        read_timeout=BATCH_SECONDS if is_batch else _SOCKET_SECONDS,
+        connect_timeout=_SOCKET_SECONDS * (2 if serves_command else 1),
+        read_timeout=COMMAND_SECONDS if serves_command else _SOCKET_SECONDS,
         max_pool_connections=_CONNECTIONS,
         # Only a command has it retry, which lets a listing go on where it was.
-        retries={"mode": "standard", "total_max_attempts": BATCH_ATTEMPTS if is_batch else 1},
+        retries={
+            "mode": "standard",
+            "total_max_attempts": COMMAND_ATTEMPTS if serves_command else 1,
+        },
         # The default checksums break GCS, R2 and Ceph, and our digests cover the same ground.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",

@@ -1,4 +1,4 @@
-"""A store's identity: a random id that is kept in the store, however hosts spell its address.
+"""A store's id: a random text that is kept in the store, however hosts spell its address.
 
 .kcache/id                      in the store
 kcache-index:id-of:SPELLING     in the index, so that a host that Redis serves need not ask S3
@@ -7,19 +7,15 @@ kcache-index:id-of:SPELLING     in the index, so that a host that Redis serves n
 
 import hashlib
 import re
-import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from typing import TypeVar
+from typing import Literal
 
 from .._base.errors import Fault, StoreError
 from .._stores.folder import FolderStore
-from .._stores.guarded import Tier
-from .._stores.redis import RedisStore
-
-T = TypeVar("T")
+from .._stores.guarded import BACKGROUND, FOREGROUND, GuardedStore, Priority
+from .._stores.guarded_redis import GuardedRedis
+from .._stores.store import unless_forbidden
 
 FOLDER = ".kcache/"
 NAME = f"{FOLDER}id"
@@ -27,18 +23,24 @@ _ID = re.compile(rb"\s*([0-9a-f]{32})\s*")
 _MAX_BYTES = 64
 _ASK_AGAIN_SECONDS = 30.0
 # As long as reports of use, which a host with only local hits must file under the right id.
-_ALIAS_SECONDS = 30 * 24 * 3600
+_IN_INDEX_SECONDS = 30 * 24 * 3600
 
 
 class Identity:
-    def __init__(self, local: Tier, index: Tier | None, store: Tier, *, creates: bool) -> None:
-        self.spelling = hashlib.sha256(store.store.spelling.encode()).hexdigest()[:16]
+    """Finds out the store's id, and remembers it."""
+
+    def __init__(
+        self, local: GuardedStore, index: GuardedRedis | None, store: GuardedStore, *, creates: bool
+    ) -> None:
+        """`creates` says whether this host gives an id to a store that has none."""
+        self.spelling = hashlib.sha256(store.backend.spelling.encode()).hexdigest()[:16]
         """A digest of how this host names the store. It stands in for an id that is not known."""
         self._local, self._index, self._store = local, index, store
         self._creates = creates
+        self._key_in_index = f"kcache-index:id-of:{self.spelling}"
         self._found = ""
         self._remembered: str | None = None
-        self._due = 0.0
+        self._ask_again_at = 0.0
 
     @property
     def known(self) -> str:
@@ -49,89 +51,80 @@ class Identity:
                 self._remembered = _parse(self._local.get(f".ids/{self.spelling}", _MAX_BYTES))
         return self._found or self._remembered
 
-    def find(self, hurried: bool) -> str:
-        """The id, or an empty text. Each store's fault is reported, and none is raised."""
-        is_near, is_due = isinstance(self._store.store, FolderStore), time.monotonic() >= self._due
+    def find(self, priority: Priority) -> str:
+        """Ask the index for the id, or else the store, unless it was found lately.
+
+        Returns an empty text if it stays unknown. Faults are reported, and none is raised.
+        """
+        is_due = self._store.clock.monotonic() >= self._ask_again_at
         if self._found and not is_due:
             return self._found
-        if self._index and not is_near:
+        is_folder = isinstance(self._store.backend, FolderStore)  # as quick to ask as the index
+        if not is_folder:
             with suppress(StoreError):
-                if self._adopt(self._alias(replace(self._index, hurried=hurried))):
+                if self._adopt(self._ask_index(priority)):
                     return self._found
-        if is_near or is_due:
+        if is_folder or is_due:
             with suppress(StoreError):
-                self.confirm(hurried=hurried)
+                self.confirm(priority)
         return self.known
 
-    def confirm(self, *, hurried: bool = False) -> str:
-        """Ask the store itself. One that has no id gets one, unless this host only reads.
+    def require(self, priority: Priority) -> str:
+        """The id, for a request to the index. Raises `StoreError` if it cannot be found."""
+        priority = FOREGROUND if priority is FOREGROUND else BACKGROUND
+        if found := self._found or self.find(priority):
+            return found
+        self._ask_index(priority)  # Redis also takes statistics, so its faults must be reported
+        raise StoreError(Fault.NOT_FOUND, "the store's id is not known")
+
+    def confirm(self, priority: Priority = BACKGROUND) -> str:
+        """Ask the store itself for its id. One that has none gets one, unless this host only reads.
 
         A host whose rights end at its namespace goes by what it knows. Raises `StoreError`.
         """
-        tier, store = replace(self._store, hurried=hurried), self._store.store
-        read = _false_if_forbidden(lambda: store.get(NAME, _MAX_BYTES))
-        data = tier.read(read)
+        store = self._store
+
+        def read() -> bytes | Literal[False] | None:
+            with unless_forbidden():
+                return store.backend.get(NAME, _MAX_BYTES)
+            return False
+
+        def create() -> None:
+            with unless_forbidden():
+                store.backend.put(NAME, new_id, replace=is_damaged)
+
+        data = store.read(read, priority)
         if not _parse(data) and self._creates:
-            fresh, is_damaged = uuid.uuid4().hex.encode(), isinstance(data, bytes)
-            tier.write(_false_if_forbidden(lambda: store.put(NAME, fresh, replace=is_damaged)))
-            data = tier.read(read)
+            new_id, is_damaged = uuid.uuid4().hex.encode(), isinstance(data, bytes)
+            store.write(create, priority)
+            data = store.read(read, priority)
         if data is not False and not self._adopt(_parse(data)):
             self._found = self._remembered = ""  # whatever was here before, this is another store
-        self._due = time.monotonic() + _ASK_AGAIN_SECONDS
+        self._ask_again_at = store.clock.monotonic() + _ASK_AGAIN_SECONDS
         return self.known
 
-    def require_for_index(self, hurried: bool) -> None:
-        """Point the index at this store's part of Redis. Raises `StoreError` if none is known."""
-        assert self._index is not None
-        if not (found := self._found or self.find(hurried)):
-            # Redis also takes this host's statistics, and its faults must not go unsaid.
-            self._alias(replace(self._index, hurried=hurried))
-            raise StoreError(Fault.NOT_FOUND, "the store's id is not known")
-        redis_of(self._index).serve_as_index_of(found)
-
     def announce(self) -> None:
-        """Tell the hosts that spell the store this way its id. Raises `StoreError`."""
-        if (index := self._index) and self._found:
-            redis = redis_of(index)
-            command = ("SET", self._alias_key, self._found, "EX", _ALIAS_SECONDS)
-            index.write(lambda: redis.send(command))
+        """Put the id in the index, for hosts that spell the store this way. Raises `StoreError`."""
+        if self._index and self._found:
+            self._index.tell(("SET", self._key_in_index, self._found, "EX", _IN_INDEX_SECONDS))
 
-    @property
-    def _alias_key(self) -> str:
-        return f"kcache-index:id-of:{self.spelling}"
+    def _ask_index(self, priority: Priority) -> str:
+        """The id that a writer has announced, or an empty text."""
+        command = ("GETRANGE", self._key_in_index, 0, _MAX_BYTES)
+        return _parse(self._index and self._index.ask(command, priority))
 
-    def _alias(self, index: Tier) -> str:
-        redis = redis_of(index)
-        command = ("GETRANGE", self._alias_key, 0, _MAX_BYTES)
-        return _parse(index.read(lambda: redis.send(command)[0]))
-
-    def _adopt(self, found: str) -> str:
+    def _adopt(self, found: str) -> bool:
+        """Take an id as the store's, and keep it on disk. False for an empty one."""
         if found:
-            self._due = time.monotonic() + _ASK_AGAIN_SECONDS
+            self._ask_again_at = self._store.clock.monotonic() + _ASK_AGAIN_SECONDS
             is_new, self._found = found != self.known, found
             if is_new:
                 with suppress(StoreError):
                     self._local.put(f".ids/{self.spelling}", found.encode())
-        return found
+        return bool(found)
 
 
-def _false_if_forbidden(request: Callable[[], T]) -> Callable[[], T | bool]:
-    def tolerant() -> T | bool:
-        try:
-            return request()
-        except StoreError as fault:
-            if fault.reason is not Fault.FORBIDDEN:
-                raise
-            return False
-
-    return tolerant
-
-
-def redis_of(index: Tier) -> RedisStore:
-    assert isinstance(index.store, RedisStore)
-    return index.store
-
-
-def _parse(data: bytes | bool | None) -> str:
+def _parse(data: object) -> str:
+    """The id in an answer, or an empty text for anything else."""
     match = isinstance(data, bytes) and _ID.fullmatch(data)
     return match[1].decode() if match else ""

@@ -6,22 +6,18 @@ A report is named after its keys, so a thousand hosts that run one program keep 
 """
 
 import hashlib
-import multiprocessing.util
 import re
-import threading
-import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
+from .._base.background import Background, ExitStep
 from .._base.errors import Fault, StoreError
 from .._base.forks import PerProcess
 from .._format.key import Key
-from .._stores.guarded import Tier
-from .._stores.redis import RedisStore
-from .identity import Identity
-from .tier import Shelf
+from .._stores.guarded import BACKGROUND, BEST_EFFORT, GuardedStore, Priority
+from .tier import Tier
+from .tiers import Tiers
 
 FOLDER = "use/"
 REDIS_PREFIX = "kcache-report:use:"
@@ -30,114 +26,121 @@ MARKS_IN_A_REPORT = 20_000
 _HEADER = b"kcache-use 1\n"
 _LINE = re.compile(rb"^(\d{1,12})((?: [0-9a-f]{16})+)$", re.MULTILINE)
 _REDIS_SECONDS = 30 * 24 * 3600
-# Late enough to be off a start's path and to hold all of it, and not left for a kill to lose.
-_LULL_SECONDS, _SEND_AFTER_SECONDS = 2.0, 60.0
+# The first report waits for a lull, so it is off a start's path and holds all of that start.
+_LULL_SECONDS, _LATER_SECONDS = 2.0, 60.0
 _EXIT_SECONDS = 1.0
 
 
 def mark_of(digest: str) -> str:
+    """The short form of a key's digest that reports hold."""
     return digest[:16]
 
 
 def write_report(
-    shelf: Shelf, marks_by_time: Mapping[int, Collection[str]], label: str = ""
+    tier: Tier,
+    marks_by_time: Mapping[int, Collection[str]],
+    label: str = "",
+    priority: Priority = BACKGROUND,
 ) -> str:
-    """Returns its name. It replaces the report with the same marks and `label`."""
+    """Store a report, in place of any with the same marks and `label`. Returns its name."""
     marks = label + " ".join(sorted(mark for marks in marks_by_time.values() for mark in marks))
-    name = shelf.name(FOLDER + hashlib.sha256(marks.encode()).hexdigest()[:32])
-    shelf.tier.put(name, encode_report(marks_by_time))
+    name = tier.name(FOLDER + hashlib.sha256(marks.encode()).hexdigest()[:32])
+    tier.guarded.put(name, encode_report(marks_by_time), priority)
     return name
 
 
 def is_report(data: bytes) -> bool:
+    """Whether the bytes begin as a report does."""
     return data.startswith(_HEADER)
 
 
 def encode_report(marks_by_time: Mapping[int, Collection[str]]) -> bytes:
+    """Write marks, grouped by their Unix time of use, as a report."""
     lines = (f"{when} {' '.join(sorted(marks))}\n" for when, marks in marks_by_time.items())
     return _HEADER + "".join(lines).encode()
 
 
 def parse_report(data: bytes) -> Iterator[tuple[str, int]]:
-    """Each mark with its time. Any host may have written it, so what is not valid is skipped."""
+    """Yield each mark with its time. Any host may have written it, so bad lines are skipped."""
     for line in _LINE.finditer(data if is_report(data) else b""):
         for mark in line[2].split():
             yield mark.decode(), int(line[1])
 
 
-def reports_in_redis(store: Shelf, index: Shelf | None, store_id: str) -> Shelf | None:
-    """Where even hosts that only read may write. Those that may not go on without a word.
+def reports_in_redis(tiers: Tiers, store_id: str) -> Tier | None:
+    """The part of Redis that holds a store's reports, or None without a Redis.
 
-    Hosts that do not know the store's id file them under a digest of its URL, as 0.1.0 did.
+    Even hosts that only read may write there. Without the id, it goes by a digest of the URL.
     """
-    server = (index or store).tier.store
-    if not isinstance(server, RedisStore):
+    if (redis := tiers.redis) is None:
         return None
-    name = store_id or hashlib.sha256(store.tier.store.url.encode()).hexdigest()[:8]
-    reports = RedisStore(server.url, f"{REDIS_PREFIX}{name if index else 'redis'}:", _REDIS_SECONDS)
-    reports.is_batch = server.is_batch
-    return replace(store, tier=Tier(reports, True, store.tier.report))
+    name = store_id or hashlib.sha256(tiers.store.backend.url.encode()).hexdigest()[:8]
+    reports = redis.backend.under(
+        f"{REDIS_PREFIX}{name if tiers.index else 'redis'}:", _REDIS_SECONDS
+    )
+    guarded = GuardedStore(reports, writable=True, on_fault=redis.on_fault, clock=redis.clock)
+    return replace(tiers.store, guarded=guarded)
 
 
-class Uses:
-    """Gathers a process's hits, and reports them in one request from a thread of its own."""
+@dataclass
+class _Unreported:
+    """What one process has used since its last report."""
 
-    def __init__(self, store: Shelf, index: Shelf | None, identity: Identity) -> None:
-        self._store, self._index, self._identity = store, index, identity
-        self._nearest = (index or store).tier
-        self._unsent = PerProcess(self._start)
+    marks: set[tuple[str, str]] = field(default_factory=set)
+    """Each with its namespace."""
+    is_starting: bool = True
+
+
+class UseReporter:
+    """Gathers a process's hits, and reports them in the background, one request a namespace."""
+
+    def __init__(self, tiers: Tiers, background: Callable[[], Background]) -> None:
+        self._tiers, self._background = tiers, background
+        self._unreported = PerProcess(_Unreported)
 
     def note(self, namespace: str, key: Key) -> None:
-        if isinstance(self._nearest.store, RedisStore) or self._may_write(namespace):
-            self._unsent().add((namespace, mark_of(key.digest)))
+        """Note that a key was used just now, if this host has anywhere to report it."""
+        if self._tiers.redis or self._may_write_store(namespace):
+            unreported, background = self._unreported(), self._background()
+            unreported.marks.add((namespace, mark_of(key.digest)))
+            seconds = _LULL_SECONDS if unreported.is_starting else _LATER_SECONDS
+            background.schedule(self.send, seconds, postpone=unreported.is_starting)
+            background.at_exit(ExitStep.REPORT_USE, self._send_at_exit)
 
     def send(self) -> None:
-        self._send(self._unsent())
+        """Report what was noted. What no tier takes is kept for another try."""
+        unreported, by_namespace = self._unreported(), defaultdict(set)
+        unreported.is_starting = False
+        for namespace, mark in unreported.marks.copy():
+            by_namespace[namespace].add(mark)
+        for namespace, marks in by_namespace.items():
+            if self._write(namespace, marks):
+                unreported.marks -= {(namespace, mark) for mark in marks}
+            else:
+                self._background().schedule(self.send, _LATER_SECONDS)
 
-    def _start(self) -> set[tuple[str, str]]:
-        unsent: set[tuple[str, str]] = set()
-        ending = threading.Event()
+    def _send_at_exit(self) -> None:
+        if self._unreported().marks:
+            self._background().run_within(self.send, _EXIT_SECONDS)
 
-        def send_until_exit() -> None:
-            count = 0
-            while count != (count := len(unsent)) or not count:
-                if ending.wait(_LULL_SECONDS):
-                    break
-            self._send(unsent)
-            while not ending.wait(_SEND_AFTER_SECONDS):
-                self._send(unsent)
-            self._send(unsent)
+    def _may_write_store(self, namespace: str) -> bool:
+        return self._tiers.store.guarded.writable and self._tiers.store.namespace == namespace
 
-        def finish() -> None:
-            ending.set()
-            thread.join(_EXIT_SECONDS)
-
-        thread = threading.Thread(target=send_until_exit, name="kcache-use", daemon=True)
-        with suppress(RuntimeError):  # no new threads while the interpreter exits
-            thread.start()
-            multiprocessing.util.Finalize(None, finish, exitpriority=1)
-        return unsent
-
-    def _may_write(self, namespace: str) -> bool:
-        return self._store.tier.writable and self._store.namespace == namespace
-
-    def _send(self, unsent: set[tuple[str, str]]) -> None:
-        """To Redis, or else, from a writer, to the store."""
-        marks: dict[str, set[str]] = defaultdict(set)
-        for namespace, mark in unsent.copy():
-            marks[namespace].add(mark)
-        redis = marks and reports_in_redis(self._store, self._index, self._identity.known)
-        for namespace, used in marks.items():
-            places = [redis] if redis and not self._nearest.reads.fault else []
-            if self._may_write(namespace) and not self._store.tier.reads.fault:
-                places += [self._store] if self._index or not redis else []
-            for shelf in places:
-                quiet = replace(shelf, tier=shelf.tier.apart()).within(namespace)
-                try:
-                    write_report(quiet, {int(time.time()): used})
-                except StoreError as fault:
-                    if fault.reason is Fault.FULL and shelf is places[-1]:  # gc will lack these
-                        shelf.tier.report(shelf.tier.store, fault)
-                else:
-                    unsent -= {(namespace, mark) for mark in used}
-                    break
+    def _write(self, namespace: str, marks: set[str]) -> bool:
+        """Write one report to Redis or else, on a writer, to the store. False if neither did."""
+        tiers, places = self._tiers, []
+        if tiers.redis and not tiers.redis.reads.fault:
+            places.append(reports_in_redis(tiers, tiers.identity.known))
+        if tiers.store.guarded is not tiers.redis and self._may_write_store(namespace):
+            places.append(None if tiers.store.guarded.reads.fault else tiers.store)
+        failure = None
+        for tier in filter(None, places):
+            try:
+                report = {int(tiers.clock.now()): marks}
+                write_report(tier.within(namespace), report, priority=BEST_EFFORT)
+                return True
+            except StoreError as fault:
+                failure = tier, fault
+        if failure and failure[1].reason is Fault.FULL:  # gc will lack these, so it is worth a word
+            failure[0].guarded.on_fault(failure[0].backend, failure[1])
+        return False

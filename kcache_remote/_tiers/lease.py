@@ -7,9 +7,10 @@ The outcome stays for a while, which tells a host that missed just before to loo
 
 from dataclasses import dataclass
 
-from .._base.errors import Fault, StoreError
-from .._stores.guarded import Tier
-from .._stores.redis import RedisStore
+from .._base.errors import StoreError
+from .._stores.guarded import Priority
+from .._stores.guarded_redis import GuardedRedis
+from .._stores.store import unless_forbidden
 
 HELD, DONE, FAILED = "1 held ", "1 done ", "1 failed "
 LEASE_SECONDS = 7.0
@@ -26,37 +27,36 @@ return ARGV[2]
 
 @dataclass(frozen=True)
 class Lease:
-    """Each method returns the state that Redis then has, which is empty if the lease is vacant."""
+    """One key's lease. Its state is empty while it is vacant. Methods raise `StoreError`."""
 
-    tier: Tier
+    redis: GuardedRedis
     name: str
 
-    def read(self) -> str:
+    def read(self, priority: Priority) -> str:
+        """The lease's state."""
+        backend = self.redis.backend
         return _text(
-            self.tier.read(lambda: self.tier.store.get(self.name, _MAX_STATE_BYTES) or b"")
+            self.redis.read(lambda: backend.get(self.name, _MAX_STATE_BYTES) or b"", priority)
         )
 
-    def swap(self, expected: str, state: str) -> str:
-        """Set the state, if the lease is vacant or as expected. Raises `StoreError`."""
-        store = self.tier.store
-        assert isinstance(store, RedisStore)
+    def swap(self, expected: str, state: str, priority: Priority) -> str:
+        """Set the state if the lease is vacant or as expected. Returns its state then."""
+        backend, forbidden = self.redis.backend, list[StoreError]()
         seconds = LEASE_SECONDS if state.startswith(HELD) else _OUTCOME_SECONDS
         arguments = expected, state, int(seconds * 1000)
 
-        def request() -> str | StoreError:
-            try:
-                return _text(
-                    store.send(("EVAL", _SWAP, 1, store.prefix + self.name, *arguments))[0]
-                )
-            except StoreError as fault:
-                if fault.reason is not Fault.FORBIDDEN:
-                    raise
-                return fault  # a user without EVAL may still write entries
+        def request() -> bytes | None:
+            # A Redis user without EVAL may still write entries, so this must trip no breaker.
+            with unless_forbidden(forbidden.append):
+                command = ("EVAL", _SWAP, 1, backend.prefix + self.name, *arguments)
+                return bytes(backend.send(command)[0])
+            return None
 
-        if isinstance(answer := self.tier.write(request), StoreError):
-            self.tier.report(store, answer)
-            raise answer
-        return answer
+        answer = self.redis.write(request, priority)
+        for fault in forbidden:
+            self.redis.on_fault(backend, fault)
+            raise fault
+        return _text(answer)
 
 
 def _text(state: bytes | None) -> str:

@@ -1,102 +1,143 @@
-"""One namespace's records and blobs in one tier. All but `raw` returns what is verified.
-
-    NAMESPACE/records/KIND/AB/DIGEST.SLOT
-    NAMESPACE/blobs/AB/SHA256
-
-A key's variants fill its slots from 0 upwards. Readers stop at the first empty slot, so they need
-no listing; writers claim one with a conditional write, so they need no lock.
-"""
+"""One namespace's records and blobs in one tier. What it returns is verified, unless it says so."""
 
 import math
-import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Self
-from urllib.parse import quote
 
 from .._base.errors import EntryError, Refusal
-from .._base.threads import side_by_side
-from .._format.blobs import MAX_BLOB_BYTES, BlobRef
+from .._base.threads import parallel_map
+from .._config.trust import TrustedKeys
+from .._format.blobs import BlobRef
 from .._format.key import Key, Kind
-from .._format.record import MAX_RECORD_BYTES, SignedRecord, verify
-from .._format.signing import PublicKey
-from .._stores.guarded import Tier
-from .._stores.store import Listed
+from .._format.names import SLOTS, blob_name, name_in, parse_record_name, record_name
+from .._format.record import MAX_RECORD_BYTES, SignedRecord
+from .._stores.guarded import BACKGROUND, GuardedStore, Priority
+from .._stores.store import Listed, Store
+from .index import LARGEST_BLOB_BYTES
 
-SLOTS = 32
+Held = SignedRecord | EntryError
+"""What a slot holds: a verified record, or the reason for refusing its bytes."""
+
 _SLOTS_WITH_GAPS = 8  # a removal looks at so many, since an index may have evicted any of them
 
 
-def record_name(namespace: str, key: Key, slot: int) -> str:
-    folder = quote(namespace, safe="")
-    return f"{folder}/records/{key.kind.name}/{key.digest[:2]}/{key.digest}.{slot}"
+class Role(IntEnum):
+    """A tier's place in the order of a lookup."""
 
-
-def blob_name(namespace: str, ref: BlobRef) -> str:
-    return f"{quote(namespace, safe='')}/blobs/{ref.sha256[:2]}/{ref.sha256}"
+    LOCAL = 0
+    INDEX = 1
+    STORE = 2
 
 
 @dataclass(frozen=True)
-class Shelf:
-    tier: Tier
+class Tier:
+    """Reads and files entries in one store. Its methods raise that store's `StoreError`."""
+
+    role: Role
+    guarded: GuardedStore
     namespace: str
-    trusted: Collection[PublicKey]
-    largest_blob: int = MAX_BLOB_BYTES
-    verified_ahead: dict[bytes, SignedRecord] = field(default_factory=dict)
-    """By their exact bytes. Each spares one read its check of the signature."""
+    trusted: TrustedKeys
+
+    @property
+    def backend(self) -> Store:
+        """The store itself, without retries, deadlines or reports of its faults."""
+        return self.guarded.backend
 
     @property
     def label(self) -> str:
-        return self.tier.store.label
+        """What statistics call this tier, such as "local" or "s3"."""
+        return self.backend.label
 
     def within(self, namespace: str) -> Self:
-        """The same tier's shelf for another namespace."""
+        """The same tier, for another namespace."""
         return self if namespace == self.namespace else replace(self, namespace=namespace)
 
     def name(self, path: str) -> str:
-        return f"{quote(self.namespace, safe='')}/{path}"
+        """The name in the store of a path inside this namespace."""
+        return name_in(self.namespace, path)
 
-    def records(self, key: Key) -> Iterator[SignedRecord | EntryError]:
-        """What each of the key's slots holds, read only as it is asked for."""
-        for slot in range(SLOTS):
-            if (held := self._read(key, slot)) is None:
+    def records(self, key: Key, priority: Priority = BACKGROUND, start: int = 0) -> Iterator[Held]:
+        """Yield what each of the key's slots holds. A slot is read only when it is asked for."""
+        for slot in range(start, SLOTS):
+            if (held := self._read(key, slot, priority)) is None:
                 return
             yield held
 
     def scan(self, kind: Kind) -> Iterator[SignedRecord]:
-        def read(listed: Listed) -> SignedRecord | EntryError | None:
-            match = re.search(r"([0-9a-f]{64})\.(\d\d?)$", listed.name)
-            return match and self._read(Key(kind, match[1]), int(match[2]))
+        """Yield every trusted record of a kind, from a listing."""
 
-        self.tier.store.connect(writable=False)
-        listing = self.tier.store.list(self.name(f"records/{kind.name}/"))
-        yield from (held for held in side_by_side(read, listing) if isinstance(held, SignedRecord))
+        def read(listed: Listed) -> Held | None:
+            place = parse_record_name(listed.name)
+            return place and self._read(*place)
+
+        self.backend.connect(writable=False)
+        listing = self.backend.list(self.name(f"records/{kind.name}/"))
+        yield from (held for held in parallel_map(read, listing) if isinstance(held, SignedRecord))
+
+    def raw(self, key: Key, slot: int, priority: Priority = BACKGROUND) -> bytes | None:
+        """A slot's bytes, not verified. None if it is empty."""
+        return self._get(record_name(self.namespace, key, slot), MAX_RECORD_BYTES + 1, priority)
+
+    def verify(self, key: Key, data: bytes) -> Held:
+        """Check that a slot's bytes are a trusted record for this key and namespace."""
+        try:
+            signed = self.trusted.verify(data)
+        except EntryError as refusal:
+            return refusal
+        record = signed.record  # by name, since a listing does not tell a kind's policy
+        if record_name(record.namespace, record.key, 0) != record_name(self.namespace, key, 0):
+            return EntryError(Refusal.SWAPPED, "the record was signed for another key or namespace")
+        return signed
 
     def takes(self, ref: BlobRef) -> bool:
-        return ref.size <= self.largest_blob
+        """Whether the blob belongs in this tier. An index takes only small ones."""
+        return self.role is not Role.INDEX or ref.size <= LARGEST_BLOB_BYTES
 
-    def blob(self, ref: BlobRef) -> bytes:
-        blob = self.tier.get(blob_name(self.namespace, ref), ref.size + 1, ref.size)
+    def blob(self, ref: BlobRef, priority: Priority = BACKGROUND) -> bytes:
+        """Read a blob. Raises `EntryError` if it is absent, or does not match its digest."""
+        blob = self._get(blob_name(self.namespace, ref), ref.size + 1, priority, ref.size)
         if blob is None:
             raise EntryError(Refusal.MISSING_BLOB, f"blob {ref.sha256[:12]} is not there")
         ref.check(blob)
         return blob
 
     def put_blob(self, ref: BlobRef, blob: bytes) -> None:
-        self.tier.put(blob_name(self.namespace, ref), blob)
+        """Write a blob under its digest."""
+        self.guarded.put(blob_name(self.namespace, ref), blob)
 
-    def has_blobs(self, signed: SignedRecord) -> bool:
-        """Whether each is there at its size. Unlike `is_whole`, it downloads none."""
-        refs = filter(self.takes, signed.record.blobs)
-        return all(self.tier.size(blob_name(self.namespace, r), r.size + 1) == r.size for r in refs)
+    def is_whole(self, signed: SignedRecord, *, by_size: bool = False) -> bool:
+        """Whether this tier has a good copy of each of the record's blobs that it takes.
 
-    def is_whole(self, signed: SignedRecord) -> bool:
+        With `by_size` it only compares their sizes, which needs no download.
+        """
+        refs = list(filter(self.takes, signed.record.blobs))
+        if by_size:
+            sizes = (self.guarded.size(blob_name(self.namespace, r), r.size + 1) for r in refs)
+            return all(size == ref.size for size, ref in zip(sizes, refs, strict=True))
         try:
-            for ref in filter(self.takes, signed.record.blobs):
+            for ref in refs:
                 self.blob(ref)
         except EntryError:
             return False
         return True
+
+    def outranks(
+        self,
+        rival: SignedRecord,
+        newcomer: SignedRecord,
+        is_withdrawn: Callable[[SignedRecord], bool],
+        *,
+        by_size: bool = False,
+    ) -> bool:
+        """Whether a stored record keeps its slot against a newcomer for the same variant.
+
+        The first stays, but only if a reader would accept it. So a writer repairs what it finds.
+        """
+        if newcomer.record.supersedes(rival) or is_withdrawn(rival):
+            return False
+        return self.is_whole(rival, by_size=by_size)
 
     def place(
         self,
@@ -105,7 +146,7 @@ class Shelf:
         keeps: Callable[[SignedRecord], bool] = lambda rival: False,
         blobs: Callable[[BlobRef], bytes] | None = None,
     ) -> SignedRecord | None:
-        """File a record, after its `blobs`, unless this `keeps` a rival for the same variant.
+        """Write a record's `blobs`, then the record, unless this `keeps` a rival for its variant.
 
         Returns the rival that stays, or None if the record was written. With no slot free, the
         newest variant gives way: programs ask in the order in which they wrote, so to drop the
@@ -118,7 +159,7 @@ class Shelf:
             while blobs and unsent:
                 self.put_blob(unsent[-1], blobs(unsent.pop()))
             name = record_name(self.namespace, record.key, slot)
-            return self.tier.put(name, signed.data, replace=replace)
+            return self.guarded.put(name, signed.data, replace=replace)
 
         ages: dict[int, float] = {}
         for slot in range(SLOTS):
@@ -145,33 +186,29 @@ class Shelf:
         write(max(ages, key=ages.__getitem__))
         return None
 
-    def remove(self, key: Key, doomed: Callable[[bytes], bool]) -> None:
-        """Take records out, and move the rest down, so that none is behind an empty slot."""
+    def raw_slots(self, key: Key) -> list[bytes | None]:
+        """The bytes of the key's slots, not verified, and also of those behind a gap."""
         held = [self.raw(key, slot) for slot in range(_SLOTS_WITH_GAPS)]
         while held[-1] is not None and len(held) < SLOTS:
             held.append(self.raw(key, len(held)))
-        kept = [data for data in held if data is not None and not doomed(data)]
+        return held
+
+    def remove(self, key: Key, is_unwanted: Callable[[bytes], bool]) -> None:
+        """Take some of a key's records out, and move the rest down so that none is behind a gap."""
+        held = self.raw_slots(key)
+        kept = [data for data in held if data is not None and not is_unwanted(data)]
         for slot, data in enumerate(kept):
             if data != held[slot]:
-                self.tier.put(record_name(self.namespace, key, slot), data)
+                self.guarded.put(record_name(self.namespace, key, slot), data)
         for slot in reversed(range(len(kept), len(held))):
             if held[slot] is not None:
-                self.tier.delete(record_name(self.namespace, key, slot))
+                self.guarded.delete(record_name(self.namespace, key, slot))
 
-    def raw(self, key: Key, slot: int) -> bytes | None:
-        """A slot's bytes, unchecked."""
-        return self.tier.get(record_name(self.namespace, key, slot), MAX_RECORD_BYTES + 1)
+    def _read(self, key: Key, slot: int, priority: Priority = BACKGROUND) -> Held | None:
+        data = self.raw(key, slot, priority)
+        return None if data is None else self.verify(key, data)
 
-    def _read(self, key: Key, slot: int) -> SignedRecord | EntryError | None:
-        data = self.raw(key, slot)
-        return None if data is None else self.judge(key, data)
-
-    def judge(self, key: Key, data: bytes) -> SignedRecord | EntryError:
-        try:
-            signed = self.verified_ahead.pop(data, None) or verify(data, self.trusted)
-        except EntryError as refusal:
-            return refusal
-        record = signed.record  # by name, since a listing does not tell a kind's policy
-        if record_name(record.namespace, record.key, 0) != record_name(self.namespace, key, 0):
-            return EntryError(Refusal.SWAPPED, "the record was signed for another key or namespace")
-        return signed
+    def _get(self, name: str, limit: int, priority: Priority, size: int = 0) -> bytes | None:
+        """Read bytes by name. A deadline costs a thread, which the local disk is not worth."""
+        priority = BACKGROUND if self.role is Role.LOCAL else priority
+        return self.guarded.get(name, limit, priority, expected_size=size)

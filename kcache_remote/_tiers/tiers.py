@@ -1,84 +1,87 @@
 """A cache's three tiers, as the settings describe them."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Self
+from pathlib import Path
 
+from .._base.clock import SYSTEM_CLOCK, Clock
 from .._base.errors import StoreError
 from .._config.settings import Settings
 from .._format.record import SignedRecord, id_of
-from .._stores.guarded import Tier
+from .._stores.guarded import BACKGROUND, FaultHandler, GuardedStore, Priority
+from .._stores.guarded_redis import GuardedRedis
 from .._stores.local import LocalStore
 from .._stores.redis import RedisStore
-from .._stores.store import Store, store_for
+from .._stores.registry import store_for
+from .._stores.store import Store
 from .identity import Identity
-from .last_use import Uses
+from .index import Index
+from .known_indexes import KnownIndexes
 from .purges import Purges
-from .tier import Shelf
-
-# One blob from S3 costs a process half a second of boto3's imports. Kernels fit, and so do the
-# graphs of models that start in seconds, while Redis's memory is not spent on larger ones.
-_INLINE_BYTES = 768 << 10
+from .tier import Role, Tier
 
 
-@dataclass(frozen=True)
-class Shelves:
-    local: Shelf
-    index: Shelf | None
-    store: Shelf
-    namespaces: tuple[str, ...]
-    """Those that are read, the host's own first. It writes to no other."""
-    identity: Identity
-    purges: Purges
-    uses: Uses
-    unusable: set[str] = field(default_factory=set)
-    """The ids of the records that this process has set aside."""
+class Tiers:
+    """The local tier, the index if there is one, and the store. Making it reaches no server."""
 
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         settings: Settings,
-        report: Callable[[Store, StoreError], None],
+        on_fault: FaultHandler,
+        clock: Clock = SYSTEM_CLOCK,
         *,
         writes: bool | None = None,
-    ) -> Self:
-        """`writes` says whether the store may be changed, if that is not as for a program."""
+        backend: Store | None = None,
+        outage_folder: Path | None = None,
+    ) -> None:
+        """A command may say whether it `writes`, and give the store's `backend`."""
         writes = settings.writes if writes is None else writes
+        backend = backend or store_for(settings.url)
+        guard = GuardedRedis if isinstance(backend, RedisStore) else GuardedStore
+        store = guard(
+            backend, writable=writes, on_fault=on_fault, clock=clock, outage_folder=outage_folder
+        )
+        disk = LocalStore(settings.dir, settings.dir_size, clock)
+        local, index = GuardedStore(disk, writable=writes, on_fault=on_fault, clock=clock), None
+        if settings.has_index and (url := settings.redis_url):
+            index = Index(url, store, lambda p: self.identity.require(p), outage_folder)
 
-        def shelf(store: Store) -> Shelf:
-            return Shelf(Tier(store, writes, report), settings.namespace, settings.trusted_keys)
+        def tier(role: Role, guarded: GuardedStore) -> Tier:
+            return Tier(role, guarded, settings.namespace, settings.trusted_keys)
 
-        local = shelf(LocalStore(settings.dir, settings.dir_size))
-        store, index, redis = shelf(store_for(settings.url)), None, None
-        if settings.redis_url not in (None, settings.url) and settings.redis_url:
-            redis = Tier(RedisStore.index(settings.redis_url), writes, report, behind=store.tier)
-        identity = Identity(local.tier, redis, store.tier, creates=writes)
-        if redis:
-            tier = replace(redis, prepare=identity.require_for_index)
-            index = replace(store, tier=tier, largest_blob=_INLINE_BYTES, verified_ahead={})
-        namespaces = tuple(dict.fromkeys((settings.namespace, *settings.read_namespaces)))
-        purges = Purges(local, index and _hurry(index), _hurry(store), namespaces, identity)
-        return cls(local, index, store, namespaces, identity, purges, Uses(store, index, identity))
+        self.clock = clock
+        self.local, self.store = tier(Role.LOCAL, local), tier(Role.STORE, store)
+        self.index = tier(Role.INDEX, index) if index else None
+        self.shared = [each for each in (self.index, self.store) if each]
+        """The tiers that other hosts read too, nearest first."""
+        self.redis = index or (store if isinstance(store, GuardedRedis) else None)
+        """The host's Redis, whether that is its index or its store."""
+        self.namespaces = tuple(dict.fromkeys((settings.namespace, *settings.read_namespaces)))
+        """Those that are read, the host's own first. It writes to no other."""
+        self.identity: Identity = Identity(local, index, store, creates=writes)
+        self.purges = Purges(self.local, self.index, self.store, self.namespaces, self.identity)
+        self.rejected: set[str] = set()
+        """The ids of the records whose entries did not work in this process."""
 
     @property
-    def nearest_first(self) -> list[Shelf]:
-        return [shelf for shelf in (self.local, self.index, self.store) if shelf]
+    def nearest_first(self) -> list[Tier]:
+        """All the tiers, in the order of a lookup."""
+        return [self.local, *self.shared]
 
-    def hurried(self) -> Self:
-        """The same tiers and breakers, for reads that the program waits for."""
-        return replace(self, index=self.index and _hurry(self.index), store=_hurry(self.store))
+    def reject(self, signed: SignedRecord) -> None:
+        """Stop serving a record in this process, since its entry does not work."""
+        self.rejected.add(signed.id)
+        self.remove_local_copy(signed)
 
-    def set_aside(self, signed: SignedRecord) -> None:
-        """Stop serving a record that failed to load. Fresh work under its key then replaces it."""
-        self.unusable.add(signed.id)
-        self.forget(signed)
-
-    def forget(self, signed: SignedRecord) -> None:
+    def remove_local_copy(self, signed: SignedRecord) -> None:
+        """Take a record out of the local tier, if it is there."""
         with suppress(StoreError):
             local = self.local.within(signed.record.namespace)
             local.remove(signed.record.key, lambda data: id_of(data) == signed.id)
 
-
-def _hurry(shelf: Shelf) -> Shelf:
-    return replace(shelf, tier=replace(shelf.tier, hurried=True))
+    def register_index(self, store_priority: Priority = BACKGROUND) -> None:
+        """Record the index in the store, and the store's id in the index, as far as each allows."""
+        if isinstance(self.redis, Index):
+            with suppress(StoreError):
+                KnownIndexes(self.store.guarded, store_priority).register(self.redis)
+            with suppress(StoreError):
+                self.identity.announce()

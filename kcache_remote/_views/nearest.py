@@ -1,27 +1,30 @@
 """Finds, in a stream of records, the one that came nearest to serving a miss."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._format.details import DETAILS_NOTE, FUNCTION_NOTE, NoteReader, sections_of
-from .._format.key import Details, Key
+from .._format.key import Key
 from .._format.record import Record
-from .differences import Difference, compare, distance, is_same_work, of_parts
+from .._format.wording import Details
+from .differences import Difference, compare_details, compare_parts, distance, is_same_work
 
 # An entry that was signed this long after the miss was not there for it, whatever the clocks say.
 _CLOCK_SKEW_SECONDS = 60
-_LONGEST_GUARDS = 300
+_LONGEST_VARIANT = 300
 
 
 @dataclass
 class Search:
+    """The search for one miss, which happened at the Unix time `time`. Show it every record."""
+
     key: Key
     details: Details
     function: str
     time: float
     explains_nothing: Callable[[Record], bool]
+    """Tells the records that are not to be compared, such as those the run stored afterwards."""
     same_key: list[Record] = field(default_factory=list)
     nearest: Record | None = None
     differences: list[Difference] = field(default_factory=list)
@@ -30,10 +33,11 @@ class Search:
     _without_details: int = 0
 
     def __post_init__(self) -> None:
-        self._parts = of_parts(self.key.parts)
+        self._wording = self.key.kind.wording
         self._notes = NoteReader(self.details)
 
     def consider(self, record: Record) -> None:
+        """Compare a record with the miss, and keep it if it is the nearest so far."""
         if record.key.digest == self.key.digest:
             self.same_key.append(record)
         elif record.created < self.time + _CLOCK_SKEW_SECONDS and not self.explains_nothing(record):
@@ -45,18 +49,19 @@ class Search:
                     self.nearest, self.differences, self._rank = record, differences, rank
 
     def _compare(self, record: Record, is_namesake: bool) -> list[Difference]:
-        """Nothing for an entry that holds other work altogether."""
+        """List how a record's key differs from the miss's. Empty if it is for other work."""
         if self.details and (note := record.notes.get(DETAILS_NOTE)):
-            is_alike = sections_of(note).get("operations") == self.details.get("operations")
+            work = self._wording.work_section
+            is_alike = work and sections_of(note).get(work) == self.details.get(work)
             if not (is_namesake or is_alike):
                 return []
-            if differences := compare(self.details, self._notes.read(note)):
+            if differences := compare_details(self.details, self._notes.read(note), self._wording):
                 return differences
         else:
             self._without_details += bool(self.details)
         # The parts also show what only one side has, such as a custom lowering.
-        if is_same_work(self.key.parts, record.key.parts):
-            return compare(self._parts, of_parts(record.key.parts))
+        if is_same_work(self.key.parts, record.key.parts, self._wording):
+            return compare_parts(self.key.parts, record.key.parts, self._wording)
         return []
 
     @property
@@ -65,6 +70,7 @@ class Search:
         return any(record.created <= self.time for record in self.same_key)
 
     def describe_nearest(self) -> dict[str, Any]:
+        """The nearest entry and its differences, as `--json` shows them."""
         assert self.nearest is not None
         return {
             "key": self.nearest.key.digest,
@@ -76,6 +82,7 @@ class Search:
         }
 
     def why_nothing_is_near(self) -> str:
+        """The cause to give when no entry could be compared."""
         kind = self.key.kind.name
         if self.was_already_made:
             return "its entry had been made, but had not reached the store yet"
@@ -83,24 +90,20 @@ class Search:
             return "the store did not have it, and the run recorded nothing to compare"
         if not self._seen:
             return f"the store had no {kind} entry that this host trusts"
-        if "exact" in self.key.parts:
-            return "its code, options, GPU target or Triton build is new: its key is one digest"
+        for part in self._wording.when_new.keys() & self.key.parts.keys():
+            return self._wording.when_new[part]
         if not self.details:
             return f"it is new: no {kind} entry in the store was made from the same code"
-        cause = "it is new: no entry was made from this function or the same operations"
+        cause = "it is new: no entry was made from this function"
+        cause += f" or the same {work}" if (work := self._wording.work_section) else ""
         if self._without_details:
             return f"{cause}, unless it is among the {self._without_details} with no details"
         return cause
 
-    def guards(self) -> str:
-        sizes = ", ".join(f"{name} = {n}" for name, n in self.details.get("sizes", {}).items())
-        stored = [
-            re.sub(r"L\['(t\d+)'\]", r"\1", record.variant)[:_LONGEST_GUARDS]
-            for record in self.same_key
-            if record.created <= self.time
-        ]
-        return (
-            "the guards of its entry did not hold"
-            + (f" for the sizes {sizes}" if sizes else "")
-            + (f": {'; or else '.join(stored)}" if stored else "")
-        )
+    def why_no_variant_fits(self) -> str:
+        """The cause to give when the key had entries, and the lookup accepted none of them."""
+        earlier = (record for record in self.same_key if record.created <= self.time)
+        stored = [record.variant[:_LONGEST_VARIANT] for record in earlier]
+        if self._wording.variants:
+            return self._wording.variants(self.details, stored)
+        return f"none of its entry's variants was accepted: {', '.join(map(repr, stored))}"

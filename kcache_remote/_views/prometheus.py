@@ -11,8 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from .._base.errors import Fault, Refusal, StoreError
+from .._base.files import write_atomically
 from .._events.counts import SHARED_TIERS, Counts, Series, Summary, Tally, merged
-from .._events.journal import log, read_new_events, runs
+from .._events.journal import log, runs
 
 _BY_KIND = {
     "hits": ("hits", "tier", "Lookups that hit, by the farthest tier that they needed"),
@@ -112,13 +113,10 @@ def host_totals(directory: Path) -> Counts:
             earlier, read = {}, {}
         tally, offsets = Tally(), {}
         for run in runs(directory):
-            offsets[run.name] = cursor = read.get(run.name, {})
-            is_new = not any(cursor.values())
-            tally.add_events(read_new_events(run, cursor), begin_a_run=is_new)
+            offsets[run.name] = read.get(run.name, {})
+            tally.add_run(run, offsets[run.name])
         totals = merged([earlier, *tally.values()])
         if tally:
             rows = [[*series, amount] for series, amount in totals.items()]
-            draft = path.with_suffix(".new")
-            draft.write_text(json.dumps({"totals": rows, "offsets": offsets}))
-            draft.replace(path)
+            write_atomically(path, json.dumps({"totals": rows, "offsets": offsets}))
     return totals

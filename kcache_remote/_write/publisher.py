@@ -1,10 +1,8 @@
-"""The way of a write: the blobs, then the record, then the index."""
+"""Sends one upload: the blobs, then the record, then the index's copies."""
 
 import threading
-import time
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 
 from .._base.errors import EntryError, KcacheError, StoreError
@@ -13,123 +11,95 @@ from .._events.journal import Event, Journal, Outcome
 from .._format.blobs import BlobRef
 from .._format.key import Policy
 from .._format.record import SignedRecord
-from .._tiers.known_indexes import register
-from .._tiers.tier import Shelf
-from .._tiers.tiers import Shelves
+from .._stores.guarded import BEST_EFFORT
+from .._tiers.tier import Tier
+from .._tiers.tiers import Tiers
+from .upload import Upload
 
-_CHECK_SECONDS = 300.0
+_CONFIRM_ID_SECONDS = 300.0
 _PURGED = (
     "entries that waited for upload were dropped, since a purge covers what this host made "
     "before it had heard of it. They will be compiled again."
 )
 
 
-@dataclass(frozen=True)
-class Upload:
-    signed: SignedRecord
-    held_blobs: Mapping[BlobRef, bytes] = field(default_factory=dict)
-    """Those that the local tier could not keep."""
-    in_store: bool = False
-    """It was just read from the store, so only the index can lack it."""
-    from_outbox: bool = False
-    """Another process made it, and any may be sending it too."""
-    is_kept: bool = False
-    """It was a hit on this host, so the store most likely has it and nothing is downloaded."""
-    place: str = ""
-    """Its name in the outbox."""
-    store_id: str = ""
-    """Of the store that it was queued for, if another program did that."""
-
-
 class OtherStoreError(KcacheError):
     """The address now leads to another store than the one that an upload was queued for."""
 
 
-@dataclass
 class Publisher:
-    shelves: Shelves
-    journal: Journal
-    _store_id: str = ""
-    _next_check: float = 0.0
-    _checking: PerProcess[threading.Lock] = field(
-        default_factory=lambda: PerProcess(threading.Lock)
-    )
+    """Writes uploads to the shared tiers, on whichever thread calls it."""
+
+    def __init__(self, tiers: Tiers, journal: Journal) -> None:
+        self._tiers, self._journal = tiers, journal
+        self._store_id, self._confirm_at = "", 0.0
+        self._confirming = PerProcess(threading.Lock)
 
     def publish(self, upload: Upload) -> None:
         """Leave the shared tiers with a whole, trusted entry: this one, or a rival that came first.
 
-        Raises `StoreError` if the store failed, and `EntryError` if the upload can never succeed.
+        Raises `StoreError` if the store failed, `EntryError` if the upload can never succeed, and
+        `OtherStoreError` if it is not meant for this store.
         """
-        signed, store = upload.signed, self.shelves.store
-        record = signed.record
-        if record.namespace != store.namespace:
+        record = upload.signed.record
+        if record.namespace != self._tiers.store.namespace:
             return
-        if upload.store_id not in (self._checked_id(), ""):
+        if upload.store_id not in (self._confirmed_store_id(), ""):
             raise OtherStoreError
-        if self._is_withdrawn(signed):
-            if upload.place and signed.id not in self.shelves.unusable:
-                self.journal.warn_once("purged", _PURGED)
+        if self._is_withdrawn(upload.signed):
+            if upload.outbox_name and upload.id not in self._tiers.rejected:
+                self._journal.warn_once("purged", _PURGED)
             return
-        blob = partial(self._blob, upload)
-        if not upload.in_store:
-            rival = store.place(signed, keeps=partial(self._outranks, upload), blobs=blob)
-            if rival is None:
-                size = len(signed.data) + sum(ref.size for ref in record.blobs)
-                key = record.key
-                self.journal.record(
-                    Event(Outcome.WRITE, key.kind.name, key.digest, store.label, size=size)
-                )
-            elif rival.id == signed.id:  # perhaps signed anew, with a key that will outlast ours
-                upload = Upload(rival, upload.held_blobs, is_kept=upload.is_kept)
-            else:
-                upload = Upload(rival, is_kept=upload.is_kept)
-                if record.key.kind.policy is Policy.CHOICE:
-                    self._copy(upload, self.shelves.local)
-        if self.shelves.index and record.key.kind.policy is not Policy.STATE:
-            self._copy(upload, self.shelves.index)
+        stored = upload if upload.in_store else self._place_in_store(upload)
+        if stored.id != upload.id and record.key.kind.policy is Policy.CHOICE:
+            self._copy(stored, self._tiers.local)
+        if self._tiers.index and record.key.kind.policy is not Policy.STATE:
+            self._copy(stored, self._tiers.index)
 
-    def _checked_id(self) -> str:
-        """Also introduces the store and the index to each other."""
-        with self._checking():
-            if time.monotonic() >= self._next_check:
-                self._store_id = self.shelves.identity.confirm()
-                if index := self.shelves.index:
-                    with suppress(StoreError):  # its rights may end at its namespace
-                        register(self.shelves.store.tier.apart(), index.tier)
-                    with suppress(StoreError):
-                        self.shelves.identity.announce()
-                self._next_check = time.monotonic() + _CHECK_SECONDS
-            return self._store_id
+    def _place_in_store(self, upload: Upload) -> Upload:
+        """Write an entry to the store, unless a rival outranks it. Returns the one there."""
+        signed, store = upload.signed, self._tiers.store
 
-    def _is_withdrawn(self, signed: SignedRecord) -> bool:
-        shelves = self.shelves
-        is_purged = shelves.purges.forbids_sending(signed, shelves.store, shelves.index)
-        return is_purged or signed.id in shelves.unusable
+        def keeps(rival: SignedRecord) -> bool:
+            return store.outranks(rival, signed, self._is_withdrawn, by_size=upload.was_hit)
 
-    def _outranks(self, upload: Upload, rival: SignedRecord) -> bool:
-        """A rival stays only if a reader would accept it, so every writer repairs what it finds."""
-        if upload.signed.record.supersedes(rival) or self._is_withdrawn(rival):
-            return False
-        return _is_whole(self.shelves.store, rival, upload)
+        if rival := store.place(signed, keeps=keeps, blobs=partial(self._blob, upload)):
+            # The same record may have been signed anew, with a key that will outlast ours.
+            return replace(upload, signed=rival)
+        key, size = signed.record.key, len(signed.data) + sum(b.size for b in signed.record.blobs)
+        self._journal.record(
+            Event(Outcome.WRITE, key.kind.name, key.digest, store.label, size=size)
+        )
+        return upload
 
-    def _copy(self, upload: Upload, shelf: Shelf) -> None:
-        """The store has the entry, so a copy that fails costs only speed."""
-        signed = upload.signed
+    def _copy(self, stored: Upload, tier: Tier) -> None:
+        """Copy what the store has to a nearer tier. A fault is not raised: it costs only speed."""
+        signed = stored.signed
 
         def keeps(rival: SignedRecord) -> bool:
             is_current = rival.data == signed.data or rival.record.supersedes(signed)
-            return is_current and _is_whole(shelf, rival, upload)
+            return is_current and tier.is_whole(rival, by_size=stored.was_hit)
 
         with suppress(StoreError, EntryError):
-            shelf.place(signed, keeps=keeps, blobs=partial(self._blob, upload))
+            tier.place(signed, keeps=keeps, blobs=partial(self._blob, stored))
+
+    def _confirmed_store_id(self) -> str:
+        """The store's id. Every few minutes it asks the store again, and registers the index."""
+        with self._confirming():
+            if self._tiers.clock.monotonic() >= self._confirm_at:
+                self._store_id = self._tiers.identity.confirm()
+                self._tiers.register_index(BEST_EFFORT)  # its rights may end at its namespace
+                self._confirm_at = self._tiers.clock.monotonic() + _CONFIRM_ID_SECONDS
+            return self._store_id
+
+    def _is_withdrawn(self, signed: SignedRecord) -> bool:
+        """Whether a purge covers the record, or this process has rejected it."""
+        return self._tiers.purges.forbids_sending(signed) or signed.id in self._tiers.rejected
 
     def _blob(self, upload: Upload, ref: BlobRef) -> bytes:
+        """Get a blob to send: from memory, the local tier, or else the store."""
         if ref in upload.held_blobs:
             return upload.held_blobs[ref]
         with suppress(StoreError, EntryError):
-            return self.shelves.local.blob(ref)
-        return self.shelves.store.blob(ref)
-
-
-def _is_whole(shelf: Shelf, rival: SignedRecord, upload: Upload) -> bool:
-    return shelf.has_blobs(rival) if upload.is_kept else shelf.is_whole(rival)
+            return self._tiers.local.blob(ref)
+        return self._tiers.store.blob(ref)

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from kcache_remote import Entry, KcacheError, Key, Kind, Policy
+from kcache_remote._config.key_files import write_key_pair
 from kcache_remote._events.counts import summarize
 from kcache_remote._events.journal import runs
-from kcache_remote._format.signing import SigningKey
-from kcache_remote._tiers.tier import SLOTS
+from kcache_remote._format.names import SLOTS
 
 
 def key(policy=Policy.CONTENT, name="a"):
@@ -56,7 +56,7 @@ def test_a_process_that_had_an_entry_and_made_another_replaces_it(host):
 def test_an_old_profile_on_disk_does_not_replace_the_fleet_s(host):
     put(host("first"), key(Policy.STATE), entry("current"))
     second = host("second")
-    second.offer(key(Policy.STATE), lambda: entry("old"))
+    second.share(key(Policy.STATE), lambda: entry("old"))
     second.flush()
     assert host("third").get(key(Policy.STATE)) == entry("current")
 
@@ -64,7 +64,7 @@ def test_an_old_profile_on_disk_does_not_replace_the_fleet_s(host):
 def test_an_offer_is_not_packed_again_while_the_local_tier_has_it(host):
     put(host("same"), key(), entry("a"))
     again = host("same", KCACHE_STRICT="1")
-    again.offer(key(), lambda: pytest.fail("it was read again"))
+    again.share(key(), lambda: pytest.fail("it was read again"))
     assert (stats(again).hits, stats(again).writes) == ({"compiler": 1}, 1)
 
 
@@ -85,7 +85,7 @@ def test_namespaces_are_apart(host):
 
 
 def test_every_trusted_key_is_accepted(host, tmp_path, key_path):
-    SigningKey().save(other := tmp_path / "other")
+    write_key_pair(other := tmp_path / "other")
     put(host("a"), key(name="a"), entry("a"))
     put(host("b", KCACHE_SIGNING_KEY=str(other)), key(name="b"), entry("b"))
     reader = host("c", KCACHE_SIGNING_KEY="", KCACHE_TRUSTED_KEYS=f"{key_path}.pub, {other}.pub")
@@ -95,7 +95,7 @@ def test_every_trusted_key_is_accepted(host, tmp_path, key_path):
 def test_read_only_mode_writes_nothing_even_with_a_key(host, tmp_path):
     reader = host("a", KCACHE_MODE="read-only")
     put(reader, key(), entry("a"))
-    reader.offer(key(), lambda: entry("a"))
+    reader.share(key(), lambda: entry("a"))
     assert not (tmp_path / "store").exists()
 
 
@@ -118,9 +118,9 @@ def test_nested_hits_count_as_one_saving(host):
     put(writer, key(name="outer"), entry("outer", seconds=100))
     put(writer, key(name="inner"), entry("inner", seconds=80))
     reader = host("reader")
-    with reader.loading(key().kind):
+    with reader.events.loading(key().kind):
         reader.get(key(name="outer"))
-        with reader.loading(key().kind):
+        with reader.events.loading(key().kind):
             reader.get(key(name="inner"))
     assert stats(reader).hits == {"folder": 2}
     assert 80 < stats(reader).saved_seconds < 100
@@ -128,7 +128,7 @@ def test_nested_hits_count_as_one_saving(host):
 
 def test_nothing_is_uploaded_while_code_is_timed(host, tmp_path):
     writer = host("writer")
-    with writer.quiet():
+    with writer.uploads.paused():
         writer.put(key(), entry("a"))
         time.sleep(0.3)
         assert not (tmp_path / "store" / "default").exists()
@@ -137,7 +137,7 @@ def test_nothing_is_uploaded_while_code_is_timed(host, tmp_path):
 
 
 def test_a_scan_gives_the_notes_of_trusted_entries_alone(host, tmp_path):
-    SigningKey().save(other := tmp_path / "other")
+    write_key_pair(other := tmp_path / "other")
     put(host("a"), key(name="a"), Entry({}, notes={"name": "ours"}))
     put(
         host("b", KCACHE_SIGNING_KEY=str(other)), key(name="b"), Entry({}, notes={"name": "theirs"})
@@ -157,7 +157,7 @@ def test_a_flush_sends_what_a_brief_fault_held_back(host, tmp_path):
 
 
 def test_writers_that_do_not_trust_each_other_keep_each_other_s_entries(host, tmp_path):
-    SigningKey().save(other := tmp_path / "other")
+    write_key_pair(other := tmp_path / "other")
     put(host("a"), key(), entry("ours"))
     put(host("b", KCACHE_SIGNING_KEY=str(other)), key(), entry("theirs"))
     assert host("c").get(key()) == entry("ours")
@@ -167,7 +167,7 @@ def test_writers_that_do_not_trust_each_other_keep_each_other_s_entries(host, tm
 
 def test_what_another_key_left_in_the_local_tier_is_a_plain_miss(host, tmp_path, caplog):
     """As after `kcache run` with its own store and key, on a machine that then joins a fleet."""
-    SigningKey().save(other := tmp_path / "other")
+    write_key_pair(other := tmp_path / "other")
     trial = host("a", KCACHE_URL=str(tmp_path / "trial"), KCACHE_SIGNING_KEY=str(other))
     put(trial, key(), entry("theirs"))
     assert (member := host("a")).get(key()) is None

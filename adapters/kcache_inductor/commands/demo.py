@@ -1,6 +1,8 @@
 """The program behind `kcache demo`: a training step of a small GPT, in plain PyTorch."""
 
 import json
+import os
+import tempfile
 import time
 
 import torch
@@ -24,6 +26,12 @@ class Gpt(nn.Module):  # type: ignore[misc]
 
 
 def main() -> None:
+    """Compile one step with empty disk caches, check it against eager, and print its time."""
+    for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        os.environ.pop(name, None)
+    os.environ["TRITON_HOME"] = (
+        tempfile.gettempdir()
+    )  # which `kcache demo` makes anew for each host
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
     model = Gpt().to(device)

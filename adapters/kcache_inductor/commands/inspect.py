@@ -1,6 +1,5 @@
 """`kcache inspect`: from a kernel's name or best config to its binary and IRs. Imports no torch."""
 
-import base64
 import getpass
 import json
 import os
@@ -9,16 +8,13 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from kcache_remote import Cache, KcacheError, Key
-from kcache_triton.kernel_files import files_for
-from kcache_triton.kernel_keys import KERNEL
-from kcache_triton.kernels import BINARIES, KEY_FILE
+from kcache_triton.api import BINARIES, KERNEL, KEY_FILE, files_for, hash_of_folder
 
-from ..tuning.best_configs import AUTOTUNE, BEST_CONFIG_FILE
+from ..kinds import AUTOTUNE
+from ..tuning.best_configs import BEST_CONFIG_FILE
 
 
 @dataclass
@@ -30,11 +26,7 @@ class Kernel:
     files: dict[str, bytes] = field(default_factory=dict)
 
 
-def inspect(
-    kernel: Annotated[str, typer.Argument(help="A kernel's name, or a .best_config file.")],
-    extract: Annotated[Path | None, typer.Option(help="Write the files into this folder.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+def inspect(kernel: str, extract: Path | None, as_json: bool) -> None:
     """Show a kernel's best config, binary and IRs, from this host's disk or else the store."""
     cache = Cache.from_environment() if os.environ.get("KCACHE_URL", "").strip() else None
     found = list(
@@ -120,8 +112,7 @@ def _in_store(cache: Cache, note: str, value: str) -> Iterator[Kernel]:
 
 def _stored_files(cache: Cache, digest: str, name: str, link: str) -> dict[str, bytes]:
     entry = cache.get(Key(KERNEL, digest))
-    triton_hash = base64.b32decode(link + "=" * (-len(link) % 8)).hex()
-    return files_for(entry, name[:150], name, triton_hash) if entry else {}
+    return files_for(entry, name[:150], name, hash_of_folder(link)) if entry else {}
 
 
 def _extract(kernel: Kernel, folder: Path) -> None:

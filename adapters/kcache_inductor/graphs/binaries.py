@@ -4,8 +4,8 @@ import pickle
 from dataclasses import replace
 from typing import Any
 
-from kcache_remote import Cache, Call, Hook, Key
-from kcache_triton.kernels import BINARIES, KEY_FILE, kernels
+from kcache_remote import Cache, Call, Hook, Key, PerCache
+from kcache_triton.api import BINARIES, KEY_FILE, kernels
 
 from ..keys.pickles import stable_pickles
 
@@ -16,7 +16,7 @@ bundles.needs("torch._inductor.output_code:CompiledFxGraph._triton_bundle")
 bundles.needs("torch._inductor.utils:should_use_remote_fx_graph_cache")
 bundles.needs("torch._inductor.runtime.runtime_utils:triton_hash_to_path_key")
 
-_holders: dict[str, tuple[Key, str]] = {}
+_holders: PerCache[dict[str, tuple[Key, str]]] = PerCache(dict)
 """By Triton's hash, the key and variant of the fetched graph that brought each binary."""
 
 
@@ -40,23 +40,23 @@ def _collect(call: Call) -> Any:
     return replace(bundle, kernel_artifacts=kept), metadata
 
 
-def note_fetched(key: Key, graph: Any) -> None:
+def note_fetched(cache: Cache, key: Key, graph: Any) -> None:
     if bundle := getattr(graph, "_triton_bundle", None):
         holder = key, graph.guards_expr or ""
-        _holders.update({kernel.kernel_hash: holder for kernel in bundle.kernel_artifacts})
+        _holders(cache).update({kernel.kernel_hash: holder for kernel in bundle.kernel_artifacts})
 
 
-def leave_out(cache: Cache, triton_hash: str) -> None:
+def remove_from_graph(cache: Cache, triton_hash: str) -> None:
     """Take a bad binary out of its graph's entry. Hosts then use the kernel's own entry."""
-    if triton_hash not in _holders:
+    if triton_hash not in _holders(cache):
         return
-    key, variant = _holders.pop(triton_hash)
-    with cache.contained("mend a graph's entry"):
+    key, variant = _holders(cache).pop(triton_hash)
+    with cache.faults.catch("repair a graph's entry"):
         if entry := cache.get(key, accept=variant.__eq__):
             ((name, pickled),) = entry.files.items()
             graph = pickle.loads(pickled)
             graph._triton_bundle = _without(graph._triton_bundle, triton_hash)
-            cache.set_aside(key, "it holds a binary that does not work", variant=variant)
+            cache.reject(key, "it holds a binary that does not work", variant=variant)
             with stable_pickles():
                 cache.put(key, replace(entry, files={name: pickle.dumps(graph)}))
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, KcacheError, Key, Kind
+from kcache_remote import Cache, Call, Entry, Hook, KcacheError, Key, Kind, MissReason, scoped
 
-from ..keys.complete import AOT_AUTOGRAD, FX_GRAPH, shared_key, suits_this_cpu
+from ..keys.complete import shared_key, suits_this_cpu
 from ..keys.hook import graph_keys
 from ..keys.pickles import stable_pickles
+from ..kinds import AOT_AUTOGRAD, FX_GRAPH
 from ..lockstep import lockstep, lookup_needs_all_ranks
 from ..remote_cache import follows_local, interface, provide
 from ..startup import workers
@@ -27,6 +28,9 @@ graphs = Hook(
     "inductor.graphs",
     "shares FX graph and AOTAutograd entries",
     requires=(interface, graph_keys, lockstep, debug_texts),
+    encloses=["inductor.debug-texts"],
+    # So that it sees only complete keys and guards, and no graph that ranks compile together.
+    inside=["inductor.graph-keys", "inductor.lockstep"],
 )
 graphs.needs(f"{_AUTOGRAD_CACHE}:AOTAutogradCache._get_tmp_dir_for_key")
 graphs.needs(
@@ -72,7 +76,7 @@ class RemoteGraphCache:
     def put(self, key: str, value: dict[str, Any]) -> None:
         # PyTorch keeps this object, which may so outlive the cache that it was made for.
         cache, graph = _being_saved.get((self.cache, None))
-        with cache.contained("store a graph"):
+        with cache.faults.catch("store a graph"):
             if graph is not None and (shared := shared_key(key)) and _is_portable(cache, graph):
                 pickled = base64.b64decode(value["data"])
                 cache.put(shared, _entry(shared, graph, pickled, links.last_compiled.get()))
@@ -89,7 +93,7 @@ def _is_portable(cache: Cache, graph: Any) -> bool:
     outside_comments = rf"^(?![ \t]*(?:#|//)).*{re.escape(cache_dir())}/"
     code = getattr(graph, "source_code", "")
     if cache_dir() in code and re.search(outside_comments, code, re.MULTILINE):
-        cache.bypass(FX_GRAPH, "its code names files on this host")
+        cache.events.bypass(FX_GRAPH, "its code names files on this host")
         return False
     return True
 
@@ -131,7 +135,7 @@ def _find(call: Call) -> Any:
     """Ask for the variant whose guards hold, and note where the graph came from."""
     key, load = shared_key(call["key"]), _being_loaded.get() or _Load(is_nested=True)
     is_suited = False
-    with call.cache.contained("compare a graph's CPU with this host's"):
+    with call.cache.faults.catch("compare a graph's CPU with this host's"):
         is_suited = suits_this_cpu(call["key"])
     if not is_suited:
         return call.proceed(local=False, remote_cache=None)
@@ -149,7 +153,7 @@ def _find(call: Call) -> Any:
         return graph, pickled, info
     if remote.fetched:
         load.module = graph.cache_key if key.kind is FX_GRAPH else ""
-        binaries.note_fetched(key, graph)
+        binaries.note_fetched(call.cache, key, graph)
     elif _is_portable(call.cache, graph):
         load.on_disk = key, graph, pickled
     # FX entries that are loaded for an AOTAutograd entry are verified when that one is.
@@ -172,23 +176,23 @@ def _load_aot(call: Call) -> Any:
 def _load(call: Call, kind: Kind) -> Any:
     """Offer the fleet what Inductor's disk had, and set aside an entry that does not load."""
     load = _Load(is_nested=_being_loaded.get() is not None)
-    with call.cache.loading(kind) as hit, links.gathering(call.cache) as needs:
+    with call.cache.events.loading(kind) as hit, links.gathering(call.cache) as needs:
         result = _attempt(call, load)
         has_missed = (result[0] if isinstance(result, tuple) else result) is None
         if load.on_disk:
             key, graph, pickled = load.on_disk
             variant = graph.guards_expr or ""
-            call.cache.offer(key, lambda: _entry(key, graph, pickled, needs), variant=variant)
+            call.cache.share(key, lambda: _entry(key, graph, pickled, needs), variant=variant)
         if has_missed:
-            hit.turned_down = "being-verified" if load.is_withheld else "unusable"
+            hit.miss_reason = MissReason.BEING_VERIFIED if load.is_withheld else MissReason.UNUSABLE
     if load.fetched and load.failure:
-        call.cache.set_aside(load.fetched[0], load.failure, variant=load.fetched[1])
+        call.cache.reject(load.fetched[0], load.failure, variant=load.fetched[1])
         _remove_module(load.module)
         if kind is FX_GRAPH or not lookup_needs_all_ranks():
             return _load(call, kind)
     if has_missed and not load.is_nested:
         workers.start()
-    call.cache.raise_if_strict()
+    call.cache.faults.raise_if_strict()
     return result
 
 
@@ -201,9 +205,8 @@ def _remove_module(name: str) -> None:
 
 
 def _attempt(call: Call, load: _Load) -> Any:
-    token = _being_loaded.set(load)
     try:
-        with workers.unused():
+        with scoped(_being_loaded, load), workers.unused():
             return call.proceed()
     except Exception as error:
         is_repeatable = load.is_nested or not lookup_needs_all_ranks()
@@ -211,8 +214,6 @@ def _attempt(call: Call, load: _Load) -> Any:
             raise
         load.failure = error  # if the fault is not the entry's, a fresh compile raises it again
         return None
-    finally:
-        _being_loaded.reset(token)
 
 
 @graphs.wraps(f"{_CODECACHE}:FxGraphCache._save_graph", "key", "compiled_graph")
@@ -228,13 +229,9 @@ def _save_aot(call: Call) -> Any:
 def _save(call: Call, graph: Any) -> Any:
     """Let `put` see the graph's guards, which the remote interface does not pass on."""
     is_stored = verify.is_confirmed(call.cache, call["key"], graph)
-    token = _being_saved.set((call.cache, None if is_stored else graph))
-    try:
-        with stable_pickles():
-            result = call.proceed()
-    finally:
-        _being_saved.reset(token)
-    call.cache.raise_if_strict()
+    with scoped(_being_saved, (call.cache, None if is_stored else graph)), stable_pickles():
+        result = call.proceed()
+    call.cache.faults.raise_if_strict()
     return result
 
 
@@ -246,7 +243,7 @@ def _count_bypass(call: Call) -> Any:
             load.failure = _headline(reason)  # AOTAutograd calls an error in loading a bypass
         else:
             kind = FX_GRAPH if source == "bypass_fx_graph" else AOT_AUTOGRAD
-            call.cache.bypass(kind, _headline(reason))
+            call.cache.events.bypass(kind, _headline(reason))
     return call.proceed()
 
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from kcache_remote import Call, Hook
 
-from ..cpp import CPU_PROBE, cpu_probes
-from ..keys.complete import AOT_AUTOGRAD, FX_GRAPH
+from ..kinds import AOT_AUTOGRAD, FX_GRAPH
 from ..lockstep import (
     has_compile_time_collectives,
     inductor_needs_all_ranks,
@@ -19,25 +18,26 @@ from ..lockstep import (
 
 _REASON = "ranks exchange messages while they compile it"
 
-flights = Hook("inductor.flights", "has one host compile each cold graph", requires=(lockstep,))
+flights = Hook(
+    "inductor.flights",
+    "has one host compile each cold graph",
+    requires=(lockstep,),
+    encloses=["inductor.graph-keys", "inductor.explaining"],
+)
 
 
 @flights.wraps("torch._inductor.compile_fx:_compile_fx_inner")
 def _compile_graph(call: Call) -> Any:
     if inductor_needs_all_ranks():
-        call.cache.bypass(FX_GRAPH, _REASON)
+        call.cache.events.bypass(FX_GRAPH, _REASON)
     elif partitioner_needs_all_ranks():
-        call.cache.bypass(AOT_AUTOGRAD, _REASON)
+        call.cache.events.bypass(AOT_AUTOGRAD, _REASON)
     if has_compile_time_collectives():
         return call.proceed()
     with call.cache.single_flight(FX_GRAPH):
         return call.proceed()
 
 
-@flights.wraps("torch._inductor.cpu_vec_isa:VecISA.check_build")
-def _probe(call: Call) -> Any:
-    """A CPU graph's key depends on the probes, so they run before its lease is taken."""
-    if cpu_probes.problem or has_compile_time_collectives():
-        return call.proceed()
-    with call.cache.single_flight(CPU_PROBE):
-        return call.proceed()
+def may_wait_for_others() -> bool:
+    """Whether a miss may wait for another host. Not where ranks must compile at the same time."""
+    return not (flights.problem or has_compile_time_collectives())

@@ -6,15 +6,13 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Hook, Key
-from kcache_triton.kernel_keys import KERNEL
-from kcache_triton.kernels import KEY_FILE
-from kcache_triton.launchers import LAUNCHER
+from kcache_remote import Cache, Call, Hook, Key, scoped
+from kcache_triton.api import KERNEL, KEY_FILE, LAUNCHER
 
-from ..cpp import CPP_KERNEL
+from ..kinds import AUTOTUNE, BUNDLED_AUTOTUNE, CPP_KERNEL
 from ..tuning import best_configs
 
-_ASKED_FOR = (CPP_KERNEL, LAUNCHER, best_configs.AUTOTUNE, best_configs.BUNDLED_AUTOTUNE)
+_ASKED_FOR = (CPP_KERNEL, LAUNCHER, AUTOTUNE, BUNDLED_AUTOTUNE)
 
 links = Hook("inductor.links", "links each graph to its kernels and their tuning results")
 links.needs("torch._inductor.runtime.triton_heuristics:CachingAutotuner.is_statically_launchable")
@@ -28,12 +26,8 @@ last_compiled: ContextVar[tuple[Key, ...]] = ContextVar("last_compiled", default
 @contextmanager
 def gathering(cache: Cache) -> Iterator[list[Key]]:
     """The entries that the generated code which is loaded inside needs."""
-    with cache.collecting(_ASKED_FOR) as needs:
-        token = _needs.set(needs)
-        try:
-            yield needs
-        finally:
-            _needs.reset(token)
+    with cache.lookups.collecting(_ASKED_FOR) as needs, scoped(_needs, needs):
+        yield needs
 
 
 @links.wraps("torch._inductor.graph:GraphLowering._compile_to_module_lines")
@@ -51,20 +45,20 @@ def _kernels_are_loaded(call: Call) -> Any:
 
     result = call.proceed()
     if (needs := _needs.get()) is not None and call.cache.settings.writes:
-        with call.cache.contained("link a graph to its kernels"):
+        with call.cache.faults.catch("link a graph to its kernels"):
             for tuner in call["scope"].values():
                 if isinstance(tuner, CachingAutotuner):
-                    needs.extend(_needs_of(tuner))
+                    needs.extend(_needs_of(call.cache, tuner))
     return result
 
 
-def _needs_of(tuner: Any) -> Iterator[Key]:
+def _needs_of(cache: Cache, tuner: Any) -> Iterator[Key]:
     """The graph's entry holds the first candidates of a kernel that is launched statically."""
     from torch._inductor.runtime.runtime_utils import triton_cache_dir
 
     folders = [] if tuner.is_statically_launchable() else [e.cache_hash for e in tuner.launchers]
     if best_config := best_configs.key_of_tuner(tuner):
-        best_configs.unbundled.update(folders)
+        best_configs.unbundled(cache).update(folders)
         yield best_config
     if len(folders) == 1:
         root = Path(triton_cache_dir(tuner.triton_meta.get("device") or 0))

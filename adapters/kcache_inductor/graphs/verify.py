@@ -6,9 +6,10 @@ import shutil
 from dataclasses import dataclass
 from typing import Any
 
-from kcache_remote import Cache, Key
+from kcache_remote import Cache, Key, PerCache
 
-from ..keys.complete import FX_GRAPH, shared_key
+from ..keys.complete import shared_key
+from ..kinds import FX_GRAPH
 from .links import halves_of
 
 # Comments hold paths and the order in which graphs were compiled. "#pragma" has no space.
@@ -24,27 +25,28 @@ class _Served:
     """The FX keys in an AOTAutograd entry."""
 
 
-_withheld: dict[str, _Served] = {}
-_linked: set[str] = set()
+_withheld: PerCache[dict[str, _Served]] = PerCache(dict)
+_linked: PerCache[set[str]] = PerCache(set)
 """FX entries that a withheld AOTAutograd entry names, which are therefore verified too."""
 
 
 def withhold(cache: Cache, text: str, key: Key, graph: Any) -> bool:
     """Whether to treat this hit as a miss."""
-    if not (text in _linked or cache.wants_verifying()):
+    withheld, linked = _withheld(cache), _linked(cache)
+    if not (text in linked or cache.events.wants_verifying()):
         return False
-    _linked.discard(text)
+    linked.discard(text)
     if key.kind is FX_GRAPH:
-        _withheld[text] = _Served(code=graph.source_code)
+        withheld[text] = _Served(code=graph.source_code)
     elif links := halves_of(graph):
-        _withheld[text] = _Served("".join(map(_stored_code, links)), links)
-        _linked.update(links)
-    return text in _withheld
+        withheld[text] = _Served("".join(map(_stored_code, links)), links)
+        linked.update(links)
+    return text in withheld
 
 
 def is_confirmed(cache: Cache, text: str, graph: Any) -> bool:
     """Report on a fresh compile. True if it equals a withheld hit, which may then stay."""
-    served, key = _withheld.pop(text, None), shared_key(text)
+    served, key = _withheld(cache).pop(text, None), shared_key(text)
     if served is None or key is None:
         return False
     if key.kind is FX_GRAPH:
@@ -53,7 +55,7 @@ def is_confirmed(cache: Cache, text: str, graph: Any) -> bool:
         difference = _difference(served.code, "".join(map(_stored_code, links)))
     else:
         difference = ""
-    cache.verified(key, difference)
+    cache.events.verified(key, difference)
     if difference:  # the fresh entry takes its place, on disk and in the store
         shutil.rmtree(_disk_of(key)._get_tmp_dir_for_key(text), ignore_errors=True)
     return not difference

@@ -1,37 +1,32 @@
 """What decides the machine code that the host's C++ compiler makes, without any path."""
 
 import functools
-import itertools
-import os
 import platform
-import re
 import shlex
-import subprocess
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 
-from kcache_remote import UncertainError
-from kcache_triton.digests import digest
+from kcache_remote import Compiler, HeaderScanner, abi_parts
 
 from . import traits
 
-_NATIVE = "-mcpu=native" if platform.machine().startswith("ppc") else "-march=native"
+_NATIVE = ["-mcpu=native" if platform.machine().startswith("ppc") else "-march=native"]
+# Like Inductor itself, a process takes the headers not to change while it runs.
+_scanner = HeaderScanner()
+_split = functools.cache(shlex.split)
 
 
 def parts() -> dict[str, str]:
-    """The key parts of every host binary."""
-    from torch._inductor.cpp_builder import get_cpp_compiler
+    """The key parts of every host binary: the compiler, the CPU, the ABI and torch's install."""
+    of_torch = {"torch": traits.torch_build(), "install": traits.torch_install()}
+    return _parts_of(_compiler()) | of_torch
 
-    compiler = get_cpp_compiler()
-    return {
-        "compiler": _version(compiler),
-        "native": _native_target(compiler),
-        "defaults": _default_options(compiler),
-        "libc": " ".join(platform.libc_ver()),
-        "python": sysconfig.get_config_var("SOABI"),
-        "torch": traits.torch_build(),
-        "install": traits.torch_install(),
-    }
+
+def headers_digest(sources: Iterable[str], command: str) -> str:
+    """A digest of the headers that these sources could include under this command line."""
+    folders = _compiler().include_folders(_split(command))
+    return _scanner.digest([source.encode() for source in sources], folders)
 
 
 def portable(command: str) -> str:
@@ -51,74 +46,17 @@ def portable(command: str) -> str:
     return command
 
 
-def include_folders(command: str) -> tuple[str, ...]:
-    """Where the compiler looks for headers under this command line, in its order."""
+def _compiler() -> Compiler:
     from torch._inductor.cpp_builder import get_cpp_compiler
 
-    named, system = _folders_named_by(command)
-    early, late = (tuple(_folders_in(name)) for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
-    own = _own_folders(get_cpp_compiler(), early, late)
-    return tuple(dict.fromkeys((*named, *early, *system, *own)))
+    return Compiler(get_cpp_compiler(), "c++")
 
 
 @functools.cache
-def _folders_named_by(command: str) -> list[list[str]]:
-    words = "\0".join(["", *shlex.split(command)])
-    return [re.findall(f"\0{flag}\0?([^\0]+)", words) for flag in ("-I", "-isystem")]
-
-
-def _folders_in(variable: str) -> list[str]:
-    folders = os.environ.get(variable, "")
-    return [str(Path(each).absolute()) for each in folders.split(os.pathsep)] if folders else []
-
-
-@functools.cache
-def _own_folders(compiler: str, *from_variables: tuple[str, ...]) -> list[str]:
-    answer = _ask(compiler, "-E", "-v", "-x", "c++", "/dev/null")
-    listing = answer.partition("#include <...>")[2].partition("End of search list")[0]
-    if not (folders := [line.strip() for line in listing.splitlines() if line.startswith(" /")]):
-        raise UncertainError(f"{Path(compiler).name} does not say where it finds headers")
-    return folders
-
-
-@functools.cache
-def _version(compiler: str) -> str:
-    """Without the name it was called by, which comes first."""
-    return _ask(compiler, "--version").partition("\n")[0].partition(" ")[2]
-
-
-@functools.cache
-def _native_target(compiler: str) -> str:
-    """What `-march=native` resolves to here: the flag itself reads the same on every host."""
-    words = _plan(compiler)
-    gcc = [word for word in words if word.startswith("-m")]
-    clang = [word for flag, word in itertools.pairwise(words) if flag.startswith("-target-")]
-    if not (target := " ".join(gcc + clang)) or "native" in target:
-        raise RuntimeError(f"{compiler} does not say what {_NATIVE} means")
-    return f"{target.split()[0]} {digest(target)[:16]}"
-
-
-@functools.cache
-def _default_options(compiler: str) -> str:
-    """Those that the compiler adds by itself, as does a script that stands in for it."""
-    plan = re.sub(r"(?<!\S)-([DU]) ", r"-\1", " ".join(_plan(compiler)))
-    options = re.findall(r"(?<!\S)-[DUOf](?!diagnostics)[^\s/]*(?!\S)", plan)
-    return digest(" ".join(options))[:16]
-
-
-@functools.cache
-def _plan(compiler: str) -> list[str]:
-    """The words of the commands that the compiler would run."""
-    plan = _ask(compiler, _NATIVE, "-###", "-x", "c++", "-c", "/dev/null")
-    return [
-        word for line in plan.splitlines() if line.startswith(" ") for word in shlex.split(line)
-    ]
-
-
-def _ask(compiler: str, *arguments: str) -> str:
-    command = [*shlex.split(compiler), *arguments]
-    english = os.environ | {"LC_ALL": "C"}
-    answer = subprocess.run(
-        command, capture_output=True, text=True, timeout=60, check=True, env=english
-    )
-    return answer.stdout + answer.stderr
+def _parts_of(compiler: Compiler) -> dict[str, str]:
+    return {
+        "compiler": compiler.version(),
+        "native": compiler.machine(_NATIVE),
+        "defaults": compiler.default_options(_NATIVE),
+        **abi_parts(),
+    }

@@ -1,23 +1,17 @@
 """What a host contributes to compiled code, beyond what PyTorch's own keys hold."""
 
 import functools
-import hashlib
 import os
 import platform
-import re
-import struct
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from kcache_triton.digests import digest
+from kcache_remote import digest, gpu_model, library_identity
 
 _TORCH_LIBRARIES = ("c10", "torch_cpu", "torch_python", "torch_cuda", "torch_hip")
 _TEMPLATES = (".jinja", ".h", ".cpp", ".cu", ".cuh", ".json")
-_NOTES = 4
-# An ELF note of type 3 from "GNU", with a 20-byte digest.
-_BUILD_ID = re.compile(rb"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0(.{20})", re.DOTALL)
 # Triton reads these outside `get_cache_invalidating_env_vars`.
 _TRITON_VARIABLES = {
     "PTXAS_OPTIONS",
@@ -51,9 +45,9 @@ def torch_install() -> str:
 
     root = Path(torch.__file__).parent
     libraries = (root / "lib" / f"lib{name}.so" for name in _TORCH_LIBRARIES)
-    builds = [binary_identity(path) for path in libraries if path.exists()]
+    builds = [library_identity(path) for path in libraries if path.exists()]
     if not builds:  # installed apart from the package, as distributions do
-        builds = [binary_identity(Path(torch._C.__file__))]
+        builds = [library_identity(Path(torch._C.__file__))]
     templates = sorted(
         (os.path.relpath(folder, root), name, digest(Path(folder, name).read_bytes()))
         for folder, _, names in os.walk(root / "_inductor", followlinks=True)
@@ -61,25 +55,6 @@ def torch_install() -> str:
         if name.endswith(_TEMPLATES)
     )
     return digest(str((builds, templates, sympy.__version__)))
-
-
-def binary_identity(library: Path) -> str:
-    """The build id that the linker gave a library, and its size. Without one, its digest."""
-    status = library.stat()
-    return _binary_identity(library, status.st_size, status.st_mtime_ns)
-
-
-@functools.cache
-def _binary_identity(library: Path, size: int, modified: int) -> str:
-    with library.open("rb") as file:
-        start, count = struct.unpack("<32xQ16xH", file.read(58))  # of the ELF program headers
-        file.seek(start)
-        for kind, offset, length in struct.iter_unpack("<I4xQ16xQ16x", file.read(56 * count)):
-            file.seek(offset)
-            if kind == _NOTES and (note := _BUILD_ID.search(file.read(length))):
-                return f"{note[1].hex()} {size}"
-        file.seek(0)
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def numerics() -> str:
@@ -109,16 +84,12 @@ def cpu() -> str:
 def gpus(devices: Iterable[Any]) -> str:
     import torch
 
-    from kcache_triton.fingerprint import gpu_model
-
     return "; ".join(sorted({gpu_model(torch.cuda.get_device_properties(d)) for d in devices}))
 
 
 def gpu_in_any_process(index: int | None) -> str:
     """A compile worker may not start CUDA, but knows what was asked before it was forked."""
     from torch._dynamo.device_interface import CudaInterface
-
-    from kcache_triton.fingerprint import gpu_model
 
     return gpu_model(CudaInterface.Worker.get_device_properties(index or 0))
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from kcache_remote import Call, Hook, Key, Kind
+from kcache_remote import Call, Hook, Key, scoped
+from kcache_triton.api import caches_are_disabled, function_label
+
+from ..kinds import FX_GRAPH
 
 _COMPILE_FX = "torch._inductor.compile_fx"
 _WRAPPERS = {"inner", "wrapper", "wrapped", "wrapped_forward", "decorate_context"}
@@ -70,12 +72,11 @@ def _within_a_function(call: Call) -> Any:
     function, outer = _function(), _compile.get()
     if outer and outer.function == function:
         return call.proceed()
-    token = _compile.set(current := _Compile(function))
+    current = _Compile(function)
     try:
-        with call.cache.compiling(function):
+        with scoped(_compile, current), call.cache.events.compiling(function):
             return call.proceed()
     finally:
-        _compile.reset(token)
         for details in current.details:  # keys outlive the compile, and must not hold its graphs
             details.hashed, details.spelt_out = None, {}
 
@@ -83,19 +84,18 @@ def _within_a_function(call: Call) -> Any:
 @explaining.wraps(f"{_COMPILE_FX}:fx_codegen_and_compile")
 def _before_the_graph_changes(call: Call) -> Any:
     """Also counts a compile for which the program's own switches allowed no lookup."""
-    with call.cache.contained("describe a graph"):
+    with call.cache.faults.catch("describe a graph"):
         for details in (_compile.get() or _Compile("")).details:
             details()
         if switch := _switched_off():
-            call.cache.bypass(Kind("fx-graph"), f"the program set {switch}")
+            call.cache.events.bypass(FX_GRAPH, f"the program set {switch}")
     return call.proceed()
 
 
 def _switched_off() -> str:
-    import torch
     from torch._inductor import config
 
-    if torch.compiler.config.force_disable_caches:
+    if caches_are_disabled():
         return "force_disable_caches"
     if config.fx_graph_remote_cache is None:
         return "" if config.fx_graph_cache else "fx_graph_cache to False"
@@ -111,7 +111,7 @@ def _function() -> str:
     if code is None:
         return ""
     name = code.co_qualname.removesuffix(".__iter__")  # all that is traced of a `Sequential`
-    return f"{name} ({Path(code.co_filename).name}:{code.co_firstlineno})"
+    return function_label(code, name)
 
 
 def _is_wrapper(code: CodeType) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from kcache_remote import Call
+from kcache_remote import Call, scoped
 
 from . import stable_digests
 from .hook import graph_keys
@@ -99,12 +99,10 @@ def unmatched_key(letter: str) -> str:
 @graph_keys.wraps("torch._functorch.aot_autograd:aot_module_simplified", *_COMPILERS)
 def _trace(call: Call) -> Any:
     current = Trace([getattr(call[name], "compiler_fn", call[name]) for name in _COMPILERS])
-    token = trace.set(current)
     try:
-        with stable_digests.compiling():
+        with scoped(trace, current), stable_digests.compiling():
             return call.proceed()
     finally:
-        trace.reset(token)
         current.watch.stop()
         current.inputs, current.compilers = None, ()
         current.input_guards = slice(current.input_guards.start, len(input_guards()))
@@ -115,18 +113,16 @@ def _lower(call: Call) -> Any:
     outer = trace.get()
     current = Lowering([outer] if outer else traces_of_frame())
     tells = True
-    with call.cache.contained("look for storage offsets in a graph"):
+    with call.cache.faults.catch("look for storage offsets in a graph"):
         from .inputs import tells_offsets
 
         tells = tells_offsets(call["gm"])
     for each in current.traces:
         each.tells_offsets |= tells
-    token = lowering.set(current)
     try:
-        with stable_digests.compiling():
+        with scoped(lowering, current), stable_digests.compiling():
             return call.proceed()
     finally:
-        lowering.reset(token)
         current.watch.stop()
         if reason := current.watch.reached():
             current.doubt_traces(reason)

@@ -5,15 +5,15 @@ The completed key is handed back to PyTorch, so that it guards Inductor's disk c
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kcache_remote import Cache, Call, Key, Kind, UncertainError
-from kcache_triton.digests import digest, whole
+from kcache_remote import Cache, Call, Key, UncertainError, checked_parts, digest
+from kcache_triton.api import kernels_are_overridden
 
 from ..host import traits
+from ..kinds import AOT_AUTOGRAD, FX_GRAPH
 from . import compiles
 from .capture import explained
 from .compiles import Lowering, Trace
@@ -23,13 +23,9 @@ from .pickles import stable_pickles
 if TYPE_CHECKING:
     from .survey import Survey
 
-FX_GRAPH = Kind("fx-graph")
-AOT_AUTOGRAD = Kind("aot-autograd")
 _KINDS = {"f": FX_GRAPH, "a": AOT_AUTOGRAD}
 # PyTorch's letter for the kind, our digest, and a tag for the CPU that it was made for.
 _COMPLETED = re.compile(r"([fa])([0-9a-f]{64})-(any|[0-9a-f]{8})")
-
-_FAILED = "its key could not be completed"
 
 _made: dict[str, Key] = {}
 
@@ -52,14 +48,10 @@ def suits_this_cpu(text: str) -> bool:
 def _fx_key(call: Call) -> Any:
     with stable_pickles():
         stock_key, debug_lines = call.proceed()
-    current, reason = compiles.lowering.get() or Lowering(()), _FAILED
-    with call.cache.contained("complete an FX graph's key"):
-        try:
-            return _complete_fx_key(call, stock_key, current), debug_lines
-        except UncertainError as doubt:
-            reason = str(doubt)
-    call.cache.bypass(FX_GRAPH, reason)
-    current.doubt_traces(reason)
+    current = compiles.lowering.get() or Lowering(())
+    with call.cache.events.bypass_on_error(FX_GRAPH, "complete an FX graph's key") as bypass:
+        return _complete_fx_key(call, stock_key, current), debug_lines
+    current.doubt_traces(bypass.reason)
     return compiles.unmatched_key("f"), debug_lines
 
 
@@ -112,18 +104,10 @@ def _doubt_traces_that_began_otherwise(current: Lowering, state: _State) -> None
 def _aot_key(call: Call) -> Any:
     with stable_pickles():
         stock_key, debug_lines = call.proceed()
-    reason = _FAILED
-    with call.cache.contained("complete an AOTAutograd graph's key"):
-        module = call.get("gm") if call.get("mod") is None else call["mod"]
-        graph = module if hasattr(module, "graph") else module.gm
-        try:
-            key = complete_aot_key(
-                call.cache, stock_key, graph, call["example_inputs"], call["config"]
-            )
-            return key, debug_lines
-        except UncertainError as doubt:
-            reason = str(doubt)
-    call.cache.bypass(AOT_AUTOGRAD, reason)
+    with call.cache.events.bypass_on_error(AOT_AUTOGRAD, "complete an AOTAutograd graph's key"):
+        module = call.get("gm") if call.get("mod") is None else call["mod"]  # `gm` on torch 2.11
+        graph, examples = module if hasattr(module, "graph") else module.gm, call["example_inputs"]
+        return complete_aot_key(call.cache, stock_key, graph, examples, call["config"]), debug_lines
     return compiles.unmatched_key("a"), debug_lines
 
 
@@ -161,11 +145,13 @@ def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, co
 
 
 def _survey(graph: Any, examples: Any) -> Survey:
+    from torch.utils._triton import has_triton_package
+
     from .survey import Survey
 
     survey = Survey()
     survey.add_graph(graph, examples)
-    if survey.gpus and os.environ.get("TRITON_KERNEL_OVERRIDE", "0") != "0":
+    if survey.gpus and has_triton_package() and kernels_are_overridden():
         raise UncertainError("TRITON_KERNEL_OVERRIDE is set")
     return survey
 
@@ -215,7 +201,7 @@ def _finish(cache: Cache, letter: str, parts: dict[str, str], state: _State) -> 
     switches = {**state.process, **state.region}
     spelt_out = {"switches": switches, "changes": state.changes, "sizes": state.sizes}
     parts |= {name: digest(str(sorted(each.items()))) for name, each in spelt_out.items()}
-    key = cache.key(_KINDS[letter], whole(parts))
+    key = cache.key(_KINDS[letter], checked_parts(parts))
     text = f"{letter}{key.digest}-{_tag(parts['cpu']) if 'cpu' in parts else 'any'}"
     _made[text] = explained(key, spelt_out)
     return text

@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kcache_remote import UncertainError
-from kcache_triton.fingerprint import TritonFingerprint
+from kcache_triton.api import TritonFingerprint
 
 from . import stable_digests
 

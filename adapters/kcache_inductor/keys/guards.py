@@ -8,11 +8,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from kcache_remote import Cache, Call, Kind, UncertainError
+from kcache_remote import Call, UncertainError
 
+from ..kinds import AOT_AUTOGRAD, FX_GRAPH
 from . import compiles
 from .compiles import Trace
-from .complete import AOT_AUTOGRAD, FX_GRAPH, shared_key
+from .complete import shared_key
 from .hook import graph_keys
 
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -29,17 +30,17 @@ _FAILED = "its guards could not be completed"
 def _save_fx(call: Call) -> Any:
     if shared_key(call["key"]) is None:
         return call.proceed()
-    reason, current = _FAILED, compiles.lowering.get()
-    with call.cache.contained("complete an FX graph's guards"):
-        if current is not None:
-            reason = current.watch.reached()
-            if _float_guards()[1] >= current.guards_before:
-                reason = reason or "Inductor turned a float argument into a constant"
-    if not reason:
+    current, action = compiles.lowering.get(), "complete an FX graph's guards"
+    with call.cache.events.bypass_on_error(FX_GRAPH, action, _FAILED) as bypass:
+        if current is None or (reason := current.watch.reached()):
+            raise UncertainError(reason if current else _FAILED)
+        if _float_guards()[1] >= current.guards_before:
+            raise UncertainError("Inductor turned a float argument into a constant")
+    if not bypass.reason:
         return call.proceed()
     if current is not None:
-        current.doubt_traces(reason)
-    key = call["compiled_graph"]._fx_graph_cache_key = _withheld(call.cache, FX_GRAPH, reason)
+        current.doubt_traces(bypass.reason)
+    key = call["compiled_graph"]._fx_graph_cache_key = compiles.unmatched_key("f")
     return call.proceed(key=key)
 
 
@@ -47,22 +48,11 @@ def _save_fx(call: Call) -> Any:
 def _save_aot(call: Call) -> Any:
     if shared_key(call["key"]) is None:
         return call.proceed()
-    reason, entry = _FAILED, call["entry"]
-    with call.cache.contained("complete an AOTAutograd graph's guards"):
-        try:
-            if conditions := _conditions_of(call["key"], entry):
-                entry.guards_expr = f"{entry.guards_expr or True}{_COMMENT}{conditions}"
-            reason = ""
-        except UncertainError as doubt:
-            reason = str(doubt)
-    if not reason:
-        return call.proceed()
-    return call.proceed(key=_withheld(call.cache, AOT_AUTOGRAD, reason))
-
-
-def _withheld(cache: Cache, kind: Kind, reason: str) -> str:
-    cache.bypass(kind, reason)
-    return compiles.unmatched_key(kind.name[0])
+    entry, action = call["entry"], "complete an AOTAutograd graph's guards"
+    with call.cache.events.bypass_on_error(AOT_AUTOGRAD, action, _FAILED) as bypass:
+        if conditions := _conditions_of(call["key"], entry):
+            entry.guards_expr = f"{entry.guards_expr or True}{_COMMENT}{conditions}"
+    return call.proceed(key=compiles.unmatched_key("a")) if bypass.reason else call.proceed()
 
 
 def _conditions_of(key: str, entry: Any) -> str:
@@ -146,7 +136,7 @@ def _looked_up() -> Trace | None:
 @graph_keys.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.evaluate_guards", "guard_expr")
 def _evaluate(call: Call) -> Any:
     holds = False
-    with call.cache.contained("evaluate an AOTAutograd graph's guards"):
+    with call.cache.faults.catch("evaluate an AOTAutograd graph's guards"):
         trace = _looked_up()
         holds = trace is None or _hold(_parse(call["guard_expr"]), trace)
     return holds and call.proceed()

@@ -1,19 +1,17 @@
 """The hook behind every graph key. Its wrappers and helpers are on or off together."""
 
-from typing import Any
-
-from kcache_remote import Call, Hook, Releases
-from kcache_triton.kernel_keys import kernel_keys
+from kcache_remote import Call, Hook
+from kcache_triton.api import kernel_keys
 
 from .patches import edits
-
-TORCH = Releases("torch", "2.11", "2.16")
+from .patches.registered import registered_kernels
 
 graph_keys = Hook(
     "inductor.graph-keys",
     "makes graph keys cover all that a compile reads",
     requires=(kernel_keys,),  # a graph's entry carries its kernels
-    tested=(TORCH,),
+    encloses=["inductor.debug-texts"],
+    inside=["inductor.explaining"],
 )
 # What its helpers use, by module. They import torch, so they load only with the first key.
 _NEEDS = {
@@ -70,9 +68,6 @@ _NEEDS = {
 for _module, _names in _NEEDS.items():
     graph_keys.needs(f"torch{_module}:{_names}")
 graph_keys.needs("torch._inductor.runtime.compile_tasks:_set_triton_libdevice_path", since="2.12")
-
-registered_kernels: dict[str, Any] = {}
-"""The Python kernels of ATen ops, by PyTorch's name for each, such as "aten/sin/CPU"."""
 
 
 @graph_keys.observes("torch.library:Library.impl", "self", "fn")

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from kcache_remote import UncertainError
+from kcache_remote import UncertainError, scoped
 
 Digester = Callable[[Any], str]
 
@@ -30,11 +30,10 @@ def digest(value: Any, digester: Digester) -> str:
 def compiling() -> Iterator[None]:
     """Put down to the compile whatever changes inside, in the values that are digested inside."""
     digested: list[tuple[Any, Digester, str]] = []
-    token = _digested.set(digested)
     try:
-        yield
+        with scoped(_digested, digested):
+            yield
     finally:
-        _digested.reset(token)
         for value, digester, before in digested:
             with suppress(UncertainError):
                 _before_compiles[digester(value)] = before

@@ -3,9 +3,8 @@
 from contextvars import ContextVar
 from typing import Any
 
-from kcache_remote import Call, Hook
-from kcache_triton.kernels import kernels
-from kcache_triton.repairs import Arguments, for_kernel, repair, watch_first_launch
+from kcache_remote import Call, Hook, scoped
+from kcache_triton.api import Arguments, for_kernel, kernels, repair, watch_first_launch
 
 from ..graphs import binaries
 
@@ -21,11 +20,8 @@ _tuner: ContextVar[Any] = ContextVar("tuner", default=None)
 
 @repairs.wraps(f"{_MODULE}:CachingAutotuner._make_launchers", "self")
 def _make_launchers(call: Call) -> Any:
-    token = _tuner.set(call["self"])
-    try:
+    with scoped(_tuner, call["self"]):
         return call.proceed()
-    finally:
-        _tuner.reset(token)
 
 
 @repairs.wraps(f"{_MODULE}:StaticTritonCompileResult.make_launcher", "self")
@@ -43,13 +39,13 @@ def _make_launcher(call: Call) -> Any:
         scope.update(rebuild().__globals__)
         is_static = "function" not in scope
         scope["runner"](*(arguments if is_static else for_kernel(result.kernel, arguments)))
-        binaries.leave_out(call.cache, launcher.cache_hash)
+        binaries.remove_from_graph(call.cache, launcher.cache_hash)
 
     try:
         launcher = call.proceed()
     except RuntimeError as error:
         launcher = repair(call.cache, error, rebuild)
-        binaries.leave_out(call.cache, launcher.cache_hash)
+        binaries.remove_from_graph(call.cache, launcher.cache_hash)
     else:
         scope = launcher.__globals__
         watch_first_launch(call.cache, scope, "runner", relaunch)

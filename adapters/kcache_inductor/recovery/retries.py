@@ -4,12 +4,16 @@ import threading
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-from kcache_remote import Call, Hook
-from kcache_triton.retries import retrying, time_kernel
+from kcache_remote import Call, Hook, retrying
+from kcache_triton.api import time_kernel
 
 _BENCHMARKING = "torch._inductor.runtime.benchmarking"
 
-retries = Hook("inductor.retries", "retries the jobs of a killed compile worker, and timings")
+retries = Hook(
+    "inductor.retries",
+    "retries the jobs of a killed compile worker, and timings",
+    encloses=["inductor.quiet"],
+)
 retries.wraps(f"{_BENCHMARKING}:TritonBenchmarker.benchmark_gpu")(time_kernel)
 retries.wraps(f"{_BENCHMARKING}:InductorBenchmarker.benchmark_gpu")(time_kernel)
 

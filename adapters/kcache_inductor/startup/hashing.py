@@ -16,8 +16,8 @@ from subprocess import DEVNULL, PIPE
 from types import ModuleType
 from typing import Any
 
-from kcache_remote import Call, Hook
-from kcache_triton.head_start import Ahead, head_start, start_hashing
+from kcache_remote import Call, HeadStart, Hook
+from kcache_triton.api import head_start, start_hashing
 
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -35,12 +35,16 @@ triton_digest = Hook(
     "inductor.triton-digest", "hashes Triton's install beside the tracing", requires=(head_start,)
 )
 triton_digest.needs("triton.runtime.cache:triton_key")
-torch_digest = Hook("inductor.torch-digest", "hashes torch's sources beside the tracing")
+torch_digest = Hook(
+    "inductor.torch-digest",
+    "hashes torch's sources beside the tracing",
+    encloses=["inductor.frames"],
+)
 torch_digest.needs(f"{_CODECACHE}:_TORCH_PATH")
 key_listing = Hook("inductor.key-listing", "skips listing a key's parts for a log that is off")
 key_listing.needs("torch._logging._internal:trace_log")
 
-_hashing_torch = Ahead()
+_hashing_torch = HeadStart()
 
 
 @triton_digest.wraps("torch._dynamo.eval_frame:get_compiler_fn", "compiler_fn")
@@ -70,7 +74,7 @@ def _finish_hashing_torch(call: Call) -> Any:
 def _hash_sources(call: Call) -> Any:
     codecache = sys.modules[_CODECACHE]
     is_all_of_torch = (call["roots"], call["prefix"]) == ([codecache._TORCH_PATH], "")
-    if _hashing_torch.is_calling and is_all_of_torch and (sources := _read_in_child(codecache)):
+    if _hashing_torch.is_its_thread and is_all_of_torch and (sources := _read_in_child(codecache)):
         return call["hasher"].update(sources)  # at once, since each step waits for the interpreter
     return call.proceed()
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 from kcache_remote import Call, Hook
-from kcache_triton.launchers import LAUNCHER
+from kcache_triton.api import LAUNCHER, caches_are_disabled
 
-from ..cpp import CPU_PROBE
 from ..host import traits
-from ..keys.complete import AOT_AUTOGRAD, FX_GRAPH
+from ..kinds import AOT_AUTOGRAD, CPU_PROBE, FX_GRAPH
 from . import workers
 
 _MODULES_DESCRIBED = 200
@@ -20,14 +19,17 @@ frames.needs("torch._C:DisableTorchFunction")
 def _trace(call: Call) -> Any:
     import torch
 
-    if torch.compiler.config.force_disable_caches:
+    if caches_are_disabled():
         return call.proceed()
     code, looks = call["code"], []
-    with call.cache.contained("describe a function's arguments"):
+    with call.cache.faults.catch("describe a function's arguments"):
         looks = [_look_of(value) for value in call["locals"].values()]
     work = (code.co_qualname, code.co_code, looks, torch.is_grad_enabled(), traits.torch_build())
     kinds = (AOT_AUTOGRAD, FX_GRAPH, CPU_PROBE, LAUNCHER)
-    with call.cache.anticipating(repr(work), kinds) as seems_new, workers.wanted_if(seems_new):
+    with (
+        call.cache.lookups.prefetching(repr(work), kinds) as seems_new,
+        workers.wanted_if(seems_new),
+    ):
         return call.proceed()
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from kcache_remote import Call, Hook
+from kcache_remote import Call, Hook, scoped
 
 _ASYNC_COMPILE = "torch._inductor.async_compile"
 
@@ -56,21 +56,15 @@ def start() -> None:
 @contextmanager
 def wanted_if(seems_new: Callable[[], bool]) -> Iterator[None]:
     """Until the workers are up, Inductor builds in the program, so a late start slows a compile."""
-    token = _seems_new.set(seems_new)
-    try:
+    with scoped(_seems_new, seems_new):
         yield
-    finally:
-        _seems_new.reset(token)
 
 
 @contextmanager
 def unused() -> Iterator[None]:
     """Load kernels in this process, which holds what was prefetched for them."""
-    token = _is_needless.set(True)
-    try:
+    with scoped(_is_needless, True):
         yield
-    finally:
-        _is_needless.reset(token)
 
 
 @idle_workers.wraps(f"{_ASYNC_COMPILE}:AsyncCompile.use_process_pool")
@@ -84,5 +78,5 @@ def _prepare_to_fork(call: Call) -> Any:
     from torch._inductor import config
 
     if config.worker_start_method == "subprocess":
-        call.cache.preload(own_uploads_only=True)
+        call.cache.uploads.prepare_to_fork()
     return call.proceed()

@@ -7,16 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
-from kcache_triton.digests import whole
-from kcache_triton.kernel_keys import KERNEL
-from kcache_triton.kernels import BINARIES, KEY_FILE
+from kcache_remote import Cache, Call, Entry, Hook, Key, PerCache, checked_parts
+from kcache_triton.api import BINARIES, KERNEL, KEY_FILE
 
 from ..host import traits
+from ..kinds import AUTOTUNE, BUNDLED_AUTOTUNE
 from ..remote_cache import follows_local, interface, provide
 
-AUTOTUNE = Kind("autotune", Policy.CHOICE)
-BUNDLED_AUTOTUNE = Kind("bundled-autotune", Policy.CHOICE)
 _MODULE = "torch._inductor.runtime.autotune_cache"
 BEST_CONFIG_FILE = "best_config.json"
 
@@ -27,7 +24,7 @@ bundled_autotune = Hook(
     "inductor.bundled-autotune", "shares each graph's best configs", requires=(interface,)
 )
 
-unbundled: set[str] = set()
+unbundled: PerCache[set[str]] = PerCache(set)
 """Triton's hashes of the candidates that their graph's entry does not hold."""
 
 
@@ -38,17 +35,17 @@ class RemoteAutotuneCache:
     """Inductor's digest of its build, Triton's, and the configs that compete."""
 
     def get(self, key: str) -> Any:
-        with self.cache.contained("load a best config"):
+        with self.cache.faults.catch("load a best config"):
             entry = self.cache.get(self.key_of(key))
             return entry and json.loads(entry.files[BEST_CONFIG_FILE])
         return None
 
     def put(self, key: str, value: dict[str, Any]) -> None:
-        with self.cache.contained("store a best config"):
-            self.cache.put(self.key_of(key), _entry(value))
+        with self.cache.faults.catch("store a best config"):
+            self.cache.put(self.key_of(key), _entry(self.cache, value))
 
     def key_of(self, kernel: str) -> Key:
-        return self.cache.key(AUTOTUNE, whole({"configs": self.configs, "kernel": kernel}))
+        return self.cache.key(AUTOTUNE, checked_parts({"configs": self.configs, "kernel": kernel}))
 
 
 def _origin() -> dict[str, str]:
@@ -66,7 +63,7 @@ def key_of_tuner(tuner: Any) -> Key | None:
     return remote.key_of(kernel) if isinstance(remote, RemoteAutotuneCache) else None
 
 
-def _entry(best_config: dict[str, Any]) -> Entry:
+def _entry(cache: Cache, best_config: dict[str, Any]) -> Entry:
     """Its notes lead `kcache inspect` from the kernel's name to the winning binary's entry."""
     from torch._inductor.runtime.runtime_utils import cache_dir
 
@@ -79,7 +76,9 @@ def _entry(best_config: dict[str, Any]) -> Entry:
             notes["name"] = next(path for path in folder.iterdir() if path.suffix in BINARIES).stem
     seconds = (best_config.get("time_taken_ms") or 0) / 1000
     files = {BEST_CONFIG_FILE: json.dumps(best_config).encode()}
-    is_fetched = "binary" in notes and (best_config.get("found_by_coordesc") or link in unbundled)
+    is_fetched = "binary" in notes and (
+        best_config.get("found_by_coordesc") or link in unbundled(cache)
+    )
     links = [Key(KERNEL, notes["binary"])] if is_fetched else []
     return Entry(files, compile_seconds=seconds, notes=notes, links=links)
 
@@ -103,7 +102,7 @@ def _read_fleet_first(call: Call) -> Any:
     if best_config := remote.get(kernel):
         return best_config
     if best_config := call.proceed(self=replace(tuning, remote_cache=None)):
-        call.cache.offer(remote.key_of(kernel), lambda: _entry(best_config))
+        call.cache.share(remote.key_of(kernel), lambda: _entry(call.cache, best_config))
     return best_config
 
 
@@ -114,19 +113,19 @@ class RemoteBundledAutotuneCache:
     cache: Cache
 
     def get(self, key: str) -> Any:
-        with self.cache.contained("load a graph's best configs"):
+        with self.cache.faults.catch("load a graph's best configs"):
             entry = self.cache.get(self._key_of(key))
             return entry and {name: json.loads(data) for name, data in entry.files.items()}
         return None
 
     def put(self, key: str, value: dict[str, Any]) -> None:
-        with self.cache.contained("store a graph's best configs"):
+        with self.cache.faults.catch("store a graph's best configs"):
             files = {name: json.dumps(best_config).encode() for name, best_config in value.items()}
             self.cache.put(self._key_of(key), Entry(files, notes=_origin()))
 
     def _key_of(self, code: str) -> Key:
         return self.cache.key(
-            BUNDLED_AUTOTUNE, whole({"code": code, "torch": traits.torch_build()})
+            BUNDLED_AUTOTUNE, checked_parts({"code": code, "torch": traits.torch_build()})
         )
 
 

@@ -59,7 +59,7 @@ def _identify(call: Call) -> Any:
     if not _may_tune(call, configs):
         meta[IDENTITY] = None
         return call.proceed()
-    with call.cache.contained("normalize a kernel"):
+    with call.cache.faults.catch("normalize a kernel"):
         source = digest_of_file(filename, normalize=call.cache.settings.normalize)
         tag = f"{source} {traits.gpu_in_any_process(device.index)} {traits.cache_key_tag()}"
         meta[IDENTITY] = tuple(Identity(tag, hash_configs(configs)))
@@ -101,7 +101,7 @@ def _look_up(call: Call) -> Any:
         return call.proceed()
     tuning.remote_cache = tuning.remote_cache[0], identity.kernel
     config = None
-    with call.cache.contained("read a best config"):
+    with call.cache.faults.catch("read a best config"):
         best = None if call.get("skip_read") else tuning._read()
         if best and best.get("configs_hash") == identity.configs_hash:
             config = _config_of(best, configs, _launch_options())

@@ -4,7 +4,7 @@ import ast
 import functools
 from pathlib import Path
 
-from kcache_triton.digests import digest
+from kcache_remote import digest
 
 # What these say cannot change which config is best.
 _IGNORED_META = {"kernel_name", "force_disable_caches", "store_cubin"}

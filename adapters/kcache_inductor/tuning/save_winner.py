@@ -3,22 +3,19 @@
 Left alone, Inductor saves before tuning has ended, and on some releases tunes again on a hit.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kcache_remote import Cache, Call
-from kcache_triton.kernel_keys import KERNEL
+from kcache_remote import Cache, Call, PerCache
+from kcache_triton.api import KERNEL
 
 from .best_configs import key_of_tuner, unbundled
 from .find_winner import IDENTITY, is_refined, winners
 
-__all__ = ["winners"]
-
 _MODULE = "torch._inductor.runtime.triton_heuristics"
 
-_saved: set[tuple[str, str]] = set()
+_saved: PerCache[set[tuple[str, str]]] = PerCache(set)
 """The identities whose winners this process has saved."""
 
 
@@ -84,7 +81,7 @@ def _doubt_winner(tuner: Any, error: Exception) -> None:
 
 def _adopt_from_twin(cache: Cache, tuner: Any) -> bool:
     """A graph's kernels are all loaded before any is tuned, and some differ only in name."""
-    if tuner.inductor_meta.get(IDENTITY) not in _saved:
+    if tuner.inductor_meta.get(IDENTITY) not in _saved(cache):
         return False
     if not _keep_known_winner(tuner, getattr(tuner, "_reload_kernel", None)):
         return False
@@ -103,7 +100,7 @@ def _settle_without_timing(call: Call) -> Any:
         return None
     bundled = len(tuner.launchers)
     result = call.proceed()
-    unbundled.update(launcher.cache_hash for launcher in tuner.launchers[bundled:])
+    unbundled(call.cache).update(launcher.cache_hash for launcher in tuner.launchers[bundled:])
     if len(tuner.launchers) == 1 and not _will_be_refined(tuner):
         _save(call.cache, tuner, tuner.launchers[0])
     return result
@@ -114,7 +111,7 @@ def _time_configs(call: Call) -> Any:
     tuner = call["self"]
     if _adopt_from_twin(call.cache, tuner):
         return None
-    with _unsaved(tuner), call.cache.quiet():
+    with _unsaved(tuner), call.cache.uploads.paused():
         result = call.proceed()
     if not _will_be_refined(tuner):
         _save(call.cache, tuner, tuner.launchers[0])
@@ -123,12 +120,13 @@ def _time_configs(call: Call) -> Any:
 
 @winners.wraps(f"{_MODULE}:CachingAutotuner._coordinate_descent_tuning", "self")
 def _refine(call: Call) -> Any:
-    tuner, started = call["self"], time.time_ns()
+    tuner, started = call["self"], call.cache.clock.monotonic()
     if _adopt_from_twin(call.cache, tuner):
         return tuner.launchers[0]
-    with _unsaved(tuner), call.cache.quiet(), call.cache.sweeping(KERNEL):
+    with _unsaved(tuner), call.cache.uploads.paused(), call.cache.lookups.sweep(KERNEL):
         launcher = call.proceed()
-    _save(call.cache, tuner, launcher, time.time_ns() - started, found_by_coordesc=True)
+    nanoseconds = int((call.cache.clock.monotonic() - started) * 1e9)
+    _save(call.cache, tuner, launcher, nanoseconds, found_by_coordesc=True)
     return launcher
 
 
@@ -160,9 +158,9 @@ def _save(
     if tuner.save_cache_hook:
         doubt = (tuner.autotune_cache_info or {}).get("kcache_doubt")
         if doubt and (key := key_of_tuner(tuner)):
-            cache.set_aside(key, doubt)
+            cache.reject(key, doubt)
         if identity := tuner.inductor_meta.get(IDENTITY):
-            _saved.add(identity)
+            _saved(cache).add(identity)
         tuner.save_cache_hook(
             launcher.config,
             tuner.autotune_time_taken_ns + nanoseconds,
@@ -180,7 +178,7 @@ def _settle_on_hit(cache: Cache, tuner: Any) -> bool:
     launcher.config.found_by_coordesc = best.get("found_by_coordesc", False)
     launcher.config.found_by_combo_autotune = True
     # Triton's hash covers the kernel's name, so the writer's link would lead nowhere here.
-    with cache.contained("write a best config"):
+    with cache.faults.catch("write a best config"):
         if local_cache := tuner.save_cache_hook.__self__.local_cache:
             disk, path = local_cache
             if disk.get(path) != (linked := best | {"triton_cache_hash": launcher.cache_hash}):

@@ -6,20 +6,21 @@ The fleet's are read first, so that every host makes the same choices.
 import json
 import math
 import re
-import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, Kind, Policy
-from kcache_triton.digests import digest, whole
+from kcache_remote import Cache, Call, Entry, Hook, Key, PerCache, digest
 
 from ..host import toolchain, traits
+from ..kinds import TIMINGS
 from ..remote_cache import follows_local
 from .kernel_source import digest_of_file
 
-TIMINGS = Kind("timings", Policy.CHOICE)
+Parts = dict[str, str]
+
 _FILE = "timings.json"
 _BENCHMARKING = "torch._inductor.runtime.benchmarking"
 _COLLECTIVE = re.compile(r"(?<![0-9a-z])(c10d|symm_mem)(?![0-9a-z])")  # a digest may hold "c10d"
@@ -28,16 +29,23 @@ timings = Hook("inductor.timings", "shares GEMM, template, fusion and padding ti
 timings.needs("torch._inductor.config:autotune_local_cache autotune_remote_cache")
 quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
 
-_misses: Counter[tuple[Cache, Key]] = Counter()
-_known: dict[tuple[Cache, Key | None], Any] = {}
-"""What this process has fetched or measured. Inductor asks again at every layer."""
+
+@dataclass
+class _Memory:
+    """What this process has asked the fleet already. Inductor asks again at every layer."""
+
+    values: dict[Key, Any] = field(default_factory=dict)
+    misses: Counter[Key] = field(default_factory=Counter)
+
+
+_memory = PerCache(_Memory)
 
 
 @quiet.wraps(f"{_BENCHMARKING}:Benchmarker.benchmark_cpu")
 @quiet.wraps(f"{_BENCHMARKING}:TritonBenchmarker.benchmark_gpu")
 @quiet.wraps(f"{_BENCHMARKING}:InductorBenchmarker.benchmark_gpu")
 def _time_quietly(call: Call) -> Any:
-    with call.cache.quiet():
+    with call.cache.uploads.paused():
         return call.proceed()
 
 
@@ -50,34 +58,36 @@ def _time_quietly(call: Call) -> Any:
     "hint_override",
 )
 def _choices(call: Call) -> Any:
+    """Take the fleet's time for each of a GEMM's choices, or time them here if Inductor asks to."""
+    choices, parts, measured = call["choices"], None, None
+    with call.cache.events.bypass_on_error(TIMINGS, "derive the key of a GEMM's timings"):
+        parts = _parts_of_choices(call)
+
+    def measure() -> list[float] | None:
+        nonlocal measured
+        with call.cache.uploads.paused() if call["benchmark"] else nullcontext():
+            measured = call.proceed()
+        # When nothing ran, that may be this host's bad moment, such as a full GPU.
+        is_whole = all(choice in measured for choice in choices)
+        is_sound = is_whole and any(map(math.isfinite, measured.values()))
+        return [measured[choice] for choice in choices] if is_sound else None
+
+    # After a miss the fleet is asked once more, just before the timing.
+    times = _shared(call.cache, parts, measure, most_misses=2 if call["benchmark"] else 1)
+    return dict(zip(choices, times, strict=True)) if measured is None else measured
+
+
+def _parts_of_choices(call: Call) -> Parts | None:
+    """The key parts for timing a GEMM's choices. None if ranks must time them together."""
     import torch
 
-    choices, key = call["choices"], None
-    with call.cache.contained("derive the key of a GEMM's timings"):
-        names = [_name_of(call.cache, choice) for choice in choices]
-        # Ranks time a collective together, so one of them must not skip it.
-        is_collective = any(map(_COLLECTIVE.search, names))
-        devices = {device for device in ("cpu", "cuda") if f"'{device}'" in call["inputs"]}
-        if names and devices and not is_collective:
-            problem = [call["op"], call["inputs"], call["hint_override"], names]
-            precision = torch.backends.cuda.matmul.fp32_precision
-            key = _key(call.cache, [*problem, precision], on_cpu="cuda" not in devices)
-    if key and (known := _get_sparingly(call.cache, key, is_due=bool(call["benchmark"]))):
-        return dict(zip(choices, known, strict=True))
-    started = time.monotonic()
-    with call.cache.quiet() if call["benchmark"] else nullcontext():
-        measured = call.proceed()
-    # When nothing ran, that may be this host's bad moment, such as a full GPU.
-    if all(choice in measured for choice in choices) and any(map(math.isfinite, measured.values())):
-        _put(call.cache, key, [measured[choice] for choice in choices], time.monotonic() - started)
-    return measured
-
-
-def _get_sparingly(cache: Cache, key: Key, *, is_due: bool) -> Any:
-    """After a miss the fleet is asked once more, before timing."""
-    if _misses[cache, key] < (2 if is_due else 1) and _get(cache, key) is None:
-        _misses[cache, key] += 1
-    return _known.get((cache, key))
+    names = [_name_of(call.cache, choice) for choice in call["choices"]]
+    devices = {device for device in ("cpu", "cuda") if f"'{device}'" in call["inputs"]}
+    if not (names and devices) or any(map(_COLLECTIVE.search, names)):
+        return None
+    precision = torch.backends.cuda.matmul.fp32_precision
+    problem = [call["op"], call["inputs"], call["hint_override"], names, precision]
+    return _parts(problem, on_cpu="cuda" not in devices)
 
 
 def _name_of(cache: Cache, choice: Any) -> str:
@@ -89,41 +99,43 @@ def _name_of(cache: Cache, choice: Any) -> str:
 
 @timings.wraps("torch._inductor.codegen.triton:TritonScheduling.benchmark_codegened_module", "mod")
 def _fusion(call: Call) -> Any:
+    """Take the fleet's time for a fused kernel, or time it here."""
     if call.get("skip_perf_cache"):  # the caller needs the kernel to have run
         return call.proceed()
-    path, key = call["mod"].__file__, None
-    with call.cache.contained("derive the key of a fused kernel's timing"):
+    path, parts, measured = call["mod"].__file__, None, None
+    with call.cache.events.bypass_on_error(TIMINGS, "derive the key of a fused kernel's timing"):
         source = digest_of_file(path, normalize=call.cache.settings.normalize)
-        key = _key(call.cache, [source, call.get("n_spills_threshold")])
-    if (known := _get(call.cache, key)) is not None:
-        return known, path
-    started = time.monotonic()
-    with call.cache.quiet():
-        result = call.proceed()
-    if math.isfinite(result[0]):
-        _put(call.cache, key, result[0], time.monotonic() - started)
-    return result
+        parts = _parts([source, call.get("n_spills_threshold")])
+
+    def measure() -> float | None:
+        nonlocal measured
+        with call.cache.uploads.paused():
+            measured = call.proceed()
+        return measured[0] if math.isfinite(measured[0]) else None
+
+    milliseconds = _shared(call.cache, parts, measure)
+    return measured or (milliseconds, path)
 
 
 @dataclass(frozen=True)
 class _SharedPadCache:
+    """Stands in for Inductor's disk cache of whether padding speeds up a matmul."""
+
     cache: Cache
     disk: Any
 
     def lookup(self, problem: str) -> Any:
+        """The fleet's decision, or else this host's, which is then shared. None without either."""
         own = self.disk.lookup(problem)
-        with self.cache.contained("look up a padding decision"):
-            key = _key(self.cache, ["padding", problem])
-            if (shared := _get(self.cache, key)) is not None:
-                return shared
-            if own is not None:
-                _put(self.cache, key, own)
+        with self.cache.faults.catch("look up a padding decision"):
+            return _shared(self.cache, _parts(["padding", problem]), lambda: own)
         return own
 
     def set_value(self, problem: str, *, value: Any) -> None:
+        """Keep a decision on disk, and share it."""
         self.disk.set_value(problem, value=value)
-        with self.cache.contained("store a padding decision"):
-            _put(self.cache, _key(self.cache, ["padding", problem]), value)
+        with self.cache.faults.catch("store a padding decision"):
+            _shared(self.cache, _parts(["padding", problem]), lambda: value, most_misses=0)
 
 
 @timings.wraps("torch._inductor.fx_passes.pad_mm:get_pad_cache")
@@ -131,32 +143,51 @@ def _padding(call: Call) -> Any:
     return _SharedPadCache(call.cache, call.proceed())
 
 
-def _key(cache: Cache, problem: list[Any], *, on_cpu: bool = False) -> Key | None:
+def _parts(problem: list[Any], *, on_cpu: bool = False) -> Parts | None:
+    """The key parts for timing a problem on this host. None if autotune caches are off."""
     import torch
     from torch._inductor import config
 
     if not follows_local(config.autotune_remote_cache, config.autotune_local_cache):
         return None
-    parts = {"problem": digest(json.dumps(problem))}
+    parts = {"problem": digest(json.dumps(problem)), "torch": traits.torch_build()}
     if on_cpu:
-        parts |= {"cpu": traits.cpu(), **toolchain.parts()}
-    elif torch.cuda.is_available():
-        parts |= {
-            "gpu": traits.gpus([torch.cuda.current_device()]),
-            "triton": traits.triton_build(),
-        }
-    else:
+        return parts | {"cpu": traits.cpu(), **toolchain.parts()}
+    if not torch.cuda.is_available():
         return None
-    return cache.key(TIMINGS, whole(parts | {"torch": traits.torch_build()}))
+    gpu = traits.gpus([torch.cuda.current_device()])
+    return parts | {"gpu": gpu, "triton": traits.triton_build()}
 
 
-def _get(cache: Cache, key: Key | None) -> Any:
-    if key and (cache, key) not in _known and (entry := cache.get(key)):
-        _known[cache, key] = json.loads(entry.files[_FILE])
-    return _known.get((cache, key))
+def _shared(
+    cache: Cache, parts: Parts | None, measure: Callable[[], Any], most_misses: float = math.inf
+) -> Any:
+    """Return this process's or the fleet's value for a problem, or else `measure` and share one.
+
+    `measure` gives None for a result that is not to be kept. The fleet is asked no more once the
+    key has missed `most_misses` times.
+    """
+    if parts is None:
+        return measure()
+    memory, key = _memory(cache), cache.key(TIMINGS, parts)
+    if most_misses and key in memory.values:
+        return memory.values[key]
+    if memory.misses[key] < most_misses:
+        memory.misses[key] += 1
+        value = cache.memoize(
+            TIMINGS,
+            key=parts,
+            build=measure,
+            save=_entry_of,
+            load=lambda entry: json.loads(entry.files[_FILE]),
+            single_flight=False,  # it runs inside a graph's compile, which has the lease
+        )
+    elif entry := _entry_of(value := measure()):
+        cache.put(key, entry)
+    if value is not None:
+        memory.values[key] = value
+    return value
 
 
-def _put(cache: Cache, key: Key | None, value: Any, seconds: float = 0.0) -> None:
-    if key:
-        cache.put(key, Entry({_FILE: json.dumps(value).encode()}, compile_seconds=seconds))
-        _known[cache, key] = value
+def _entry_of(value: Any) -> Entry | None:
+    return None if value is None else Entry({_FILE: json.dumps(value).encode()})

@@ -7,8 +7,8 @@ import zipfile
 import pytest
 
 from kcache_remote import Entry
-from kcache_remote._format import links as _links
-from kcache_remote._tiers.tier import blob_name
+from kcache_remote._format.links import LINKS_NOTE, encode_links
+from kcache_remote._format.names import blob_name
 
 from ...harness.hosts import PROGRAMS
 from ...harness.site import Site
@@ -28,7 +28,7 @@ def bundle(site, tmp_path):
 
 def test_a_run_s_bundle_warms_a_host_that_has_no_store(site, fleet, tmp_path):
     writer = site.writer().put("linked", "unrelated")
-    links = {_links.NOTE: _links.encode([key_of("linked")])}
+    links = {LINKS_NOTE: encode_links([key_of("linked")])}
     writer.cache.put(key_of("used"), Entry({"text": b"used"}, notes=links))
     assert writer.cache.flush()
     branch = {"KCACHE_NAMESPACE": "branch", "KCACHE_READ_NAMESPACES": "default"}
@@ -87,7 +87,7 @@ def test_export_takes_filters_and_destroys_nothing(site, bundle, tmp_path):
 def test_an_entry_that_fails_half_way_does_not_spoil_the_bundle(site, tmp_path, monkeypatch):
     monkeypatch.setattr("kcache_remote._format.blobs.PIECE_BYTES", 8)
     writer = site.writer().put("sound").put("broken", text="it takes three blobs")
-    (broken,) = writer.cache._shelves.store.records(key_of("broken"))
+    (broken,) = writer.cache._tiers.store.records(key_of("broken"))
     del site.raw[blob_name("default", broken.record.blobs[1])]
     exported = site.kcache("export", tmp_path / "bundle", "--json")
     assert exported.json["outcomes"] == {"copied": 1, "missing-blob": 1}

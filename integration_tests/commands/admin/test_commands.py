@@ -4,20 +4,18 @@ import os
 import platform
 import pty
 import subprocess
-import time
 from contextlib import suppress
-from unittest import mock
 
 import pytest
 
 from kcache_remote import Entry, Key, Kind, Policy
-from kcache_remote._format.signing import read_signing_key
-from kcache_remote._tiers.tier import record_name
+from kcache_remote._config.key_files import read_signing_key
+from kcache_remote._format.names import record_name
 
 from ...cache.test_bad_entries import REASONS, Victim
 from ...harness.hosts import KCACHE
 from ...harness.servers import aws_environment, free_port
-from ...harness.site import Process, Site
+from ...harness.site import Process, Site, hosts_clocks_off_by
 from ...harness.stores import SHAPES
 from ...harness.topologies import running_cluster
 from ...programs.client import key_of
@@ -36,8 +34,7 @@ def test_filters_choose_entries_and_each_names_its_writer(site):
     new = put(writer, "new", torch="2.14.1+cu130 abc", gpu="NVIDIA H100 80GB 9.0 x132")
     put(writer, "kernel", "kernel", target="GPUTarget(backend='cuda', arch=90)")
     put(writer, "tuned", "tuning", {"gpu": "NVIDIA H200", "torch": "2.14.0", "host": "ci\x1b[2J"})
-    with mock.patch("kcache_remote._write.packer.time", wraps=time) as clock:
-        clock.time.return_value = time.time() - 10 * 24 * 3600
+    with hosts_clocks_off_by(-10 * 24 * 3600):
         put(writer, "old", torch="2.1.0")
     put(site.writer(key="other"), "theirs", torch="2.14.1")
     fingerprint = read_signing_key(site.key("other")).public.fingerprint

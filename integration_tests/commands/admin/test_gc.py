@@ -10,16 +10,16 @@ import pytest
 
 from kcache_remote import KcacheError
 from kcache_remote._admin.gc import GRACE_SECONDS, RENEW_AFTER_DAYS, Collector, Limits
-from kcache_remote._admin.inventory import open_shelves
+from kcache_remote._admin.inventory import open_tiers
 from kcache_remote._base.errors import Fault, StoreError
+from kcache_remote._config.key_files import read_signing_key
 from kcache_remote._config.settings import Settings
-from kcache_remote._format.record import seal
-from kcache_remote._format.signing import read_signing_key
-from kcache_remote._tiers.tier import record_name
+from kcache_remote._format.names import record_name
 
 from ...harness.proxy import Proxy
 from ...harness.servers import aws_environment, free_port
-from ...harness.site import Process, clock_off_by
+from ...harness.site import Process, clock_off_by, hosts_clocks_off_by
+from ...harness.spoiling import sealed_by_a_later_release
 from ...harness.stores import SHAPES, RawStore, environment_of
 from ...programs.client import key_of
 
@@ -29,9 +29,9 @@ DAY = 24 * 3600
 def collector(site, days=0, unused_days=30, max_bytes=None, **options):
     """As of `days` from now."""
     with environment_of(environment := site.environment()):
-        shelves = open_shelves(Settings.read(environment))
+        tiers = open_tiers(Settings.read(environment))
     limits, now = Limits(unused_days * DAY, max_bytes), time.time() + days * DAY
-    return Collector(shelves, limits, now=now, **{"sleep": lambda seconds: None} | options)
+    return Collector(tiers, limits, now=now, **{"sleep": lambda seconds: None} | options)
 
 
 def collect(site, *arguments, **options):
@@ -41,8 +41,7 @@ def collect(site, *arguments, **options):
 
 def use(process, names, on_day):
     assert process.serves(*names) == list(names)
-    with mock.patch("kcache_remote._tiers.last_use.time") as clock:
-        clock.time.return_value = time.time() + on_day * DAY
+    with hosts_clocks_off_by(on_day * DAY):
         process.report_use()
 
 
@@ -108,7 +107,9 @@ def test_it_spares_the_blobs_of_records_that_it_cannot_read(site):
     site.writer(key="stranger").put("theirs")
     site.writer().put("newer")
     raw, name = site.raw, record_name("default", key_of("newer"), 0)
-    raw[name] = seal(raw[name].partition(b"\n")[2], read_signing_key(site.key()), version=2)
+    raw[name] = sealed_by_a_later_release(
+        raw[name].partition(b"\n")[2], read_signing_key(site.key())
+    )
     assert collect(site, days=1) == {}
     assert len(raw.names("blobs/")) == 2
     assert site.reader(trusts=["stranger"]).get("theirs") == "theirs"
@@ -131,7 +132,7 @@ def test_a_writer_may_claim_a_dying_blob_before_any_request_of_gc(site):
     """Each round moves the writer one request later, until gc ends without meeting it."""
     writer, raw, rescues = site.writer().put("first"), site.raw, 0
     run = collector(site)
-    store, requests, moment = run.shelves.store.tier.store, itertools.count(), 0
+    store, requests, moment = run.tiers.store.backend, itertools.count(), 0
 
     def preceded(request):
         def ask(*arguments, **options):
@@ -146,11 +147,10 @@ def test_a_writer_may_claim_a_dying_blob_before_any_request_of_gc(site):
     for moment in itertools.count():
         for name in raw.names():
             del raw[name]
-        with mock.patch("kcache_remote._write.packer.time", wraps=time) as clock:
-            clock.time.return_value = time.time() - 40 * DAY
+        with hosts_clocks_off_by(-40 * DAY):
             writer.put(f"old-{moment}", text=f"shared-{moment}")
         requests = itertools.count()
-        run = Collector(run.shelves, run.limits, now=time.time() + DAY, sleep=lambda seconds: None)
+        run = Collector(run.tiers, run.limits, now=time.time() + DAY, sleep=lambda seconds: None)
         assert len(list(run.run())) == 1
         if next(requests) <= moment:
             break
@@ -212,14 +212,14 @@ def test_it_removes_nothing_if_it_cannot_see_everything(site):
     assert failed.stderr.startswith(f"kcache: {dead} failed (unreachable")
 
     run = collector(site, days=1)
-    get = run.shelves.store.tier.store.get
+    get = run.tiers.store.backend.get
 
     def forbidding(name, limit):
         if "/records/" in name:
             raise StoreError(Fault.FORBIDDEN, "Access Denied")
         return get(name, limit)
 
-    run.shelves.store.tier.store.get = forbidding
+    run.tiers.store.backend.get = forbidding
     with pytest.raises(KcacheError, match="forbidden"):
         list(run.run())
     assert site.raw.names() == before
@@ -259,8 +259,7 @@ def test_it_deletes_nothing_that_kcache_did_not_write(site):
 
 def test_use_that_was_lost_with_redis_is_not_taken_for_none(site, own_redis):
     site.settings["KCACHE_REDIS_URL"] = own_redis.url
-    with mock.patch("kcache_remote._write.packer.time", wraps=time) as clock:
-        clock.time.return_value = time.time() - 40 * DAY
+    with hosts_clocks_off_by(-40 * DAY):
         site.writer().put("a")
     use(site.reader(), ["a"], on_day=0)
     own_redis.client.flushall()
@@ -294,8 +293,7 @@ def test_each_of_a_store_s_indexes_must_have_been_read(site, own_redis):
 
 @pytest.mark.parametrize("is_run_again", [False, True])
 def test_a_copy_that_was_killed_has_brought_the_marks_of_use(site, tmp_path, is_run_again):
-    with mock.patch("kcache_remote._write.packer.time", wraps=time) as clock:
-        clock.time.return_value = time.time() - 40 * DAY
+    with hosts_clocks_off_by(-40 * DAY):
         site.writer().put("used", "unused")
     use(site.reader(), ["used"], on_day=-1)
     with mock.patch("kcache_remote._admin.transfer.write_report", side_effect=OSError("killed")):

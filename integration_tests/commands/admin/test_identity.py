@@ -45,7 +45,7 @@ def test_a_queued_entry_is_not_sent_to_a_bucket_of_the_same_name(site, minio, tm
         writer.names[key_of("queued").digest] = "queued"
         writer.cache.put(key_of("queued"), Entry({"text": b"queued"}))
         assert not writer.cache.flush()
-        writer.cache._uploader()._unsent.clear()  # as if it had ended
+        writer.cache.uploads.queue().unsent.uploads.clear()  # as if it had ended
         proxy.listen()
         proxy.target = other.port  # even the address is the same
         for settings in (other.environment, through):
@@ -79,7 +79,7 @@ def test_what_release_0_1_0_left_opens_whole(tmp_path, own_redis):
     )
     site.public = lambda *names: f"{tmp_path}/old.pub,{site.key()}.pub"
     # The outbox is named after the store's URL, and the sample was made in another folder.
-    outbox = site.reader("host").cache._outbox
+    outbox = site.reader("host").cache.uploads._outbox
     tier = tmp_path / "host" / "tier"
     (tier / outbox._folder(url)).rename(tier / outbox._folder(f"file://{tmp_path}/store"))
     names = ["purged", "used", "unused", "queued"]

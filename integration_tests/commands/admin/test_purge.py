@@ -1,6 +1,5 @@
 """After a purge, no tier serves the entry and no writer brings it back."""
 
-import time
 from unittest import mock
 
 import pytest
@@ -8,11 +7,11 @@ import pytest
 from kcache_remote import Entry
 from kcache_remote._admin import purge
 from kcache_remote._base.errors import Fault, StoreError
+from kcache_remote._format.names import record_name
 from kcache_remote._tiers.purges import FRESH_SECONDS
-from kcache_remote._tiers.tier import record_name
 
 from ...harness.servers import free_port
-from ...harness.site import clock_off_by
+from ...harness.site import clock_off_by, hosts_clocks_off_by
 from ...harness.stores import SHAPES
 from ...programs.client import key_of
 
@@ -35,7 +34,7 @@ def test_no_tier_serves_it_and_a_fresh_compile_takes_its_place(site):
         assert (process.stats.misses, process.stats.refusals) == ({"purged": 1}, {})
     first = site.writer("first")
     for _ in ("with its copy in the local tier", "and without"):
-        first.cache.offer(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
+        first.cache.share(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
         assert first.get("a") is None
         first = site.writer("first")
     assert site.kcache("ls", "--json").names == ["b"]
@@ -89,8 +88,7 @@ def test_a_running_program_learns_of_it(site):
     reader = site.reader()
     assert reader.get("a") == "a"
     site.kcache("purge", A)
-    with mock.patch("kcache_remote._tiers.purges.time") as clock:
-        clock.monotonic.return_value = time.monotonic() + FRESH_SECONDS
+    with mock.patch.object(reader.cache.clock, "skipped", FRESH_SECONDS):
         assert reader.get("a") is None
 
 
@@ -114,8 +112,8 @@ def test_what_waits_for_upload_is_dropped_with_a_warning(site, caplog):
 def test_a_writer_that_cannot_ask_for_purges_does_not_sign_what_its_compiler_kept(site):
     site.kcache("purge", A)
     writer, down = site.writer("host"), StoreError(Fault.FAILED, "on purpose")
-    with mock.patch.object(writer.cache._shelves.store.tier.store, "get", side_effect=down):
-        writer.cache.offer(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
+    with mock.patch.object(writer.cache._tiers.store.backend, "get", side_effect=down):
+        writer.cache.share(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
     assert site.reader("host").get("a") is None
 
 
@@ -134,7 +132,7 @@ def test_a_writer_that_may_not_read_the_list_does_not_empty_the_index_s(site):
     site.reader("host").get("a")
     site.kcache("purge", A)
     writer, denied = site.writer(), StoreError(Fault.FORBIDDEN, "Access Denied")
-    with mock.patch.object(writer.cache._shelves.store.tier.store, "get", side_effect=denied):
+    with mock.patch.object(writer.cache._tiers.store.backend, "get", side_effect=denied):
         writer.cache.put(key_of("b"), Entry({}))
         writer.cache.flush()
     assert site.reader("host").get("a") is None
@@ -144,7 +142,7 @@ def test_a_writer_that_may_not_read_the_list_does_not_empty_the_index_s(site):
 def test_a_writer_that_has_not_heard_of_it_yet_does_not_date_its_compiler_s_copy_anew(site):
     writer = site.writer().put("b")
     site.kcache("purge", A)
-    writer.cache.offer(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
+    writer.cache.share(key_of("a"), lambda: Entry({"text": b"from Inductor's disk"}))
     assert writer.cache.flush()
     assert site.reader().get("a") is None
 
@@ -172,8 +170,7 @@ def test_a_new_signature_does_not_get_an_entry_past_the_purge_of_its_signer(site
 @pytest.mark.parametrize("site", ["folder"], indirect=True)
 @pytest.mark.parametrize("operator_trusts", ["fleet", "another"])
 def test_a_writer_s_fast_clock_does_not_save_its_entry(site, operator_trusts):
-    with mock.patch("kcache_remote._write.packer.time", wraps=time) as clock:
-        clock.time.return_value = time.time() + 3600
+    with hosts_clocks_off_by(3600):
         site.writer("host").put("a")
     site.kcache("purge", "--all", trusts=[operator_trusts])
     assert site.reader("host").get("a") is None

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from kcache_remote._tiers.tier import SLOTS
+from kcache_remote._format.names import SLOTS
 
 from ...programs.client import key_of
 
@@ -89,10 +89,10 @@ def test_a_branch_reads_main_and_writes_only_to_its_own(site):
 
 
 @pytest.mark.parametrize("site", ["redis"], indirect=True)
-def test_namespaces_are_asked_side_by_side(site):
+def test_namespaces_are_asked_parallel_map(site):
     site.writer().put("a")
     reader = site.reader(KCACHE_NAMESPACE="own", KCACHE_READ_NAMESPACES=site.raw.namespace)
-    store, both = reader.cache._shelves.store.tier.store, threading.Barrier(2, timeout=30)
+    store, both = reader.cache._tiers.store.backend, threading.Barrier(2, timeout=30)
     get = store.get
 
     def get_when_both_have_asked(name, limit):
@@ -108,8 +108,8 @@ def test_an_entry_that_was_set_aside_is_not_served_again_and_is_replaced(site):
     site.writer().put("a", text="fails to load")
     writer = site.writer("host")
     assert writer.get("a") == "fails to load"
-    shelves = writer.cache._shelves
-    shelves.set_aside(*shelves.local.records(key_of("a")))
-    assert (writer.get("a"), list(shelves.local.records(key_of("a")))) == (None, [])
+    tiers = writer.cache._tiers
+    tiers.reject(*tiers.local.records(key_of("a")))
+    assert (writer.get("a"), list(tiers.local.records(key_of("a")))) == (None, [])
     writer.put("a", text="fresh")
     assert site.reader().get("a") == site.reader(KCACHE_REDIS_URL=None).get("a") == "fresh"

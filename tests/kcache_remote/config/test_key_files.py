@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from kcache_remote import SettingError
-from kcache_remote._format.signing import SigningKey, read_public_keys, read_signing_key
+from kcache_remote._config.key_files import read_public_keys, read_signing_key
+from kcache_remote._format.signing import SigningKey
 
 KEY = ed25519.Ed25519PrivateKey.generate()
 PUBLIC = SigningKey(KEY).public

@@ -1,9 +1,9 @@
 import pytest
 
 from kcache_remote import Fault, SettingError, StoreError
-from kcache_remote._autoload import IDLE_WITHOUT_URL
 from kcache_remote._base.redact import redact
-from kcache_remote._config.settings import VARIABLES, Settings, is_on, with_absolute_paths
+from kcache_remote._config.settings import Settings
+from kcache_remote._config.variables import is_on, with_absolute_paths
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_settings_as_people_type_them(read, field, text, expected):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "mend"),
+    ("name", "text", "remedy"),
     [
         ("KCACHE_URL", "s3:/bucket", "Use s3://BUCKET/PREFIX"),
         ("KCACHE_URL", "s3//bucket", "Use s3://BUCKET/PREFIX"),
@@ -76,11 +76,11 @@ def test_settings_as_people_type_them(read, field, text, expected):
         ("KCACHE_ZZZ", "x", "Unset it"),
     ],
 )
-def test_a_wrong_setting_is_named_with_its_mend(read, name, text, mend):
+def test_a_wrong_setting_is_named_with_its_remedy(read, name, text, remedy):
     with pytest.raises(SettingError) as error:
         read(name, text)
     assert name in str(error.value)
-    assert mend in str(error.value)
+    assert remedy in str(error.value)
     assert "hunter2" not in str(error.value)
 
 
@@ -118,10 +118,6 @@ def test_children_get_paths_that_hold_in_any_folder(monkeypatch):
 )
 def test_secrets_are_hidden(value, shown):
     assert redact(value) == shown
-
-
-def test_import_torch_knows_every_setting_that_means_nothing_without_a_url():
-    assert {variable.name for variable in VARIABLES} - {"KCACHE_URL"} == IDLE_WITHOUT_URL
 
 
 def test_a_library_s_message_loses_its_passwords():

@@ -1,10 +1,12 @@
 import importlib
+import itertools
 import sys
 import uuid
 
 import pytest
 
 from kcache_remote import Hook, KcacheError, Releases
+from kcache_remote._kit.installed import in_order
 
 SOURCE = """
 __version__, notes = "1.9.2", []
@@ -168,3 +170,37 @@ def test_releases_are_compared_by_number(library, version, is_trusted):
     assert tested.problem is None  # until it is imported
     importlib.import_module(library).__version__ = version
     assert (tested.problem is None) == is_trusted
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_wrappers_nest_as_declared_whatever_their_order_in_the_list(library, host, order):
+    hooks = [
+        Hook("a", "outer", encloses=["b", "absent"]),
+        Hook("b", ""),
+        Hook("c", "", inside=["b"]),
+    ]
+    cache = host("a")
+    for hook in hooks:
+        hook.wraps(f"{library}:add")(lambda call, name=hook.name: f"{name}({call.proceed()})")
+    for hook in in_order(hooks[place] for place in order):
+        hook.install(lambda: cache)
+    assert importlib.import_module(library).add(1) == "a(b(c(2)))"
+
+
+@pytest.mark.parametrize(("last", "expected"), [("1.9", "wrapped"), ("1.8", 2)])
+def test_outside_its_releases_a_hook_is_off_without_a_word(library, host, caplog, last, expected):
+    hook, cache = Hook("old", "", releases=Releases(library, "1.0", last)), host("a")
+    hook.wraps(f"{library}:add")(lambda call: "wrapped")
+    hook.needs(f"{library}:{'note' if last == '1.9' else 'removed_since'}")
+    hook.install(lambda: cache)
+    assert importlib.import_module(library).add(1) == expected
+    assert (hook.is_broken, caplog.text) == (False, "")
+
+
+def test_it_wraps_the_copy_that_another_library_imported_earlier(library, tmp_path, host):
+    (tmp_path / f"other_{library}.py").write_text(f"from {library} import add")
+    importlib.invalidate_caches()
+    other, hook, cache = importlib.import_module(f"other_{library}"), Hook("test", ""), host("a")
+    hook.wraps(f"{library}:add")(lambda call: "wrapped")
+    hook.install(lambda: cache)
+    assert other.add(1) == "wrapped"

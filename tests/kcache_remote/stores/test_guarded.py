@@ -6,12 +6,11 @@ import time
 
 import pytest
 
-from kcache_remote import Fault, StoreError
+from kcache_remote import Clock, Fault, StoreError
 from kcache_remote._base.forks import importing
-from kcache_remote._stores.breaker import Breaker
 from kcache_remote._stores.deadline import progress
 from kcache_remote._stores.folder import FolderStore
-from kcache_remote._stores.guarded import Tier
+from kcache_remote._stores.guarded import FOREGROUND, GuardedStore
 
 
 class FaultyStore(FolderStore):
@@ -28,7 +27,11 @@ class FaultyStore(FolderStore):
 
 def tier_of(store, **options):
     reported = []
-    return Tier(store, True, lambda _, fault: reported.append(fault.reason), **options), reported
+
+    def on_fault(_, fault):
+        reported.append(fault.reason)
+
+    return GuardedStore(store, writable=True, on_fault=on_fault, **options), reported
 
 
 def test_a_transient_fault_is_retried_without_a_word():
@@ -52,9 +55,10 @@ def test_a_forbidden_name_is_a_reported_miss_that_leaves_others_readable():
 
 
 def test_the_breaker_tries_again_after_ever_longer_pauses_and_closes_by_itself():
-    now = 0
+    now, clock = 0, Clock()
+    clock.monotonic = lambda: now
     store = FaultyStore(*[Fault.FAILED] * 3)
-    tier, _ = tier_of(store, reads=Breaker(lambda: now))
+    tier, _ = tier_of(store, clock=clock)
     tried_at = []
     for now in range(37):
         before = store.requests
@@ -69,9 +73,9 @@ def test_the_breaker_tries_again_after_ever_longer_pauses_and_closes_by_itself()
 def test_a_read_that_hangs_outside_any_socket_is_abandoned():
     store, released = FaultyStore(), threading.Event()
     store.get, store.patience = lambda name, limit: released.wait(60), 0.05
-    tier, reported = tier_of(store, hurried=True)
+    tier, reported = tier_of(store)
     with pytest.raises(StoreError):
-        tier.get("a", 10)
+        tier.get("a", 10, FOREGROUND)
     released.set()
     assert reported == [Fault.SLOW]
 
@@ -84,9 +88,9 @@ def test_a_transfer_that_only_trickles_is_abandoned_whatever_its_size():
             progress(1)
 
     store.get, store.patience = trickle, 0.05
-    tier, _ = tier_of(store, hurried=True)
+    tier, _ = tier_of(store)
     with pytest.raises(StoreError, match="stalled"):
-        tier.get("a", 1 << 30, expected_size=1 << 30)
+        tier.get("a", 1 << 30, FOREGROUND, expected_size=1 << 30)
     released.set()
 
 
@@ -100,15 +104,14 @@ def test_a_batch_is_read_side_by_side_and_a_forbidden_name_is_a_miss():
         return name.encode()
 
     store.get, names = get, [str(n) for n in range(64)]
-    found = tier_of(store)[0].get_many(dict.fromkeys(names, 10))
+    found = tier_of(store)[0].get_many(dict.fromkeys(names, 10), FOREGROUND)
     assert found == {name: name.encode() for name in names} | {"0": None}
 
 
 def test_processes_share_the_start_and_the_end_of_an_outage(tmp_path):
     failed, spared = FaultyStore(Fault.FAILED), FaultyStore()
-    (first, _), (second, reported) = tier_of(failed), tier_of(spared)
+    (first, _), (second, reported) = (tier_of(s, outage_folder=tmp_path) for s in (failed, spared))
     for tier in (first, second):
-        tier.share_outages(tmp_path)
         with pytest.raises(StoreError):
             tier.get("a", 10)
     assert (spared.requests, reported) == (0, [Fault.FAILED])

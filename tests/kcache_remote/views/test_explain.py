@@ -3,15 +3,18 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
 
-from kcache_remote import Entry, Key, Kind
+from kcache_inductor.kinds import AOT_AUTOGRAD as TRACED
+from kcache_inductor.kinds import FX_GRAPH as LOWERED
+from kcache_remote import Entry, Key, Kind, MissReason
 from kcache_remote._cli import app
-from kcache_remote._views.differences import compare
+from kcache_remote._views.differences import compare_details
+from kcache_triton.api import KERNEL
 
-KERNEL, TRACED, LOWERED = Kind("triton-kernel"), Kind("aot-autograd"), Kind("fx-graph")
 ENTRY = Entry({"file": b"text"}, compile_seconds=3)
 
 
@@ -32,7 +35,7 @@ def graph(kind=TRACED, gpu="H100", shapes=("(4,)",)):
 def store(host):
     def store(*keys, **variables):
         writer = host("writer", **variables)
-        with writer.compiling("f (a.py:1)"):
+        with writer.events.compiling("f (a.py:1)"):
             for key in keys:
                 writer.put(key, ENTRY)
         assert writer.flush()
@@ -92,7 +95,7 @@ def test_what_a_run_stored_explains_only_its_later_misses(host, explain, causes)
 
 def test_an_entry_stored_after_its_compile_returned_keeps_its_function(host):
     writer = host("writer")
-    with writer.compiling("f (a.py:1)"):
+    with writer.events.compiling("f (a.py:1)"):
         writer.get(graph())
     writer.put(graph(), ENTRY)
     assert writer.get(graph()).notes["function"] == "f"
@@ -125,7 +128,7 @@ def test_a_key_that_is_one_digest_does_not_blame_the_code(host, store, causes):
 def test_a_worker_s_kernel_is_put_down_to_the_graph_being_compiled(host, store, explain):
     store(graph(gpu="H200"), kernel(target="sm_80"))
     reader = host("reader", KCACHE_MODE="read-only")
-    with reader.compiling("f (a.py:1)"):
+    with reader.events.compiling("f (a.py:1)"):
         reader.get(graph())
         reader.get(graph(LOWERED))
     reader.get(kernel())
@@ -141,10 +144,10 @@ def test_a_worker_s_kernel_is_put_down_to_the_graph_being_compiled(host, store, 
 def test_an_entry_whose_graph_is_gone_says_so(host, store, causes):
     store(graph())
     reader = host("reader")
-    with reader.loading(TRACED) as load:
+    with reader.events.loading(TRACED) as load:
         reader.get(graph())
         reader.get(Key(LOWERED, graph(LOWERED).digest))
-        load.turned_down = "unusable"
+        load.miss_reason = MissReason.UNUSABLE
     cause = "the store had its AOTAutograd entry, but not the FX graph that this refers to"
     assert causes() == [[cause], [cause]]
 
@@ -155,7 +158,7 @@ def test_a_store_that_fails_then_or_now_is_named(host, store, causes, tmp_path):
     reader.get(kernel())
     shutil.rmtree(tmp_path / "store")
     (tmp_path / "store").write_text("not a folder")
-    reader.retried("run ptxas", OSError("killed"))
+    reader.faults.retried("run ptxas", OSError("killed"))
     reader.get(kernel("div"))
     (now,), (then,) = causes()
     assert now.startswith("unknown, since the store cannot be searched now")
@@ -178,6 +181,7 @@ def test_a_hit_never_asks_for_details(host, store):
 
 
 def test_independent_changes_are_all_named():
+    compare = partial(compare_details, wording=TRACED.wording)
     here = {"host": {"a": "1"}, "settings": {"b": "1"}, "derived": {"c": "1"}, "rest": {"d": "1"}}
     there = {name: dict.fromkeys(section, "2") for name, section in here.items()}
     assert [each.subject for each in compare(here, there)] == ["a", "b", "c"]

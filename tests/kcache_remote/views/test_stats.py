@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from kcache_remote import KcacheError
 from kcache_remote._cli import app
 from kcache_remote._events.counts import Series
-from kcache_remote._events.fleet_sender import Fleet, StatsSender
+from kcache_remote._events.fleet_sender import FleetSender
 from kcache_remote._events.journal import RUNS_KEPT, Event, Journal, Outcome, new_run, runs
 from kcache_remote._views.charts import charts
 
@@ -115,7 +115,7 @@ def test_a_file_name_that_is_not_utf8_fails_no_command(kcache, record, tmp_path)
 def test_a_host_that_never_reports_keeps_no_more_marks_than_runs(tmp_path):
     for _ in range(RUNS_KEPT + 5):
         run = tmp_path / "runs" / new_run()
-        StatsSender(Fleet("fleet", "redis://127.0.0.1:1"), run)._leave_mark()
+        FleetSender("fleet", run, redis=None, background=None)._leave_mark()
     marks = [mark.name for mark in (tmp_path / "unreported" / "fleet").iterdir()]
     assert (len(marks), run.name in marks) == (RUNS_KEPT + 1, True)
 

@@ -10,22 +10,23 @@ from kcache_remote import Entry, Key, Kind, Policy
 from kcache_remote._base.errors import Fault, StoreError
 from kcache_remote._events.counts import summarize
 from kcache_remote._events.journal import RUN_VARIABLE, new_run, runs
-from kcache_remote._write import queue as _uploader
-from kcache_remote._write.publisher import Upload
-from kcache_remote._write.queue import Uploader
+from kcache_remote._write.queue import UploadQueue
+from kcache_remote._write.upload import Upload
 
 ONE_RUN = {RUN_VARIABLE: new_run()}
 
 
 def test_timings_wait_once_for_an_upload_that_hangs(host, monkeypatch):
     cache, began, released, waits = host("writer"), threading.Event(), threading.Event(), []
-    monkeypatch.setattr(_uploader, "_SETTLE_SECONDS", 0.01)
-    monkeypatch.setattr(cache, "_publish", lambda upload: (began.set(), released.wait(60)))
-    monkeypatch.setattr(Uploader, "_is_idle", lambda self: waits.append(turn))
+    monkeypatch.setattr("kcache_remote._write.queue.SETTLE_SECONDS", 0.01)
+    monkeypatch.setattr(
+        cache.uploads._publisher, "publish", lambda upload: (began.set(), released.wait(60))
+    )
+    monkeypatch.setattr(UploadQueue, "_is_idle", lambda self: waits.append(turn))
     cache.put(Key.of(Kind("test"), {}), Entry({}))
     assert began.wait(60)
     for turn in range(5):  # noqa: B007 - read by the function above
-        with cache.quiet():
+        with cache.uploads.paused():
             pass
     released.set()
     assert set(waits) == {0}
@@ -34,7 +35,8 @@ def test_timings_wait_once_for_an_upload_that_hangs(host, monkeypatch):
 def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host, monkeypatch):
     cache, released, sent = host("writer"), threading.Event(), []
     quick, slow, graph = (
-        cache._packer.sign(Key.of(Kind("test"), {"name": name}), Entry({}), None) for name in "abc"
+        cache._packer.pack_fresh(Key.of(Kind("test"), {"name": name}), Entry({}), None)
+        for name in "abc"
     )
 
     gates = {quick.signed.id: threading.Event(), slow.signed.id: released}
@@ -44,27 +46,27 @@ def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host,
             gate.wait(60)
         sent.append(upload)
 
-    monkeypatch.setattr(cache, "_publish", publish)
-    uploader = cache._uploader()
+    monkeypatch.setattr(cache.uploads._publisher, "publish", publish)
+    uploader = cache.uploads.queue()
     uploader.submit(quick)
     uploader.submit(slow)
     uploader.submit(graph, last=True)
     gates[quick.signed.id].set()
-    assert uploader.await_tried({quick.signed.id}, 60)
+    assert uploader.wait_until_tried({quick.signed.id}, 60)
     uploader.submit(quick)
     released.set()
-    assert uploader.drain(10)
+    assert cache.flush(10)
     assert sent[:2] == [quick, slow]
     assert graph in sent[2:]
 
 
 def test_what_another_process_has_sent_meanwhile_is_not_sent_again(host, monkeypatch):
     maker, other, sent = host("machine", **ONE_RUN), host("machine", **ONE_RUN), []
-    monkeypatch.setattr(other, "_publish", sent.append)
-    with other.quiet():
-        with maker.quiet():
+    monkeypatch.setattr(other.uploads._publisher, "publish", sent.append)
+    with other.uploads.paused():
+        with maker.uploads.paused():
             maker.put(Key.of(Kind("test"), {}), Entry({}))
-            assert len(other._uploader().gather()) == 1
+            assert len(other.uploads.queue().submit_leftovers()) == 1
         assert maker.flush()
     assert other.flush()
     assert sent == []
@@ -72,11 +74,11 @@ def test_what_another_process_has_sent_meanwhile_is_not_sent_again(host, monkeyp
 
 def test_processes_that_end_together_begin_with_different_entries(host):
     caches = [host("machine", **ONE_RUN) for _ in range(3)]
-    with caches[0].quiet(), caches[1].quiet(), caches[2].quiet():
+    with caches[0].uploads.paused(), caches[1].uploads.paused(), caches[2].uploads.paused():
         for number in range(20):
             caches[0].put(Key.of(Kind("test"), {"number": str(number)}), Entry({}))
-        first, second = (cache._uploader() for cache in caches[1:])
-        assert first.gather() == second.gather()
+        first, second = (cache.uploads.queue() for cache in caches[1:])
+        assert first.submit_leftovers() == second.submit_leftovers()
         assert first._queue != second._queue
 
 
@@ -101,11 +103,13 @@ def test_an_entry_that_was_trimmed_in_an_outage_is_not_taken_for_sent(host, tmp_
 
 def test_an_entry_that_is_given_up_while_the_outbox_is_read_is_one_loss(host):
     cache = host("writer")
-    trimmed = cache._packer.sign(Key.of(Kind("test"), {}), Entry({"file": b"content"}), None).signed
+    trimmed = cache._packer.pack_fresh(
+        Key.of(Kind("test"), {}), Entry({"file": b"content"}), None
+    ).signed
     shutil.rmtree(cache.settings.dir / "tier")
-    cache._uploader().submit(Upload(trimmed))
+    cache.uploads.queue().submit(Upload(trimmed))
     assert not cache.flush()
-    cache._uploader().submit(Upload(trimmed, from_outbox=True))
+    cache.uploads.queue().submit(Upload(trimmed, from_outbox=True))
     assert cache.flush()
     assert summarize(runs(cache.settings.dir)).total.errors["upload queue: full"] == 1
 
@@ -121,7 +125,7 @@ def test_a_replacement_is_not_overtaken_by_what_it_replaces(host, monkeypatch):
         landed.append(version)
         overtaken.set()
 
-    monkeypatch.setattr(cache, "_publish", publish)
+    monkeypatch.setattr(cache.uploads._publisher, "publish", publish)
     for version in ("old", "new"):
         cache.put(key, Entry({}, notes={"version": version}))
     assert cache.flush()
@@ -138,7 +142,7 @@ def test_other_entries_pass_a_version_that_waits_for_the_one_before(host, monkey
             released.wait(60)
         landed.put(name)
 
-    monkeypatch.setattr(cache, "_publish", publish)
+    monkeypatch.setattr(cache.uploads._publisher, "publish", publish)
     cache.put(key, Entry({}, notes={"name": "old"}))
     assert began.wait(60)
     cache.put(key, Entry({}, notes={"name": "new"}))
@@ -154,16 +158,16 @@ def test_other_entries_pass_a_version_that_waits_for_the_one_before(host, monkey
 @pytest.mark.parametrize(("policy", "writes"), [(Policy.CONTENT, 40), (Policy.STATE, 1)])
 def test_the_last_version_wins_and_outdated_state_is_not_sent(host, policy, writes):
     cache, key = host("writer"), Key.of(Kind("test", policy), {})
-    with cache.quiet():
+    with cache.uploads.paused():
         for number in range(40):
             cache.put(key, Entry({"file": b"%d" % number}))
     assert cache.flush()
     assert host("fresh").get(key).files == {"file": b"39"}
     assert summarize(runs(cache.settings.dir)).total.writes == writes
-    assert not cache.has_unsent_work
+    assert not cache.uploads.are_pending
 
 
-def test_an_entry_that_was_mended_again_and_again_in_an_outage_replaces_the_stored_one(
+def test_an_entry_that_was_repaired_again_and_again_in_an_outage_replaces_the_stored_one(
     host, tmp_path
 ):
     cache, key, store = host("machine"), Key.of(Kind("test"), {}), tmp_path / "store"
@@ -171,14 +175,14 @@ def test_an_entry_that_was_mended_again_and_again_in_an_outage_replaces_the_stor
     assert cache.flush()
     store.rename(tmp_path / "away")
     store.touch()
-    for content in (b"four", b"three", b"two", b"one", b"mended"):
-        cache.set_aside(key, "it does not load")
+    for content in (b"four", b"three", b"two", b"one", b"repaired"):
+        cache.reject(key, "it does not load")
         cache.put(key, Entry({"file": content}))
     assert not cache.flush()
     store.unlink()
     (tmp_path / "away").rename(store)
     assert host("machine").flush()
-    assert host("fresh").get(key).files == {"file": b"mended"}
+    assert host("fresh").get(key).files == {"file": b"repaired"}
 
 
 def test_what_another_process_has_sent_since_an_outage_is_not_sent_again(
@@ -191,7 +195,7 @@ def test_what_another_process_has_sent_since_an_outage_is_not_sent_again(
     mount.unlink()
     assert first.flush()
     sent = []
-    monkeypatch.setattr(second._uploader(), "_publish", sent.append)
+    monkeypatch.setattr(second.uploads._publisher, "publish", sent.append)
     assert second.flush()
     assert sent == []
 
@@ -201,8 +205,8 @@ def test_a_maker_sends_its_entry_though_the_outbox_has_lost_it(host, tmp_path):
     maker, key = host("machine", KCACHE_URL=str(mount / "store")), Key.of(Kind("test"), {})
     maker.put(key, Entry({"file": b"content"}))
     assert not any(maker.flush() for _ in range(20))
-    [waiting] = maker._outbox.of_this_run()
-    maker._outbox.remove(waiting)
+    [waiting] = maker.uploads._outbox.of_this_run()
+    maker.uploads._outbox.remove(waiting)
     mount.unlink()
     assert maker.flush()
     assert host("fresh", KCACHE_URL=str(mount / "store")).get(key).files == {"file": b"content"}
@@ -218,44 +222,48 @@ def test_an_upload_that_spares_a_frozen_store_does_not_prolong_the_exit(host, mo
             thawed.wait(10)
             landed.append(upload)
 
-    monkeypatch.setattr(cache, "_publish", publish)
-    cache._shelves.store.tier.reads.trip(StoreError(Fault.SLOW, "frozen"))
-    with cache.quiet():
+    monkeypatch.setattr(cache.uploads._publisher, "publish", publish)
+    cache._tiers.store.guarded.reads.trip(StoreError(Fault.SLOW, "frozen"))
+    with cache.uploads.paused():
         if spared == "an outdated profile":
             cache.put(key, Entry({"file": b"outdated"}))
         else:
-            found = cache._packer.sign(Key.of(Kind("test"), {}), Entry({}), None)
-            cache._uploader().submit(replace(found, in_store=True))
+            found = cache._packer.pack_fresh(Key.of(Kind("test"), {}), Entry({}), None)
+            cache.uploads.queue().submit(replace(found, in_store=True))
         cache.put(key, Entry({"file": b"newest"}))
-        cache._uploader()._drain_at_exit()
+        cache.uploads._flusher().flush_at_exit()
     assert landed == []
     thawed.set()
 
 
 def test_state_that_is_queued_behind_a_newer_version_is_not_sent(host, monkeypatch):
     cache, key, sent = host("writer"), Key.of(Kind("test", Policy.STATE), {}), []
-    monkeypatch.setattr(cache, "_publish", sent.append)
-    old, new = (cache._packer.sign(key, Entry({"file": each}), None) for each in (b"old", b"new"))
-    with cache.quiet():
-        cache._uploader().submit(new)
-        cache._uploader().submit(old)
+    monkeypatch.setattr(cache.uploads._publisher, "publish", sent.append)
+    old, new = (
+        cache._packer.pack_fresh(key, Entry({"file": each}), None) for each in (b"old", b"new")
+    )
+    with cache.uploads.paused():
+        cache.uploads.queue().submit(new)
+        cache.uploads.queue().submit(old)
     assert cache.flush()
     assert sent == [new]
 
 
 def versions(cache, count):
-    made = [cache._packer.sign(Key.of(Kind("test"), {}), Entry({"file": b"0"}), None)]
+    made = [cache._packer.pack_fresh(Key.of(Kind("test"), {}), Entry({"file": b"0"}), None)]
     while len(made) < count:
         earlier = made[-1].signed
-        made.append(cache._packer.sign(earlier.record.key, Entry({"file": b"mended"}), earlier))
+        made.append(
+            cache._packer.pack_fresh(earlier.record.key, Entry({"file": b"repaired"}), earlier)
+        )
     return made
 
 
 def test_a_late_copy_does_not_displace_a_version_that_is_two_ahead(host):
     cache = host("writer")
     first, _, third = versions(cache, 3)
-    cache._publisher._copy(first, cache._shelves.local)
-    assert cache._packer.kept(first.signed.record.key, "").id == third.signed.id
+    cache.uploads._publisher._copy(first, cache._tiers.local)
+    assert cache._packer._local_copy(first.signed.record.key, "").id == third.signed.id
 
 
 def test_a_record_names_its_32_latest_ancestors(host):

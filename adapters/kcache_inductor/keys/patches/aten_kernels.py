@@ -13,11 +13,10 @@ from typing import Any
 import torch
 from torch._inductor.runtime.runtime_utils import cache_dir
 
-from kcache_remote import UncertainError
+from kcache_remote import UncertainError, library_identity
 
-from ...host.traits import binary_identity
-from ..hook import registered_kernels
 from .provenance import TORCH_FOLDER, outside_code
+from .registered import registered_kernels
 
 _STDLIB = Path(sysconfig.get_path("stdlib"), "lib-dynload")
 _SITE = re.compile(r"^(\w+)(?:\[alias\])?: registered at (.*?):\d+", re.MULTILINE)
@@ -111,5 +110,5 @@ def _native_kernels(extensions: tuple[str, ...]) -> tuple[Any, ...]:
         and key != "debug"
     )
     return (
-        (*kernels, *sorted(binary_identity(Path(each)) for each in extensions)) if kernels else ()
+        (*kernels, *sorted(library_identity(Path(each)) for each in extensions)) if kernels else ()
     )

@@ -13,9 +13,8 @@ from typing import Any, cast
 import torch
 from torch._inductor.pattern_matcher import PatternEntry, PatternExpr, PatternMatcherPass
 
-from kcache_remote import UncertainError
+from kcache_remote import UncertainError, library_identity
 
-from ...host.traits import binary_identity
 from .. import stable_digests
 from ..fingerprint import TorchFingerprint
 from . import aten_kernels, edits, namespaces, rules
@@ -82,7 +81,7 @@ def _digest_or_watch(changes: Changes, place: str, value: Any) -> str:
 def _digest(value: Any) -> str:
     is_native = type(value) is BuiltinFunctionType
     if is_native and (file := getattr(sys.modules.get(value.__module__), "__file__", None)):
-        return f"{value.__qualname__} of {binary_identity(Path(file))}"
+        return f"{value.__qualname__} of {library_identity(Path(file))}"
     return _ChangeFingerprint().digest(value)
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import wrapt
 
-from kcache_triton.digests import digest
+from kcache_remote import digest
 
 _PACKAGE = "torch._inductor"
 _SCALARS = (bool, int, float, str)

@@ -22,7 +22,7 @@ from torch._ops import OpOverload, OpOverloadPacket, _higher_order_ops
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from kcache_triton.digests import digest
+from kcache_remote import digest
 
 from .namespaces import NEVER_READ
 from .provenance import is_own_function, is_own_module, outline, outside_code

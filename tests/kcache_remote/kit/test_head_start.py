@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from kcache_triton.head_start import Ahead
+from kcache_remote import HeadStart
 
 
 def slow_digest():
@@ -21,7 +21,7 @@ def slow_digest():
 
 
 def test_the_work_is_done_once_and_off_the_caller_s_thread():
-    (digest, callers), ahead = slow_digest(), Ahead()
+    (digest, callers), ahead = slow_digest(), HeadStart()
     ahead.start(digest)
     ahead.start(digest)
     ahead.wait()
@@ -30,7 +30,7 @@ def test_the_work_is_done_once_and_off_the_caller_s_thread():
 
 def test_a_forked_child_inherits_the_result():
     digest, callers = slow_digest()
-    Ahead().start(digest)
+    HeadStart().start(digest)
     child = multiprocessing.get_context("fork").Process(target=callers.pop)
     child.start()
     child.join()
@@ -39,7 +39,7 @@ def test_a_forked_child_inherits_the_result():
 
 @pytest.mark.filterwarnings("error")
 def test_a_failure_is_left_for_the_real_caller():
-    ahead, digest = Ahead(), functools.cache(lambda: 1 // 0)
+    ahead, digest = HeadStart(), functools.cache(lambda: 1 // 0)
     ahead.start(digest)
     ahead.wait()
     with pytest.raises(ZeroDivisionError):

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from kcache_inductor.host.headers import digest_of
+from kcache_remote import HeaderScanner
 
 TREE = {
     "first/a.h": '#pragma once\n#  include "inner/b.h"\n#include_next <a.h>\n#include <a.h>\n',
@@ -26,8 +26,8 @@ def digest(tmp_path):
         for name, text in (TREE | changes).items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text)
-        return digest_of(
-            ["#include <a.h>"], tuple(f"{root}/{n}" for n in ("first", "no", "second"))
+        return HeaderScanner().digest(
+            [b"#include <a.h>"], tuple(f"{root}/{n}" for n in ("first", "no", "second"))
         )
 
     return of_tree

@@ -1,0 +1,6 @@
+"""The Python kernels that were registered for ATen ops, which PyTorch itself cannot list."""
+
+from typing import Any
+
+registered_kernels: dict[str, Any] = {}
+"""By PyTorch's name for each, such as "aten/sin/CPU". The hook `graph_keys` fills it."""
