@@ -36,7 +36,10 @@ _NOT_DAMAGE = (Refusal.UNKNOWN_SIGNER, Refusal.NEWER_FORMAT)
 
 @contextmanager
 def writing(path: Path, trusted: TrustedKeys) -> Iterator[Tier]:
-    """A tier to fill. The file appears, whole, when the block ends without an error."""
+    """Yield a tier to fill, then write its entries to `path` as a bundle.
+
+    The file appears, whole, only if the block ends without an error.
+    """
     if path.exists() and not _is_bundle(path):
         raise KcacheError(f"{path} exists and is not a bundle. Choose another path, or remove it.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +58,10 @@ def writing(path: Path, trusted: TrustedKeys) -> Iterator[Tier]:
 
 
 def _claimed_names(tier: Tier) -> set[str]:
-    """Not the blobs of entries that failed half way or lost to a rival, which import refuses."""
+    """The names of the tier's records, and of the blobs that they need.
+
+    Blobs of entries that failed half way or lost to a rival are left out, as import refuses them.
+    """
     tiers = map(tier.within, namespaces_in(tier.backend))
     return {name for each in tiers for stored in inventory(each) for name in _names_of(stored)}
 
@@ -70,14 +76,14 @@ def _is_bundle(path: Path) -> bool:
 
 
 def _comment_of(path: Path) -> re.Match[bytes] | None:
-    """From the file's end, since opening an archive reads all of its directory."""
+    """Match the bundle's comment at the file's end. Opening the ZIP would read its directory."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 64))
         return re.search(rb"%s\Z" % _COMMENT.pattern, file.read())
 
 
 class _BoundedFile(io.FileIO):
-    """Refuses to give a directory that is too large for the number of files that it claims."""
+    """A file that refuses to read a ZIP directory too large for the `claimed` number of files."""
 
     claimed: int | None = None
 
@@ -94,11 +100,12 @@ class _BoundedFile(io.FileIO):
 
 
 class Bundle(Store):
-    """One that is read. Whatever is wrong with it raises `KcacheError`, with its path."""
+    """A bundle, opened as a read-only store. Any defect raises `KcacheError`, with its path."""
 
     label = "bundle"
 
     def __init__(self, path: Path, trusted: TrustedKeys) -> None:
+        """Open the file and check its format and directory. `check` checks the entries."""
         super().__init__(str(path))
         self._lock = threading.Lock()
         if not path.is_file():
@@ -128,7 +135,7 @@ class Bundle(Store):
         self.tiers = [Tier(Role.STORE, guarded, each, trusted) for each in namespaces_in(self)]
 
     def check(self) -> Iterator[Stored]:
-        """Yields each entry that is sound, and ends only if every file belongs to one."""
+        """Verify and yield each entry. Raises if one is refused, or if a file belongs to none."""
         unclaimed = set(self._names)
         for tier in self.tiers:
             for stored in with_blobs_checked(tier, inventory(tier)):
@@ -141,7 +148,7 @@ class Bundle(Store):
             raise self._refusal(f"{min(unclaimed)!r} belongs to no entry")
 
     def connect(self, *, writable: bool) -> None:
-        """It was opened at once."""
+        """Do nothing, since the file is open already."""
 
     def get(self, name: str, limit: int) -> bytes | None:
         if name not in self._names:
@@ -167,4 +174,5 @@ class Bundle(Store):
         raise self._refusal(fault.detail)
 
     def _refusal(self, cause: str, remedy: str = _COPY_AGAIN) -> KcacheError:
+        """Make the error that says why nothing was imported."""
         return KcacheError(f"nothing was imported from {self.url}: {cause}. {remedy}")

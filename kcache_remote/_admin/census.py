@@ -1,4 +1,4 @@
-"""What gc knows of a namespace, in a temporary database, so that its memory stays flat."""
+"""A namespace's records, blobs and uses, in a temporary database so that gc's memory stays flat."""
 
 import re
 import sqlite3
@@ -26,37 +26,44 @@ CREATE TABLE ranking (key, last_used, size, purged);
 
 
 class Ranked(NamedTuple):
-    """A key with all its variants. They go together, since use is known by key."""
+    """A key in gc's ranking. Its variants are kept or removed together, as use is known by key."""
 
     name: str
     last_used: float
     size: int
-    """Without the blobs that a more recently used key needs too."""
+    """The bytes of its records and blobs, without the blobs that a more recent key needs too."""
     is_purged: bool
 
     @property
     def key(self) -> Key:
+        """The `Key` that `name`, which is KIND/DIGEST, stands for."""
         kind, digest = self.name.split("/")
         return Key(Kind(kind), digest)
 
 
 def sha_of(blob: Listed) -> str:
+    """The digest in a blob's name."""
     return blob.name.rpartition("/")[2]
 
 
 class Census:
+    """Tells gc when each key was last used, and which blobs the remaining records need."""
+
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
 
     def close(self) -> None:
+        """Discard the database."""
         self._db.close()
 
     def add_blob(self, blob: Listed) -> None:
+        """Note a blob's size and date."""
         row = (sha_of(blob), blob.name, blob.size, blob.modified)
         self._db.execute("REPLACE INTO blobs VALUES (?, ?, ?, ?, 0)", row)
 
     def add_record(self, stored: Stored) -> None:
+        """Note a record, and the blobs that it needs."""
         listed, record = stored.listed, stored.record
         key = f"{record.key.kind.name}/{record.key.digest}"
         place = (listed.name, key, mark_of(record.key.digest), listed.size, listed.modified)
@@ -69,6 +76,7 @@ class Census:
         self._db.executemany("REPLACE INTO needs VALUES (?, ?)", ((key, sha) for sha in shas))
 
     def add_uses(self, uses: Iterable[tuple[str, int]]) -> None:
+        """Note marks with their times of use, and keep the latest time of each."""
         self._db.executemany(
             "INSERT INTO uses VALUES (?, ?) "
             "ON CONFLICT (mark) DO UPDATE SET time = max(time, excluded.time)",
@@ -76,22 +84,26 @@ class Census:
         )
 
     def is_known(self, record: Listed) -> bool:
-        """Whether the record is surely as it was when it was read."""
-        return self._any(
+        """Whether a listed record was read already, and surely has not changed since."""
+        return self._has_row(
             "records WHERE name = ? AND size = ? AND modified = ?",
             *(record.name, record.size, record.modified),
         )
 
     def is_needed(self, sha: str) -> bool:
-        return self._any("needs WHERE sha = ?", sha)
+        """Whether a remaining record needs the blob with this digest."""
+        return self._has_row("needs WHERE sha = ?", sha)
 
     def was_freed(self, blob: Listed) -> bool:
-        """Whether a removed record needed it, and nobody has written it since that record."""
+        """Whether a removed record needed the blob, and nobody has written it since that record."""
         since = "freed WHERE sha = ? AND coalesce(modified >= ?, 1)"
-        return self._any(since, sha_of(blob), blob.modified)
+        return self._has_row(since, sha_of(blob), blob.modified)
 
     def ranking(self) -> Iterator[Ranked]:
-        """Every key, the most recently used first. `remove` may be called meanwhile."""
+        """Yield every key, the most recently used first, and purged ones last.
+
+        `remove` may be called meanwhile.
+        """
         self._db.execute(
             "INSERT INTO ranking "
             "SELECT key, max(max(created), coalesce(time, 0)) AS last_used, sum(size), min(purged) "
@@ -105,7 +117,7 @@ class Census:
             yield Ranked(key, last_used, size, bool(purged))
 
     def remove(self, ranked: Ranked) -> list[Listed]:
-        """Forget a key. Returns its records, the last slot first."""
+        """Forget a key, and note its blobs as freed. Returns its records, the last slot first."""
         key = (ranked.name,)
         rows = self._db.execute("SELECT name, size FROM records WHERE key = ?", key).fetchall()
         self._db.execute(
@@ -120,14 +132,14 @@ class Census:
         return sorted(records, key=lambda each: (len(each.name), each.name), reverse=True)
 
     def uses(self) -> Iterator[tuple[str, int]]:
-        """Those of the keys that remain."""
+        """The mark and last time of use of each remaining key whose use was reported."""
         return self._db.execute("SELECT * FROM uses WHERE mark IN (SELECT mark FROM records)")
 
     def written_before(self, time: float) -> Iterator[str]:
-        """The names of what remains and is that old, blobs first."""
+        """Yield the names of the needed blobs, then of the records, last written before `time`."""
         for table in ("(SELECT * FROM blobs WHERE sha IN (SELECT sha FROM needs))", "records"):
             rows = self._db.execute(f"SELECT name FROM {table} WHERE modified < ?", (time,))
             yield from (name for (name,) in rows)
 
-    def _any(self, source: str, *values: object) -> bool:
+    def _has_row(self, source: str, *values: object) -> bool:
         return self._db.execute(f"SELECT 1 FROM {source}", values).fetchone() is not None

@@ -32,7 +32,7 @@ from .uses import by_time, reports_of_use
 RENEW_AFTER_DAYS = 30
 """What is kept is written again at this age, since a bucket's expiry counts from the last write."""
 GRACE_SECONDS = 3600
-"""Far longer than an upload, and than clocks differ."""
+"""How long an unneeded blob is spared: far longer than an upload takes, and than clocks differ."""
 _SETTLE_SECONDS = 2.0
 _HELD_BYTES, _HELD_BLOBS = 2 << 30, 20_000
 _ORPHANS = "orphans"
@@ -40,12 +40,16 @@ _ORPHANS = "orphans"
 
 @dataclass(frozen=True)
 class Limits:
+    """How long a key may go unused, and how many bytes a namespace may hold."""
+
     unused_seconds: float
     max_bytes: int | None = None
 
 
 @dataclass
-class Tally:
+class Totals:
+    """What a run of gc kept, removed and renewed, and how many reports of use it read."""
+
     kept_keys: int = 0
     kept_bytes: int = 0
     removed_keys: int = 0
@@ -57,7 +61,7 @@ class Tally:
 
 @dataclass
 class Collector:
-    """One run on one namespace."""
+    """One run of gc on one namespace."""
 
     tiers: Tiers
     limits: Limits
@@ -65,12 +69,16 @@ class Collector:
     now: float = field(default_factory=SYSTEM_CLOCK.now)
     sleep: Callable[[float], None] = SYSTEM_CLOCK.sleep
     track: Track = lambda items, title: items
-    tally: Tally = field(default_factory=Tally)
+    tally: Totals = field(default_factory=Totals)
     unknown_until: float = 0.0
     """The index has lost its reports of use from before this time."""
 
     def run(self) -> Iterator[tuple[Ranked, str]]:
-        """Yields each key that is removed, and why."""
+        """Remove keys and unneeded blobs, then merge the reports of use and renew what is kept.
+
+        Yields each removed key, and why. Raises `KcacheError`, and removes nothing, if it lacks the
+        reports of use of a known index.
+        """
         store = self.tiers.store
         indexes = Indexes.of(self.tiers)
         self.unknown_until = indexes.reports_whole_since(dry_run=self.dry_run)
@@ -83,17 +91,17 @@ class Collector:
             reports = self._read_uses(census)
             if unread := indexes.uncollected(self.now, self.limits.unused_seconds):
                 if not self.dry_run:
-                    self._keep_uses(census, reports)
+                    self._merge_reports(census, reports)
                     indexes.note_collected(self.now)
                 raise KcacheError(
                     f"hosts also report their use to the index at {unread[0]}, so gc removed "
                     f"nothing. Run it with KCACHE_REDIS_URL set to that index too. {FORGET}"
                 )
-            removals = parallel_map(self._remove, self._doomed(census))
+            removals = parallel_map(self._remove, self._choose_removals(census))
             yield from self.track(removals, "Removing records")
-            self._sweep(census)
+            self._remove_blobs(census)
             if not self.dry_run:
-                self._keep_uses(census, reports)
+                self._merge_reports(census, reports)
                 indexes.note_collected(self.now)
                 publish_list(self.tiers)
             self._renew(census)
@@ -103,7 +111,7 @@ class Collector:
         return (blob for blob in blobs if is_blob_name(blob.name))
 
     def _read_uses(self, census: Census) -> set[str]:
-        """Returns the names of the reports in the store itself."""
+        """Add every report of use to the census. Returns the names of those in the store itself."""
         in_store = set()
         for name, uses in self.track(reports_of_use(self.tiers), "Reading use"):
             census.add_uses((mark, min(when, int(self.now))) for mark, when in uses)
@@ -111,7 +119,11 @@ class Collector:
             in_store.add(name)
         return in_store - {""}
 
-    def _doomed(self, census: Census) -> Iterator[tuple[Ranked, str, list[str]]]:
+    def _choose_removals(self, census: Census) -> Iterator[tuple[Ranked, str, list[str]]]:
+        """Drop the keys that are purged, unused or over the size limit from the census.
+
+        Yields each with its reason and its records' names. All keys are added to the totals.
+        """
         room = float("inf") if self.limits.max_bytes is None else self.limits.max_bytes
         for ranked in census.ranking():
             room -= ranked.size
@@ -130,8 +142,9 @@ class Collector:
             self.tally.freed_bytes += sum(record.size for record in records)
             yield ranked, reason, [record.name for record in records]
 
-    def _remove(self, doomed: tuple[Ranked, str, list[str]]) -> tuple[Ranked, str]:
-        ranked, reason, names = doomed
+    def _remove(self, removal: tuple[Ranked, str, list[str]]) -> tuple[Ranked, str]:
+        """Delete a key's records from the index and the store. Returns the key and the reason."""
+        ranked, reason, names = removal
         if not self.dry_run:
             if index := self.tiers.index:
                 index.remove(ranked.key, lambda data: True)
@@ -139,19 +152,21 @@ class Collector:
                 self.tiers.store.guarded.delete(name)
         return ranked, reason
 
-    def _sweep(self, census: Census) -> None:
-        garbage = iter(self.track(self._garbage(census), "Removing blobs"))
+    def _remove_blobs(self, census: Census) -> None:
+        """Delete the blobs that no record needs, batch by batch. A dry run only counts them."""
+        unneeded = iter(self.track(self._unneeded_blobs(census), "Removing blobs"))
         if self.dry_run:
-            return self._count(garbage)
-        for first in garbage:
+            return self._count_removed(unneeded)
+        for first in unneeded:
             with tempfile.TemporaryDirectory(prefix="kcache-gc-") as held:
-                self._delete(census, _batch(first, garbage), Path(held))
+                self._delete_batch(census, _batch(first, unneeded), Path(held))
         return None
 
-    def _garbage(self, census: Census) -> Iterator[Listed]:
-        """From a new listing, so that the dates are current.
+    def _unneeded_blobs(self, census: Census) -> Iterator[Listed]:
+        """Yield the unneeded blobs that a removed record freed, or that are past the grace time.
 
-        Where the store has no dates, a blob's age counts from the run that first found it unneeded.
+        It lists them anew, so that the dates are current. Where the store has no dates, a blob's
+        age counts from the run that first found it unneeded.
         """
         store, name = self.tiers.store, self.tiers.store.name(_ORPHANS)
         seen = dict(
@@ -174,10 +189,11 @@ class Collector:
             store.guarded.put(name, last_use.encode_report(by_time(young)))
 
     def _is_ours(self, blob: Listed) -> bool:
-        """Other programs name files by their digests too."""
+        """Whether a blob begins as kcache's do. Other programs name files by their digests too."""
         return self.tiers.store.guarded.get(blob.name, len(FRAME_HEADER)) == FRAME_HEADER
 
-    def _delete(self, census: Census, blobs: Iterable[Listed], held: Path) -> None:
+    def _delete_batch(self, census: Census, blobs: Iterable[Listed], held: Path) -> None:
+        """Delete blobs, with copies in `held`, and put back those that a new record needs."""
         store, index = self.tiers.store, self.tiers.index
 
         def take(blob: Listed) -> Listed:
@@ -194,17 +210,20 @@ class Collector:
             census.add_record(stored)
         for blob in taken:
             if not census.is_needed(sha_of(blob)):
-                self._count([blob])
+                self._count_removed([blob])
             elif (copy := held / sha_of(blob)).exists():
                 store.guarded.put(blob.name, copy.read_bytes(), replace=False)
 
-    def _count(self, removed: Iterable[Listed]) -> None:
+    def _count_removed(self, removed: Iterable[Listed]) -> None:
         for blob in removed:
             self.tally.removed_blobs += 1
             self.tally.freed_bytes += blob.size
 
-    def _keep_uses(self, census: Census, merged: set[str]) -> None:
-        """In the store, where they outlast Redis, in place of the reports that they came from."""
+    def _merge_reports(self, census: Census, merged: set[str]) -> None:
+        """Write the remaining keys' uses to the store, where they outlast Redis.
+
+        Then delete the `merged` reports that they came from.
+        """
         store, uses = self.tiers.store, census.uses()
         while some := list(islice(uses, last_use.MARKS_IN_A_REPORT)):
             merged.discard(last_use.write_report(store, by_time(some)))
@@ -212,13 +231,14 @@ class Collector:
             pass
 
     def _renew(self, census: Census) -> None:
+        """Write old blobs, records, purges and the store's own files again, lest they expire."""
         store, limit = self.tiers.store, self.now - RENEW_AFTER_DAYS * 24 * 3600
         if isinstance(store.backend, FolderStore):  # nothing expires there
             return
 
         def renew(name: str) -> None:
             data = None if self.dry_run else store.guarded.get(name, MAX_BLOB_BYTES + 1)
-            if data is not None and len(data) <= MAX_BLOB_BYTES:  # never a part for the whole
+            if data is not None and len(data) <= MAX_BLOB_BYTES:  # never write back a cut copy
                 store.guarded.put(name, data)
 
         rules = chain(listing(store, purges.FOLDER), store.backend.list(identity.FOLDER))
@@ -228,7 +248,7 @@ class Collector:
 
 
 def _batch(first: Listed, rest: Iterator[Listed]) -> Iterator[Listed]:
-    """As many as may be held on disk at once."""
+    """Yield `first`, then as many of the `rest` as may be held on disk at once."""
     yield first
     size = first.size
     for blob in islice(rest, _HELD_BLOBS):

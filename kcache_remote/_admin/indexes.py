@@ -20,7 +20,7 @@ class Indexes:
 
     tiers: Tiers
     given: list[KnownIndex]
-    """One for each address under which hosts reach it."""
+    """The given index, once for each address under which hosts reach it."""
     others: list[KnownIndex]
     witness: Witness | None
 

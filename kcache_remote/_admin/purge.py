@@ -23,8 +23,8 @@ from .indexes import FORGET, Indexes
 from .inventory import Stored, Track, inventory, listing
 
 
-class Doomed(NamedTuple):
-    """What a removal needs of a record. There may be too many to hold them whole."""
+class Removal(NamedTuple):
+    """A record that is to be removed, in brief. There may be too many to hold them whole."""
 
     key: Key
     id: str
@@ -32,20 +32,22 @@ class Doomed(NamedTuple):
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
+        """Keep only a record's key, id and claimed date."""
         key = stored.record.key
         return cls(Key(Kind(key.kind.name), key.digest), id_of(stored.data), stored.claimed_date)
 
 
 class ListFullError(KcacheError):
-    """No rule can be added."""
+    """The list of purges has no room for another rule."""
 
 
 def purge(
-    tiers: Tiers, selection: Selection, found: Sequence[Doomed], now: float, track: Track
+    tiers: Tiers, selection: Selection, found: Sequence[Removal], now: float, track: Track
 ) -> None:
-    """Returns once no host serves them. Otherwise raises `KcacheError`, with who still does.
+    """Publish a rule against the selection, remove its records, and wait until no host serves them.
 
     `found` is the store's inventory for the selection. Its blobs are left to the next gc.
+    A purge that is not complete raises `KcacheError`, which says who still serves the entries.
     """
     rule = _rule(tiers.store, selection, found, now)
     try:
@@ -53,17 +55,19 @@ def purge(
     except ListFullError:
         raise
     except KcacheError:
-        with _or_else("the store and all hosts still serve them"):
+        with _on_failure("the store and all hosts still serve them"):
             remove(tiers.store, found, track)  # which may make room
-        with _or_else("they have left the store, but any index and local tier still serves them"):
+        with _on_failure(
+            "they have left the store, but any index and local tier still serves them"
+        ):
             _add_to_store(tiers.store, [rule])
-    with _or_else("the index, and the local tiers of the hosts that use it, still serve them"):
+    with _on_failure("the index, and the local tiers of the hosts that use it, still serve them"):
         _update_index(tiers)
     known_to_all = tiers.clock.monotonic() + purges.FRESH_SECONDS
     remove(tiers.store, found, track)
     if index := tiers.index:
-        # With their other variants, since a full Redis takes no write that would close the gap.
-        keys = {Doomed.of(stored).key for stored in inventory(index, selection)}
+        # All of a key's variants go, since a full Redis takes no write that would close the gap.
+        keys = {Removal.of(stored).key for stored in inventory(index, selection)}
         for _ in parallel_map(lambda key: index.remove(key, lambda data: True), keys):
             pass
     if others := [each.address for each in Indexes.of(tiers).others]:
@@ -76,7 +80,8 @@ def purge(
 
 
 @contextmanager
-def _or_else(consequence: str) -> Iterator[None]:
+def _on_failure(consequence: str) -> Iterator[None]:
+    """Reword a `KcacheError` in the block as an incomplete purge with this consequence."""
     try:
         yield
     except KcacheError as error:
@@ -84,23 +89,28 @@ def _or_else(consequence: str) -> Iterator[None]:
         raise KcacheError(message) from error
 
 
-def _rule(store: Tier, selection: Selection, found: Sequence[Doomed], now: float) -> Purge:
-    """One for an age goes by dates alone. Any other is dated after all before it."""
+def _rule(store: Tier, selection: Selection, found: Sequence[Removal], now: float) -> Purge:
+    """Make the rule for a selection, with the ids of found records that are dated after its end.
+
+    A rule for an age goes by dates alone. Any other is named, and dated after all earlier rules.
+    """
     name, until = "", min(now, selection.until or now)
     if selection.until is None:
-        earlier = (each.selection.until or 0 for each in _read_each(store).values())
+        earlier = (each.selection.until or 0 for each in _read_rules(store).values())
         name, until = secrets.token_hex(4), max(now, max(earlier, default=0) + 0.001)
-    ahead = tuple(doomed.id for doomed in found if doomed.date > until)
+    ahead = tuple(record.id for record in found if record.date > until)
     return Purge(replace(selection, until=until), ahead, name)
 
 
 def add_purges(tiers: Tiers, rules: Sequence[Purge]) -> None:
+    """Add rules to the store's list of purges, and copy the list to the index."""
     _add_to_store(tiers.store, rules)
     _update_index(tiers)
 
 
 def _add_to_store(store: Tier, rules: Sequence[Purge]) -> None:
-    if len(encode_purges(_needed([*{*_read_each(store).values(), *rules}]))) > MAX_LIST_BYTES:
+    """Write each rule to a file of its own, and rebuild the list. Raises `ListFullError`."""
+    if len(encode_purges(_needed([*{*_read_rules(store).values(), *rules}]))) > MAX_LIST_BYTES:
         raise ListFullError(
             "the list of purges is full, so nothing was purged. `kcache purge --all` empties "
             "it, and so does a new KCACHE_NAMESPACE."
@@ -110,22 +120,27 @@ def _add_to_store(store: Tier, rules: Sequence[Purge]) -> None:
     _build_list(store)
 
 
-def remove(tier: Tier, records: Iterable[Doomed], track: Track) -> None:
+def remove(tier: Tier, records: Iterable[Removal], track: Track) -> None:
+    """Remove these records from a tier, and keep their keys' other records."""
     ids: dict[Key, set[str]] = defaultdict(set)
-    for doomed in records:
-        ids[doomed.key].add(doomed.id)
+    for record in records:
+        ids[record.key].add(record.id)
     removals = parallel_map(lambda key: tier.remove(key, lambda d: id_of(d) in ids[key]), ids)
     for _ in track(removals, f"Removing from {tier.label}"):
         pass
 
 
 def publish_list(tiers: Tiers) -> None:
+    """Rebuild the store's list of purges from the single rules, and copy it to the index."""
     _build_list(tiers.store)
     _update_index(tiers)
 
 
 def _update_index(tiers: Tiers) -> None:
-    """An index that cannot take the list loses its old one, and its hosts then ask the store."""
+    """Copy the list of purges to the index, and announce the store's id there.
+
+    An index that cannot take the list loses its old one, and its hosts then ask the store.
+    """
     if index := tiers.index:
         current = encode_purges(copy_list(tiers.store, index, BEST_EFFORT))
         if index.guarded.get(index.name(LIST), MAX_LIST_BYTES) != current:
@@ -135,16 +150,18 @@ def _update_index(tiers: Tiers) -> None:
 
 
 def _build_list(store: Tier) -> None:
-    """From the single purges, and again if one came meanwhile, so that none is lost."""
-    rules = _read_each(store)
+    """Write the list from the single rules, and again if one came meanwhile, so none is lost."""
+    rules = _read_rules(store)
     while rules or store.guarded.get(store.name(LIST), 1):
         store.guarded.put(store.name(LIST), encode_purges(_needed(list(rules.values()))))
-        published, rules = rules, _read_each(store)
+        published, rules = rules, _read_rules(store)
         if published == rules:
             break
 
 
-def _read_each(store: Tier) -> dict[str, Purge]:
+def _read_rules(store: Tier) -> dict[str, Purge]:
+    """Read the store's single rules, by the names of their files. Damaged ones are left out."""
+
     def read(name: str) -> list[Purge]:
         return decode_purges(store.guarded.get(name, MAX_LIST_BYTES) or b"") or []
 
@@ -154,7 +171,7 @@ def _read_each(store: Tier) -> dict[str, Purge]:
 
 
 def _needed(rules: list[Purge]) -> list[Purge]:
-    """A purge of everything makes the earlier ones needless."""
+    """The rules without those that a later purge of everything makes needless."""
 
     def end(purge: Purge) -> float:
         return purge.selection.until or 0

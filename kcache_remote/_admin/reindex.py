@@ -12,16 +12,18 @@ from .inventory import Stored, inventory
 
 
 class Reindex:
+    """Fills an index from its store, and finds the records that the index should drop."""
+
     def __init__(self, store: Tier, index: Tier, *, dry_run: bool) -> None:
         self._store, self._index, self._dry_run = store, index, dry_run
         self._in_store: set[bytes] = set()
 
     def fill(self) -> Iterator[str]:
-        """Copy each trusted entry, over whatever the index holds for it. Yields each outcome."""
+        """Copy each trusted entry to the index, over what that holds. Yields each outcome."""
         return parallel_map(self._fill, inventory(self._store))
 
     def stale(self) -> Iterator[Stored]:
-        """What the index holds and the store does not serve. Ask after `fill`."""
+        """Yield the index's records that the store does not serve. Call it after `fill`."""
         for stored in inventory(self._index):
             if _digest(stored.data) not in self._in_store:
                 slots = (self._store.raw(stored.record.key, slot) for slot in range(SLOTS))
@@ -29,6 +31,7 @@ class Reindex:
                     yield stored
 
     def _fill(self, stored: Stored) -> str:
+        """Copy one entry to the index. Returns "indexed", or else why it was not."""
         if (signed := stored.servable) is None:
             return stored.status
         if signed.record.key.kind.policy is Policy.STATE:

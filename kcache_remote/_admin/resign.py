@@ -15,9 +15,13 @@ from .inventory import Stored, inventory
 def resign(
     tiers: Tiers, selection: Selection, key: SigningKey, *, dry_run: bool
 ) -> Iterator[tuple[Stored, str]]:
-    """Each selected record with its outcome. Only what this host would serve is signed."""
+    """Sign the selected records with `key`, in the store and the index. Yields each outcome.
 
-    def one(stored: Stored) -> tuple[Stored, str]:
+    Only what this host would serve is signed.
+    """
+
+    def sign_one(stored: Stored) -> tuple[Stored, str]:
+        """Sign one record anew. Returns it with its outcome."""
         if (signed := stored.servable) is None:
             return stored, stored.status
         if signed.signer == key.public:
@@ -29,7 +33,7 @@ def resign(
                 _swap(tier, signed, data)
         return stored, "signed"
 
-    return parallel_map(one, inventory(tiers.store, selection))
+    return parallel_map(sign_one, inventory(tiers.store, selection))
 
 
 def _swap(tier: Tier, old: SignedRecord, data: bytes) -> None:

@@ -18,10 +18,12 @@ COPIED, PRESENT = "copied", "already-there"
 
 @dataclass(frozen=True)
 class Destination:
+    """The tiers that a transfer writes to, and how it files entries there."""
+
     store: Tier
     index: Tier | None = None
     signing_key: SigningKey | None = None
-    """For entries of another namespace, since a signature binds the namespace."""
+    """Signs the entries of another namespace, since a signature binds the namespace."""
     counts_use: bool = True
     """Whether arriving counts as use, so that the next gc there does not remove old entries."""
 
@@ -29,13 +31,17 @@ class Destination:
 def transfer(
     sources: Iterable[tuple[Tier, Stored]], to: Destination, *, dry_run: bool = False
 ) -> Iterator[tuple[Stored, str]]:
-    """Each record with its outcome. A sound entry at the destination stays, as for any writer."""
+    """Copy the trusted entries that no purge covers, and yield each record with its outcome.
+
+    A sound entry at the destination stays, as for any writer.
+    """
     purges = copy_list(to.store, None if dry_run else to.index)
 
     def is_purged(signed: SignedRecord) -> bool:
         return any(purge.covers(signed) for purge in purges)
 
-    def one(source: tuple[Tier, Stored]) -> tuple[Stored, str]:
+    def copy_one(source: tuple[Tier, Stored]) -> tuple[Stored, str]:
+        """Copy one entry, signed anew if its namespace changes. Returns it with its outcome."""
         tier, stored = source
         if (signed := stored.servable) is None:
             return stored, stored.status
@@ -51,6 +57,7 @@ def transfer(
             return replace(stored, verdict=refusal), refusal.reason
 
     def place(tier: Tier, signed: SignedRecord) -> bool:
+        """Write an entry to the store and the index. False if a rival keeps its slot."""
         record = signed.record
         is_state = record.key.kind.policy is Policy.STATE
 
@@ -69,11 +76,12 @@ def transfer(
     marks: set[str] = set()
 
     def report_use() -> None:
+        """Report the keys that arrived since the last call as used now, if arriving counts."""
         if marks and to.counts_use and not dry_run:
             write_report(to.store, {int(to.store.guarded.clock.now()): marks})
         marks.clear()
 
-    for stored, outcome in parallel_map(one, sources):
+    for stored, outcome in parallel_map(copy_one, sources):
         if outcome in (COPIED, PRESENT):  # a run that was killed may have copied it
             marks.add(mark_of(stored.record.key.digest))
         if len(marks) == MARKS_IN_A_REPORT:

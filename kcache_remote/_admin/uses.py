@@ -18,7 +18,7 @@ _REPORT_NAME = re.compile(r"[^/]+/use/[0-9a-f]{32}")
 
 
 def reports_of_use(tiers: Tiers) -> Iterator[tuple[str, Uses]]:
-    """Each with its name in the store, which is empty for one in Redis."""
+    """Yield the name and uses of each report in the store and in Redis. In Redis the name is ""."""
     for tier in (tiers.store, *_in_redis(tiers)):
 
         def read(name: str, tier: Tier = tier) -> tuple[str, bytes]:
@@ -33,21 +33,25 @@ def reports_of_use(tiers: Tiers) -> Iterator[tuple[str, Uses]]:
 
 
 def _in_redis(tiers: Tiers) -> Iterator[Tier]:
-    """Also all that are filed under some URL's digest: any may be a spelling of this store."""
+    """The parts of Redis that may hold this store's reports of use.
+
+    One goes by the store's id. All that go by a URL's digest count too: any may be this store's.
+    """
     names = {tiers.identity.known}
     if tiers.index and (redis := tiers.redis):
-        keys = redis.read(lambda: _unnamed(redis.backend.keys(last_use.REDIS_PREFIX)))
+        keys = redis.read(lambda: _url_digests(redis.backend.keys(last_use.REDIS_PREFIX)))
         names = (names | keys) - {""}
     return filter(None, (last_use.reports_in_redis(tiers, name) for name in names))
 
 
-def _unnamed(keys: Iterable[str]) -> set[str]:
+def _url_digests(keys: Iterable[str]) -> set[str]:
+    """The URL digests in these Redis keys, under which hosts without the store's id report."""
     names = (key.removeprefix(last_use.REDIS_PREFIX).partition(":")[0] for key in keys)
     return {name for name in names if re.fullmatch(r"[0-9a-f]{8}", name)}
 
 
 def carry_uses(source: Tiers, target: Tier) -> None:
-    """Into the target's store, with the latest time of each mark."""
+    """Copy the source's reports of use into the target's store, with each mark's latest time."""
     latest: dict[str, int] = {}
     for _, uses in reports_of_use(source):
         for mark, when in uses:
@@ -58,6 +62,7 @@ def carry_uses(source: Tiers, target: Tier) -> None:
 
 
 def by_time(uses: Uses) -> dict[int, list[str]]:
+    """Group marks by their time of use, as a report holds them."""
     marks = defaultdict(list)
     for mark, when in uses:
         marks[when].append(mark)

@@ -1,4 +1,4 @@
-"""The checks that a reader makes, for every entry."""
+"""Checks the blobs of entries, as a reader would."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,9 +10,13 @@ from .inventory import Stored
 
 
 def with_blobs_checked(tier: Tier, records: Iterable[Stored]) -> Iterator[Stored]:
-    """The same records, with the refusal as the verdict of those that have a bad blob."""
+    """Read each record's blobs, and yield it, with a refusal as its verdict if one is bad.
+
+    A record that was removed meanwhile is left out.
+    """
 
     def check(stored: Stored) -> Stored | None:
+        """Check one record's blobs. None if one fails and the record has left its slot."""
         try:
             for ref in stored.record.blobs:
                 tier.blob(ref)

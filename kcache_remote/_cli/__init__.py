@@ -36,18 +36,18 @@ COMMANDS = {
     "import": "Add a bundle's entries to the store.",
     "copy": "Copy entries to another store or namespace.",
 }
-_ADDED = entry_points(group="kcache.commands")
+_PLUGINS = entry_points(group="kcache.commands")
 
 
 class _LazyGroup(TyperGroup):
-    """Lists stand-ins, and swaps in the real command when one is chosen."""
+    """Lists stand-ins for the commands, and swaps in the real one when it is chosen."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         for name, summary in COMMANDS.items():
             self.add_command(TyperCommand(name, short_help=summary))
-        for name in sorted(_ADDED.names - COMMANDS.keys()):
-            self.add_command(TyperCommand(name, short_help=f"Added by {_ADDED[name].module}."))
+        for name in sorted(_PLUGINS.names - COMMANDS.keys()):
+            self.add_command(TyperCommand(name, short_help=f"Added by {_PLUGINS[name].module}."))
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if (name := args[0]) in self.commands:
@@ -60,11 +60,12 @@ class _LazyGroup(TyperGroup):
 
 
 def _load(name: str) -> Callable[..., Any]:
+    """Import a command's function, from this package or else from its entry point."""
     own = name.replace("-", "_") + "_" * keyword.iskeyword(name)
     command: Callable[..., Any] = (
         getattr(import_module(f"{__name__}.{own}"), own)
         if name in COMMANDS
-        else _ADDED[name].load()
+        else _PLUGINS[name].load()
     )
     return command
 
@@ -75,7 +76,7 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-def _options(
+def _global_options(
     _: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
@@ -86,7 +87,7 @@ def _options(
 
 app = typer.Typer(
     cls=_LazyGroup,
-    callback=_options,
+    callback=_global_options,
     help="A shared, signed compile cache for PyTorch. Settings come from the KCACHE_ variables.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -96,6 +97,7 @@ app = typer.Typer(
 
 
 def main() -> None:
+    """Run the command line. An error ends it with a message, or in dev mode with a traceback."""
     try:
         app(prog_name="kcache")
     except Exception as error:
@@ -105,6 +107,7 @@ def main() -> None:
 
 
 def _message(error: Exception) -> str:
+    """Word an error for the user, with its remedy if it has one."""
     if isinstance(error, StoreError):
         return f"a store failed ({error}). {error.remedy}"
     if isinstance(error, EntryError):

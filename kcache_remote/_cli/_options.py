@@ -49,6 +49,7 @@ def _select(
     torch: Annotated[str | None, _filter("VERSION", "For this torch, such as 2.14.")] = None,
     gpu: Annotated[str | None, _filter("TEXT", "For this GPU, such as H100.")] = None,
 ) -> Selection:
+    """Check the filter options, and turn them into a `Selection`."""
     for option, text in {"--host": host, "--torch": torch, "--gpu": gpu}.items():
         if text is not None and not text.strip():  # an unset shell variable must not select all
             raise KcacheError(f"{option} is empty. Give it a value, or leave it out.")
@@ -70,7 +71,7 @@ def _select(
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Put the filters in place of the command's first parameter, which gets their `Selection`."""
+    """Give a command the filter options, whose `Selection` it gets as its first parameter."""
     _, *own = inspect.signature(command).parameters.values()
     shared = dict(inspect.signature(_select).parameters)
     shared = {name: p for name, p in shared.items() if name not in {each.name for each in own}}
@@ -86,10 +87,12 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def is_key(text: str) -> bool:
+    """Whether the text is a key's digest, or its first 8 or more hex digits."""
     return _KEY.fullmatch(text.lower()) is not None
 
 
 def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
+    """Parse an option's value. A `SettingError` gets the option's name in front."""
     try:
         return parse(text)
     except SettingError as error:
@@ -97,7 +100,10 @@ def parsed(option: str, parse: Callable[[str], T], text: str) -> T:
 
 
 def age(option: str, text: str) -> float:
-    """In seconds. Six months that were taken for six minutes would empty a store."""
+    """Parse an option's age into seconds.
+
+    The unit "m" is refused: six months that were taken for six minutes would empty a store.
+    """
     if months := re.fullmatch(r"(\d+) *m", text.strip().lower()):
         raise KcacheError(
             f"{option}: {text!r} may be minutes or months. "
@@ -107,7 +113,10 @@ def age(option: str, text: str) -> float:
 
 
 def read_settings(*, new_store: bool = False) -> Settings:
-    """Without KCACHE_URL, the store is the one that `kcache run` keeps in KCACHE_DIR."""
+    """Read the settings. Without KCACHE_URL, the store is the one `kcache run` keeps in KCACHE_DIR.
+
+    That store must exist already, unless `new_store` is set.
+    """
     defaults = default_store(os.environ)
     if not (defaults and (new_store or defaults[URL.name].exists())):
         return Settings.read(os.environ)
@@ -116,18 +125,21 @@ def read_settings(*, new_store: bool = False) -> Settings:
 
 
 def signing_key(settings: Settings, purpose: str) -> SigningKey:
+    """The settings' signing key. Without one, raises `KcacheError` that says `purpose` needs it."""
     if settings.signing_key is None:
         raise KcacheError(f"{purpose} signs entries. Set KCACHE_SIGNING_KEY.")
     return settings.signing_key
 
 
 def in_namespace(settings: Settings, to_namespace: str | None) -> Settings:
+    """The settings with the namespace of --to-namespace, if that is given."""
     if to_namespace is None:
         return settings
     return replace(settings, namespace=parsed("--to-namespace", parse_namespace, to_namespace))
 
 
 def _key(text: str) -> str:
+    """Check a key argument, and return it in lower case."""
     if not is_key(text):
         raise KcacheError(
             f"{text[:80]!r} is not a key. Give 8 to 64 hex digits, as `kcache ls` shows them."
@@ -136,6 +148,7 @@ def _key(text: str) -> str:
 
 
 def _kind(text: str) -> str:
+    """Check a --kind value, and return the kind's name."""
     try:
         return Kind(text).name
     except ValueError:
@@ -143,6 +156,7 @@ def _kind(text: str) -> str:
 
 
 def _fingerprints(text: str) -> list[str]:
+    """The fingerprints that a --signer value gives: those of its public keys, or itself."""
     if not text.startswith("SHA256:"):
         return [key.fingerprint for key in parsed("--signer", read_public_keys, text)]
     if len(text) < len("SHA256:") + 6:

@@ -21,7 +21,10 @@ _HEADING = _ROW.format("KEY", "KIND", "SIZE", "WRITTEN (UTC)", "SIGNER", "HOST",
 
 
 class Output:
-    """In JSON, the entries are a list under "entries", beside the totals."""
+    """Prints a command's results. In JSON they are a list under "entries", beside the totals.
+
+    While it is entered, it shows progress bars if stderr is a terminal.
+    """
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
@@ -51,6 +54,7 @@ class Output:
             self._bars.stop()
 
     def track(self, items: Iterable[T], title: str) -> Iterator[T]:
+        """Yield the items, and show their progress under a title."""
         if self._bars is None:
             yield from items
             return
@@ -61,6 +65,7 @@ class Output:
         self._bars.remove_task(task)
 
     def item(self, fields: Mapping[str, Any], text: str, heading: str = "") -> None:
+        """Print one result: its `fields` in JSON, or else its `text`, the first under `heading`."""
         if self.as_json:
             print(" ," if self.count else '{"entries": [\n  ', json.dumps(fields), sep="")
         else:
@@ -68,9 +73,11 @@ class Output:
         self.count += 1
 
     def entry(self, stored: Stored) -> None:
+        """Print one entry, as `kcache ls` lists it."""
         self.item(fields := describe(stored), "" if self.as_json else _row(fields), _HEADING)
 
     def finish(self, totals: Mapping[str, Any], text: str) -> None:
+        """End the output: with the `totals` in JSON, or else with `text`."""
         if self.as_json:
             opening = "" if self.count else '{"entries": ['
             print(f"{opening}], {json.dumps(totals).removeprefix('{')}")
@@ -80,7 +87,7 @@ class Output:
     def outcomes(
         self, results: Iterable[tuple[Stored, str]], title: str, expected: Iterable[str]
     ) -> Counter[str]:
-        """Count them, and list the entries whose outcome is another."""
+        """Count the results by outcome, and print the entries whose outcome is not `expected`."""
         counts: Counter[str] = Counter()
         for stored, outcome in self.track(results, title):
             counts[outcome] += 1
@@ -90,6 +97,7 @@ class Output:
 
 
 def describe(stored: Stored) -> dict[str, Any]:
+    """The fields that a listing gives for an entry."""
     record, signer = stored.record, stored.signer
     return {
         "key": record.key.digest,
@@ -110,6 +118,7 @@ def describe(stored: Stored) -> dict[str, Any]:
 
 
 def _row(fields: Mapping[str, Any]) -> str:
+    """Format an entry's fields as a row of the listing."""
     about = [fields["name"], fields["torch"] and f"torch {fields['torch']}", fields["gpu"]]
     if fields["status"] != TRUSTED:
         about = [fields["status"].upper(), fields["problem"]]
@@ -125,6 +134,7 @@ def _row(fields: Mapping[str, Any]) -> str:
 
 
 def date(time: float) -> str:
+    """Format a Unix time in UTC, to the minute. It is "-" for zero or a time out of range."""
     try:
         return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" if time else "-"
     except (OverflowError, ValueError, OSError):
@@ -132,10 +142,11 @@ def date(time: float) -> str:
 
 
 def entries(count: int) -> str:
+    """A number of entries in words, such as "1 entry"."""
     return counted(count, "entry", "entries")
 
 
 def others(counts: Mapping[str, int], done: str) -> str:
-    """The end of a sentence, for the outcomes other than `done`."""
+    """The end of a summary's sentence, which counts the outcomes other than `done` as skipped."""
     rest = [f"{count:,} {outcome}" for outcome, count in counts.items() if outcome != done]
     return f"; skipped {', '.join(rest)}." if rest else "."

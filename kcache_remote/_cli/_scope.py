@@ -33,16 +33,20 @@ _FLEET_SINCE = "7d"
 
 @dataclass
 class Scope:
+    """The chosen events' counts over time, under a title. `period` is their step in seconds."""
+
     title: str
     timeline: Timeline
     period: int = 1
 
     @cached_property
     def summary(self) -> Summary:
+        """The counts of the whole timeline, added up."""
         return Summary.of(merged(self.timeline.values()))
 
 
 def choose(*, last: bool, run: str, fleet: bool, since: str) -> Scope:
+    """Read the counts that the options select: one run's, the fleet's, or else this host's."""
     if last + bool(run) + fleet > 1:
         raise KcacheError("--last, --run and --fleet exclude each other. Choose one.")
     since = since or (_FLEET_SINCE if fleet else "")
@@ -60,6 +64,7 @@ def choose(*, last: bool, run: str, fleet: bool, since: str) -> Scope:
 
 
 def fleet_stats(settings: Settings) -> FleetStats:
+    """Open the fleet's statistics in Redis. Raises `KcacheError` if no Redis is set."""
     if url := settings.redis_server:
         return FleetStats(RedisStore(url), settings.fleet)
     raise KcacheError(

@@ -1,3 +1,5 @@
+"""`kcache copy`: copies entries to another store or namespace."""
+
 from dataclasses import replace
 from typing import Annotated
 
@@ -54,7 +56,7 @@ def copy(
     is_s3 = there.url.startswith("s3://")
     backend = S3Store(there.url, endpoint=to_endpoint_url, profile=to_profile) if is_s3 else None
     target = open_tiers(replace(there, redis_url=None), create=True, backend=backend)
-    is_same_store = _place_of(target) == _place_of(origin)
+    is_same_store = _store_id(target) == _store_id(origin)
     if is_same_store and there.namespace == here.namespace:
         raise KcacheError("that is the store itself. Name another, or give --to-namespace.")
     if to_redis_url:
@@ -77,5 +79,6 @@ def copy(
     output.finish({"outcomes": counts, "dry_run": dry_run}, summary + others(counts, COPIED))
 
 
-def _place_of(tiers: Tiers) -> str:
+def _store_id(tiers: Tiers) -> str:
+    """A text that tells stores apart: the store's id, or else the digest of its address."""
     return tiers.identity.known or tiers.identity.spelling

@@ -1,3 +1,5 @@
+"""`kcache demo`: compiles a model on one fresh host, and loads it on another."""
+
 import json
 import os
 import subprocess
@@ -35,6 +37,7 @@ def demo() -> None:
 
 
 def _host(root: Path, name: str, role: str, **settings: str) -> float:
+    """Run the demo as a fresh host, and print its result. Returns the seconds that it reports."""
     print(f"{name} host ({role}) ...", end=" ", flush=True)
     home = root / name
     home.mkdir()

@@ -1,3 +1,5 @@
+"""`kcache dev-store`: runs MinIO and Redis on loopback, to try the cache out."""
+
 import hashlib
 import json
 import os
@@ -41,12 +43,12 @@ def dev_store(
 
     It runs until Ctrl-C. Both servers must be on PATH.
     """
-    minio, redis = _find("minio"), _find("redis-server", "valkey-server")
+    minio, redis = _find_program("minio"), _find_program("redis-server", "valkey-server")
     folder = Path(absolute_path(str(dir))) if dir else cache_directory(os.environ) / "dev-store"
-    _claim(folder)
+    _claim_folder(folder)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a script's job ignores SIGINT
         signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), _alone_in(folder), ExitStack() as running:
+    with suppress(KeyboardInterrupt), _locked(folder), ExitStack() as running:
         access = _Access.choose(folder / "access.json", s3_port, redis_port)
         if not (folder / "key").exists():
             write_key_pair(folder / "key")
@@ -66,38 +68,45 @@ def dev_store(
 
 @dataclass(frozen=True)
 class _Access:
-    """Remembered, so that an environment outlasts a restart."""
+    """The servers' password and ports. They are saved, so an environment outlasts a restart."""
 
     password: str
-    """Other users of this machine can reach loopback too."""
+    """Guards both servers, since other users of the host can reach loopback too."""
     s3_port: int
     redis_port: int
 
     @classmethod
     def choose(cls, path: Path, s3_port: int | None, redis_port: int | None) -> Self:
+        """Reuse the password saved at `path` or make one, pick free ports, and save them there."""
         try:
             last = cls(**json.loads(path.read_text()))
         except (FileNotFoundError, TypeError, ValueError):
             last = cls(secrets.token_hex(16), 0, 0)
-        with _bound(s3_port, last.s3_port) as s3, _bound(redis_port, last.redis_port) as redis:
+        with (
+            _free_port(s3_port, last.s3_port) as s3,
+            _free_port(redis_port, last.redis_port) as redis,
+        ):
             access = cls(last.password, s3, redis)
         _write_privately(path, json.dumps(asdict(access)))
         return access
 
     @property
     def user(self) -> str:
-        """Secret too: some releases of MinIO take writes from anyone who knows an access key."""
+        """MinIO's access key. It is secret too: some releases take writes from all who know it."""
         return hashlib.sha256(self.password.encode()).hexdigest()[:20]
 
     @property
     def s3_url(self) -> str:
+        """MinIO's endpoint."""
         return f"http://{_HOST}:{self.s3_port}"
 
     @property
     def redis_url(self) -> str:
+        """Redis's URL, with the password."""
         return f"redis://:{self.password}@{_HOST}:{self.redis_port}"
 
     def make_bucket(self) -> None:
+        """Create the bucket, unless it exists. Raises if MinIO is not ready."""
         import boto3
         from botocore.config import Config
 
@@ -108,6 +117,7 @@ class _Access:
             client.create_bucket(Bucket=_NAME)
 
     def ping_redis(self) -> None:
+        """Ping Redis. Raises if it is not ready."""
         from redis import Redis
 
         with Redis.from_url(self.redis_url, socket_timeout=5) as client:
@@ -116,15 +126,19 @@ class _Access:
 
 @dataclass(frozen=True)
 class _Server:
+    """A server's process, and its log file."""
+
     name: str
     process: subprocess.Popen[bytes]
     log: Path
 
     def check(self) -> None:
+        """Raise `KcacheError` if the server has ended."""
         if (status := self.process.poll()) is not None:
             raise KcacheError(f"{self.name} ended with status {status}. See {self.log}.")
 
     def wait_until(self, succeeds: Callable[[], None]) -> None:
+        """Call `succeeds` until it raises nothing. Raises if the server ends or takes too long."""
         deadline = time.monotonic() + _START_SECONDS
         while True:
             self.check()
@@ -139,6 +153,7 @@ class _Server:
 
 @contextmanager
 def _minio(program: str, folder: Path, access: _Access) -> Iterator[_Server]:
+    """Run MinIO during the block, without the user's own MINIO_ variables."""
     environment = {n: v for n, v in os.environ.items() if not n.startswith("MINIO_")} | {
         "HOME": str(folder),
         "MINIO_ROOT_USER": access.user,
@@ -153,7 +168,7 @@ def _minio(program: str, folder: Path, access: _Access) -> Iterator[_Server]:
 
 @contextmanager
 def _redis(program: str, folder: Path, access: _Access) -> Iterator[_Server]:
-    """Its options go in a file, since anyone can read a command line."""
+    """Run Redis during the block. Its options go in a file, as anyone can read a command line."""
     options = {
         "bind": _HOST,
         "port": access.redis_port,
@@ -169,6 +184,7 @@ def _redis(program: str, folder: Path, access: _Access) -> Iterator[_Server]:
 
 @contextmanager
 def _running(command: list[str], folder: Path, environment: Mapping[str, str]) -> Iterator[_Server]:
+    """Run a server in `folder` with a log there. Stop it after the block, by force if need be."""
     name = Path(command[0]).name
     log = folder / f"{name}.log"
     with log.open("wb") as output:
@@ -190,7 +206,8 @@ def _running(command: list[str], folder: Path, environment: Mapping[str, str]) -
         process.wait()
 
 
-def _find(*names: str) -> str:
+def _find_program(*names: str) -> str:
+    """The absolute path of the first of these programs that is on PATH. Raises if none is."""
     for path in filter(None, map(shutil.which, names)):
         return absolute_path(path)
     raise KcacheError(
@@ -199,8 +216,11 @@ def _find(*names: str) -> str:
     )
 
 
-def _claim(folder: Path) -> None:
-    """Names such as `env`, `data` and `redis.conf` may be the user's own in any other folder."""
+def _claim_folder(folder: Path) -> None:
+    """Create the folder, or check that it is empty or a dev-store's own.
+
+    In any other folder, names such as `env`, `data` and `redis.conf` may be the user's.
+    """
     if folder.is_file():
         raise KcacheError(f"{folder} is a file. Give --dir a new or empty folder.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -210,7 +230,8 @@ def _claim(folder: Path) -> None:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock the folder during the block. Raises `KcacheError` if another dev-store has it."""
     try:
         with FileLock(folder / "lock", timeout=0):
             yield
@@ -222,8 +243,11 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _bound(asked: int | None, last: int) -> Iterator[int]:
-    """A port that is free. It is held meanwhile, so that the next choice differs."""
+def _free_port(asked: int | None, last: int) -> Iterator[int]:
+    """Yield a free port: the one `asked` for, or else the `last` one if it is free, or else any.
+
+    It is held during the block, so that the next choice differs.
+    """
     try:
         listener = socket.create_server((_HOST, asked or last))
     except OSError as error:
@@ -236,6 +260,7 @@ def _bound(asked: int | None, last: int) -> Iterator[int]:
 
 
 def _script(access: _Access, key: Path) -> str:
+    """The shell commands that point an environment at these servers and this key."""
     variables = {
         "AWS_ENDPOINT_URL_S3": access.s3_url,
         "AWS_ACCESS_KEY_ID": access.user,
@@ -254,6 +279,7 @@ def _script(access: _Access, key: Path) -> str:
 
 
 def _write_privately(path: Path, text: str) -> None:
+    """Write a file that only its owner can read."""
     path.touch(mode=0o600)
     path.chmod(0o600)
     path.write_text(text)

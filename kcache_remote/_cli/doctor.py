@@ -1,3 +1,5 @@
+"""`kcache doctor`: prints the checks of the settings, the stores and the hooks."""
+
 import os
 from collections.abc import Iterable
 
@@ -16,17 +18,18 @@ _COLORS = {State.OK: "green", State.NOTE: "yellow", State.FAIL: "red"}
 def doctor() -> None:
     """Check the settings, the stores and the hooks. Exits with 1 if anything fails."""
     environment = dict(os.environ)
-    failures = _section("Settings", check_settings(environment))
+    failures = _print_section("Settings", check_settings(environment))
     try:
-        failures += _section("Stores", check_stores(Settings.read(environment)))
+        failures += _print_section("Stores", check_stores(Settings.read(environment)))
     except SettingError:
         print("Stores\n  not checked until the settings are right\n")
-    failures += _section("Adapters and hooks", check_adapters(environment))
+    failures += _print_section("Adapters and hooks", check_adapters(environment))
     print(f"{failures} check{'s' * (failures != 1)} failed." if failures else "All is well.")
     raise typer.Exit(1 if failures else 0)
 
 
-def _section(title: str, findings: Iterable[Finding]) -> int:
+def _print_section(title: str, findings: Iterable[Finding]) -> int:
+    """Print findings under a title. Returns how many are failures."""
     print(title)
     failures = 0
     for finding in findings:

@@ -1,3 +1,5 @@
+"""`kcache explain`: says why a run's lookups missed or were bypassed."""
+
 import json
 import os
 from collections import Counter
@@ -60,6 +62,7 @@ def explain(
 
 
 def _run_that_missed(directory: Path, key: str) -> Path:
+    """The latest run that missed a key that begins with `key`. Raises if there is none."""
     for run in reversed(runs(directory)):
         if any(e.outcome is Outcome.MISS and e.key.startswith(key) for e in read_events(run)):
             return run
@@ -70,6 +73,7 @@ def _run_that_missed(directory: Path, key: str) -> Path:
 
 
 def _scan(run: Path, kind: Kind) -> Iterator[Record]:
+    """Yield a kind's trusted records from the store and namespaces that the run used."""
     tiers = Tiers(recall(run, os.environ), lambda store, fault: None)
     with Console(stderr=True).status(f"Searching the store's {kind.name} entries"):
         for namespace in tiers.namespaces:
@@ -78,7 +82,7 @@ def _scan(run: Path, kind: Kind) -> Iterator[Record]:
 
 
 def _groups(explanations: list[Explanation]) -> list[list[Explanation]]:
-    """What has one function and the same causes is told once."""
+    """Group the explanations by function, outcome and causes, so that each is told once."""
     groups: dict[tuple[str, ...], list[Explanation]] = {}
     for each in explanations:
         groups.setdefault((each.function, each.outcome, *each.causes), []).append(each)
@@ -86,6 +90,7 @@ def _groups(explanations: list[Explanation]) -> list[list[Explanation]]:
 
 
 def _lines(group: list[Explanation], *, every_cause: bool) -> Iterator[str]:
+    """Yield the lines for one group: its cost, its causes, the nearest entry and its lookups."""
     first = group[0]
     verb = "missed" if first.outcome is Outcome.MISS else "was bypassed"
     seconds: Counter[str] = Counter()
@@ -109,6 +114,7 @@ def _lines(group: list[Explanation], *, every_cause: bool) -> Iterator[str]:
 
 
 def _lookups(group: list[Explanation]) -> Iterator[str]:
+    """Yield a phrase for each kind in a group, with its key if it has just one, and its count."""
     for kind in dict.fromkeys(each.kind for each in group):
         alike = [each for each in group if each.kind == kind]
         count = sum(each.count for each in alike)

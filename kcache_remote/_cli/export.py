@@ -1,3 +1,5 @@
+"""`kcache export`: writes entries to a bundle."""
+
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -42,7 +44,7 @@ def export(
             if keys is None:
                 sources = ((store, stored) for stored in inventory(store, selection))
             else:
-                sources = (s for s in _of_keys(store, local, keys) if s[1].is_in(selection))
+                sources = (s for s in _with_links(store, local, keys) if s[1].is_in(selection))
             results = transfer(sources, Destination(target.within(namespace), counts_use=False))
             counts += output.outcomes(results, "Exporting", (COPIED, PRESENT))
         if not counts[COPIED]:
@@ -53,11 +55,15 @@ def export(
 
 
 def _keys_of(run: Path) -> set[Key]:
+    """The keys in a run's events."""
     return {Key(Kind(event.kind), event.key) for event in read_events(run) if event.key}
 
 
-def _of_keys(store: Tier, local: Tier, keys: set[Key]) -> Iterator[tuple[Tier, Stored]]:
-    """With all that they link to. What has not reached the store comes from the local tier."""
+def _with_links(store: Tier, local: Tier, keys: set[Key]) -> Iterator[tuple[Tier, Stored]]:
+    """Yield the records of these keys and of all that they link to, each with its tier.
+
+    What has not reached the store comes from the local tier.
+    """
     purges = purges_of(store)
 
     def find(key: Key) -> list[tuple[Tier, Stored]]:

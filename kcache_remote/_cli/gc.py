@@ -1,3 +1,5 @@
+"""`kcache gc`: removes the entries that were used longest ago."""
+
 import sys
 import time
 from collections import Counter
@@ -7,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from .._admin.gc import Collector, Limits, Tally
+from .._admin.gc import Collector, Limits, Totals
 from .._admin.inventory import namespaces_in, open_tiers
 from .._config.values import parse_size
 from .._views.text import counted
@@ -50,7 +52,7 @@ def gc(
         age("--unused-for", unused_for),
         None if max_size is None else parsed("--max-size", parse_size, max_size),
     )
-    settings, totals = read_settings(), Counter(asdict(Tally()))
+    settings, totals = read_settings(), Counter(asdict(Totals()))
     store = open_tiers(settings).store.backend
     notes: set[str] = set()
     with Output(as_json) as output:
@@ -68,7 +70,7 @@ def gc(
                 notes.add(_INDEX_LOST.format(date(collector.unknown_until)))
             if tiers.store.backend.keeps_deleted:
                 notes.add(_VERSIONED)
-    output.finish({**totals, "dry_run": dry_run}, _summary(Tally(**totals), dry_run))
+    output.finish({**totals, "dry_run": dry_run}, _summary(Totals(**totals), dry_run))
     for note in sorted(notes):
         print(f"kcache: {note}", file=sys.stderr)
     if not totals["removed_keys"]:
@@ -79,12 +81,14 @@ def gc(
         print(f"kcache: {_NO_REPORTS}", file=sys.stderr)
 
 
-def _summary(tally: Tally, dry_run: bool) -> str:
+def _summary(totals: Totals, dry_run: bool) -> str:
+    """The closing line: what gc removed, kept and renewed, or would in a dry run."""
     remove, keep, renew = ("Removed", "Kept", "renewed")
     if dry_run:
         remove, keep, renew = ("Would remove", "Would keep", "renew")
     return (
-        f"{remove} {counted(tally.removed_keys, 'key')} and {counted(tally.removed_blobs, 'blob')} "
-        f"({decimal(tally.freed_bytes)}). {keep} {counted(tally.kept_keys, 'key')} "
-        f"({decimal(tally.kept_bytes)}), and {renew} {counted(tally.renewed, 'object')}."
+        f"{remove} {counted(totals.removed_keys, 'key')} "
+        f"and {counted(totals.removed_blobs, 'blob')} ({decimal(totals.freed_bytes)}). "
+        f"{keep} {counted(totals.kept_keys, 'key')} "
+        f"({decimal(totals.kept_bytes)}), and {renew} {counted(totals.renewed, 'object')}."
     )

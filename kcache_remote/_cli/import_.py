@@ -1,3 +1,5 @@
+"""`kcache import`: adds a bundle's entries to the store or the local tier."""
+
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -61,6 +63,7 @@ def import_(
 
 
 def _warn_if_unread(namespace: str, settings: Settings) -> None:
+    """Warn if this host does not read the namespace that entries were imported into."""
     if namespace not in (settings.namespace, *settings.read_namespaces):
         print(
             f"kcache: this host does not read the bundle's namespace, {namespace}. "

@@ -1,3 +1,5 @@
+"""`kcache inspect`: shows entries in full, or has an adapter show a kernel."""
+
 from dataclasses import replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -64,6 +66,7 @@ def _inspect_by_name(name: str, extract: Path | None, as_json: bool) -> None:
 
 
 def _in_full(stored: Stored) -> dict[str, Any]:
+    """An entry's fields in a listing, plus its variant, key parts, notes, files and blobs."""
     record = stored.record
     return describe(stored) | {
         "variant": record.variant,
@@ -75,6 +78,7 @@ def _in_full(stored: Stored) -> dict[str, Any]:
 
 
 def _text(fields: dict[str, Any]) -> str:
+    """Format an entry's full fields for a terminal, without its links or long notes."""
     notes = {n: text for n, text in fields["notes"].items() if len(text) <= _LONGEST_VALUE}
     notes.pop(LINKS_NOTE, None)
     sections = {
@@ -95,6 +99,7 @@ def _text(fields: dict[str, Any]) -> str:
 
 
 def _extract(store: Tier, stored: Stored, parent: Path) -> None:
+    """Write an entry's files into a folder in `parent` that is named after its key and slot."""
     record = stored.record
     files = unpack(map(store.blob, record.blobs), record.files)
     folder = parent / f"{record.key.digest[:12]}.{stored.slot}"

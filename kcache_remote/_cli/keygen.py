@@ -1,3 +1,5 @@
+"""`kcache keygen`: makes a signing key."""
+
 from pathlib import Path
 from shlex import quote
 from typing import Annotated

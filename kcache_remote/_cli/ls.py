@@ -1,3 +1,5 @@
+"""`kcache ls`: lists the store's entries."""
+
 from rich.filesize import decimal
 
 from .._admin.inventory import inventory, open_tiers

@@ -1,3 +1,5 @@
+"""`kcache metrics`: prints, serves or writes the statistics for Prometheus."""
+
 import os
 import re
 import sys
@@ -61,6 +63,7 @@ def _registry(collector: Collector) -> CollectorRegistry:
 
 
 def _write(registry: CollectorRegistry, path: Path) -> None:
+    """Replace a file with the metrics, for node_exporter's textfile collector."""
     try:
         path.expanduser().parent.mkdir(parents=True, exist_ok=True)
         write_to_textfile(str(path.expanduser().absolute()), registry)
@@ -69,6 +72,7 @@ def _write(registry: CollectorRegistry, path: Path) -> None:
 
 
 def _serve(registry: CollectorRegistry, address: str) -> None:
+    """Serve the metrics over HTTP at [HOST:]PORT until the process is stopped."""
     match = re.fullmatch(r"(?:\[?(.*?)\]?:)?(\d{1,5})", address.strip())
     if match is None or int(match[2]) > 65535:
         raise KcacheError(f"{address!r} is not an address. Write it like 9464 or 0.0.0.0:9464.")

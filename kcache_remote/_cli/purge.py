@@ -1,3 +1,5 @@
+"""`kcache purge`: withdraws entries from every tier of every host."""
+
 import sys
 import time
 from typing import Annotated
@@ -31,7 +33,7 @@ def purge(
         for stored in output.track(inventory(tiers.store, selection), "Searching"):
             if selection.keys or not stored.is_foreign:
                 output.entry(stored)
-                found.append(purging.Doomed.of(stored))
+                found.append(purging.Removal.of(stored))
         if not dry_run:
             purging.purge(tiers, selection, found, time.time(), output.track)
     summary = f"{entries(len(found))} from the namespace {tiers.store.namespace}"

@@ -1,3 +1,5 @@
+"""`kcache reindex`: rebuilds the index and the list of purges from the store."""
+
 from collections import Counter
 from typing import Annotated
 
@@ -5,7 +7,7 @@ import typer
 
 from .._admin.indexes import Indexes
 from .._admin.inventory import open_tiers
-from .._admin.purge import Doomed, publish_list, remove
+from .._admin.purge import Removal, publish_list, remove
 from .._admin.reindex import Reindex
 from ._options import AsJson, DryRun, read_settings
 from ._output import Output, entries, others
@@ -33,7 +35,7 @@ def reindex(
         if tiers.index:
             job = Reindex(tiers.store, tiers.index, dry_run=dry_run)
             counts.update(output.track(job.fill(), "Indexing"))
-            stale = list(map(Doomed.of, output.track(job.stale(), "Finding stale copies")))
+            stale = list(map(Removal.of, output.track(job.stale(), "Finding stale copies")))
             if not dry_run:
                 remove(tiers.index, stale, output.track)
             index, drop = ("Would index", "drop") if dry_run else ("Indexed", "dropped")

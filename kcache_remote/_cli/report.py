@@ -1,3 +1,5 @@
+"""`kcache report`: writes the statistics as an HTML page."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`kcache resign`: signs an old key's entries with a new one."""
+
 from .._admin import resign as resigning
 from .._admin.inventory import open_tiers
 from .._base.errors import KcacheError, Refusal

@@ -1,3 +1,5 @@
+"""`kcache run`: runs a program with the cache on, and sums up what the cache did."""
+
 import os
 import signal
 import subprocess
@@ -32,7 +34,7 @@ def run(
     name = new_run()
     environment = {**os.environ, **_defaults(), RUN_VARIABLE: name}
     settings = Settings.read(environment)
-    status = _wait_for(command, environment)
+    status = _run_program(command, environment)
     summary = summarize([settings.dir / "runs" / name])
     has_waited = any(error.endswith(Fault.SLOW) for error in summary.total.errors)
     if settings.writes and (status or not has_waited):
@@ -67,7 +69,11 @@ def _defaults() -> dict[str, str]:
     return {name: str(path) for name, path in defaults.items()}
 
 
-def _wait_for(command: list[str], environment: dict[str, str]) -> int:
+def _run_program(command: list[str], environment: dict[str, str]) -> int:
+    """Run the program, pass signals on to it, and return its status, negative for a signal.
+
+    A terminal's Ctrl-C is not passed on, since the program gets that itself.
+    """
     try:
         program = subprocess.Popen(command, env=environment)
     except OSError as error:
@@ -77,8 +83,8 @@ def _wait_for(command: list[str], environment: dict[str, str]) -> int:
     while (status := program.poll()) is None:
         received = signal.sigtimedwait(awaited, 1)
         if received and received.si_signo in _FORWARDED:
-            has_it = received.si_signo == signal.SIGINT and received.si_code == _FROM_THE_KERNEL
-            if not has_it:
+            got_it = received.si_signo == signal.SIGINT and received.si_code == _FROM_THE_KERNEL
+            if not got_it:
                 program.send_signal(received.si_signo)
     while signal.sigtimedwait(awaited, 0):  # these were meant for the program too
         pass

@@ -1,3 +1,5 @@
+"""`kcache runs`: lists this host's recent runs."""
+
 import json
 import os
 

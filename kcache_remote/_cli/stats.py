@@ -1,3 +1,5 @@
+"""`kcache stats`: shows what the cache did. Other commands use its tables and summary too."""
+
 import json
 import os
 
@@ -36,6 +38,7 @@ def stats(
 
 
 def one_line(stats: Stats) -> str:
+    """Sum up the counts, the bytes and the time saved in one line."""
     counts = {
         "hits": stats.hits,
         "misses": stats.misses,
@@ -49,7 +52,7 @@ def one_line(stats: Stats) -> str:
 
 
 def print_table(first: str, headers: list[str], rows: list[list[str]]) -> None:
-    """A column of names, then columns of numbers."""
+    """Print a table: a column of names headed `first`, then columns of numbers."""
     numbers = (Column(printable(header), justify="right", no_wrap=True) for header in headers)
     table = Table(
         Column(first, overflow="fold"), *numbers, box=box.SIMPLE_HEAD, collapse_padding=True
@@ -60,6 +63,7 @@ def print_table(first: str, headers: list[str], rows: list[list[str]]) -> None:
 
 
 def _totals(stats: Stats) -> str:
+    """The bytes read and written and the compile time saved, as a phrase."""
     return (
         f"{decimal(stats.bytes_read)} read, {decimal(stats.bytes_written)} written, "
         f"{duration(stats.saved_seconds)} of compiling saved"
@@ -67,6 +71,7 @@ def _totals(stats: Stats) -> str:
 
 
 def _print_tables(summary: Summary) -> None:
+    """Print the counts and hit rates by kind, the costliest misses, the reasons and the totals."""
     total = summary.total
     kinds = [*summary.kinds.items(), ("all", total)]
     headers = ["hits", "misses", "bypasses", "refusals", "stored", "saved"]

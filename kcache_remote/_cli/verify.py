@@ -1,3 +1,5 @@
+"""`kcache verify`: checks every signature and blob in the store."""
+
 import typer
 
 from .._admin.inventory import PURGED, TRUSTED, inventory, open_tiers

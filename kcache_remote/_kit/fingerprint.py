@@ -26,24 +26,26 @@ _PURE_MODULES |= {"re", "reprlib", "types", "typing", "typing_extensions", "warn
 _NAME_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
 _LEVEL_NAMES = {"isEnabledFor", "getEffectiveLevel", "level"}
-_TALLY_TYPES = (int, float, dict, list, set, SimpleNamespace)
+_ACCUMULATOR_TYPES = (int, float, dict, list, set, SimpleNamespace)
 _WRITTEN_IN_PYTHON = 1 << 9  # a heap type
 _MAX_VALUES = 20_000
 
 
 class Fingerprint:
-    """Raises `UncertainError` for a value whose effect it cannot pin down.
+    """Digests a Python value, with all the code and values that it can reach.
 
-    Subclasses name more libraries, and describe those libraries' types.
+    It raises `UncertainError` for a value whose effect it cannot pin down. Subclasses name more
+    libraries, and describe those libraries' types.
     """
 
     libraries: ClassVar[frozenset[str]] = frozenset(_PURE_MODULES)
-    """Whose functions and classes are known by name, since the key holds their version."""
+    """The packages whose functions and classes count by name, since the key holds their version."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def digest(self, value: Any) -> str:
+        """The SHA-256 of the value's `text`, in hex."""
         try:
             text = self.text(value)
         except RecursionError:
@@ -51,6 +53,7 @@ class Fingerprint:
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
     def text(self, value: Any) -> str:
+        """Spell a value out as text. An object that it has met before becomes a back-reference."""
         if type(value) in _PLAIN:
             return repr(value)
         if type(value) is tuple:  # whether two equal tuples are one object is chance
@@ -63,7 +66,7 @@ class Fingerprint:
         return self.text(self.describe(value))
 
     def describe(self, value: Any) -> str | tuple[Any, ...]:
-        """What the value amounts to, as text or as a tuple of simpler values."""
+        """Reduce a value to text, or to a tuple of simpler values. Override it for more types."""
         if hasattr(type(value), "_self_wrapper"):  # wrapt's, which passes for what it wraps
             return "wrapper", value._self_wrapper, value.__wrapped__
         if type(value) is list:
@@ -99,29 +102,37 @@ class Fingerprint:
         _, *held = gc.get_referents(memoized)  # nothing else lists them
         if size.maxsize is None:
             return tuple(next(each for each in held if type(each) is dict).items())
-        # Of each entry its key, its result and a type of the cache's own.
+        # Each entry gives three objects: its key, its result and a type of the cache's own.
         return tuple(each for place, each in enumerate(held[: 3 * size.currsize]) if place % 3 < 2)
 
     def is_known(self, module: str | None) -> bool:
+        """Whether the module belongs to one of the `libraries`."""
         return (module or "").partition(".")[0] in self.libraries
 
     def reads(self, function: FunctionType) -> tuple[tuple[str, Any], ...]:
-        """The globals and cells that a function loads, each followed through modules."""
+        """The names and values of the globals and cells that a function loads, through modules.
+
+        Counters and lists that it only adds to are left out. An import of an unknown module raises.
+        """
         for module in _imports(function.__code__):
             self._known(module, f"the module {module}")
         found = self.resolve(function, _loads(function.__code__))
-        tallies = _tallies(function.__code__)
+        only_added_to = _only_added_to(function.__code__)
         asks_level = any(_LEVEL_NAMES & set(each.co_names) for each in _nested(function.__code__))
         return tuple(
             (name, _level_of(value) if asks_level else value)
             for name, value in found
-            if not (name in tallies and isinstance(value, _TALLY_TYPES))
+            if not (name in only_added_to and isinstance(value, _ACCUMULATOR_TYPES))
         )
 
     def resolve(
         self, function: FunctionType, paths: Iterable[Sequence[str]]
     ) -> tuple[tuple[str, Any], ...]:
-        """What each name, with its attributes, means where the function was defined."""
+        """Look up each path, a name and its attributes, where the function was defined.
+
+        Returns the dotted names with their values, sorted, and the function's cells among them.
+        An attribute is followed only out of a namespace.
+        """
         cells = dict(_cells(function))
         found: dict[str, Any] = dict(cells)
         for path in paths:
@@ -144,25 +155,31 @@ class Fingerprint:
         return tuple(sorted(found.items(), key=lambda item: item[0]))
 
     def is_namespace(self, value: Any) -> bool:
+        """Whether only the attributes that code reads of the value count, as for a module."""
         return isinstance(value, ModuleType)
 
     def enter(self, namespace: Any) -> None:
-        """Called before an attribute is read. The standard library is where the world comes in."""
+        """Check a namespace before one of its attributes is read.
+
+        It raises for a standard module that is not known, since that may read the outside world.
+        """
         name = namespace.__name__
         if name.partition(".")[0] in sys.stdlib_module_names:
             self._known(name, f"the module {name}")
 
     def _known(self, module: str, name: str) -> str:
+        """Return `name` if its module is known, or else raise `UncertainError`."""
         if not self.is_known(module):
             raise UncertainError(f"what {name} gives is not known")
         return name
 
     def _is_exported(self, value: type | FunctionType) -> bool:
-        """Whether a known library holds it by name, and did not make it around the user's code."""
+        """Whether a known library exports the value, and did not make it around the user's code."""
         held = getattr(sys.modules.get(value.__module__), value.__name__, None)
         return held is value and self.is_known(value.__module__)
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
+        """Describe a function: a known library's by name, the user's by its code and its inputs."""
         if self._is_exported(function):
             return function.__module__, function.__name__
         home = function.__globals__.get("__name__") or ""  # `__module__` may be a wrapped one's
@@ -174,13 +191,14 @@ class Fingerprint:
         return function.__code__, defaults, vars(function), self.reads(function)
 
     def _class(self, kind: type) -> str | tuple[Any, ...]:
+        """Describe a class: by name if it is built in or exported, or else by bases and members."""
         if not kind.__flags__ & _WRITTEN_IN_PYTHON or self._is_exported(kind):
             return f"{kind.__module__}.{kind.__name__}"
         members = {k: v for k, v in vars(kind).items() if k not in _CLASS_BOOKKEEPING}
         return kind.__name__, type(kind), kind.__bases__, members
 
     def _instance(self, value: Any) -> tuple[Any, ...]:
-        """Whatever pickle would need to rebuild it."""
+        """Describe any other object by what pickle would need to rebuild it."""
         try:
             recipe = value.__reduce_ex__(4)
         except Exception:
@@ -194,7 +212,7 @@ class Fingerprint:
 
 @functools.lru_cache(maxsize=4096)
 def code_digest(code: CodeType) -> str:
-    """Of the instructions alone, so comments, blank lines and the file's path do not count."""
+    """Digest code by its instructions alone, so comments, blank lines and its path do not count."""
     constants = Fingerprint().text(code.co_consts)
     shape = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_exceptiontable
     text = repr((code.co_code, constants, code.co_names, code.co_varnames, shape))
@@ -202,11 +220,12 @@ def code_digest(code: CodeType) -> str:
 
 
 def _level_of(value: Any) -> Any:
-    """A logger counts only for code that asks it for its level."""
+    """Replace a logger by its level, for code that asks for that. Other values stay as they are."""
     return ("logger", value.getEffectiveLevel()) if isinstance(value, logging.Logger) else value
 
 
 def _cells(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """Yield the name and value of each assigned variable in a function's closure."""
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             yield name, cell.cell_contents
@@ -215,6 +234,7 @@ def _cells(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code, and all code that is defined inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -223,7 +243,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=4096)
 def _loads(code: CodeType) -> list[list[str]]:
-    """Each name that is loaded, with the attributes that are then taken of it."""
+    """Each name that the code loads, with the attributes that it then takes of it."""
     paths: list[list[str]] = []
     for each in _nested(code):
         path = None
@@ -238,7 +258,7 @@ def _loads(code: CodeType) -> list[list[str]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _tallies(code: CodeType) -> set[str]:
+def _only_added_to(code: CodeType) -> set[str]:
     """The names that the code only adds to, as in `calls[name] += 1` or `log.append(name)`.
 
     What they hold cannot change its result, and differs between a host that hits and one that ran.
@@ -256,11 +276,13 @@ def _tallies(code: CodeType) -> set[str]:
 
 
 def _start(step: dis.Instruction) -> tuple[int | None, int] | None:
+    """The line and column at which an instruction's source begins, or None if that is unknown."""
     place = step.positions
     return None if place is None or place.col_offset is None else (place.lineno, place.col_offset)
 
 
 @functools.lru_cache(maxsize=4096)
 def _imports(code: CodeType) -> list[str]:
+    """The modules that the code's import statements name."""
     steps = (step for each in _nested(code) for step in dis.get_instructions(each))
     return [step.argval for step in steps if step.opname == "IMPORT_NAME"]

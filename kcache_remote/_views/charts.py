@@ -22,6 +22,8 @@ _SECONDS: Units = {" s": 1, " min": _MINUTE, " h": _HOUR}
 
 @dataclass(frozen=True)
 class Bar:
+    """One rectangle of a chart: one layer's value in one step of time."""
+
     layer: int
     left: float
     width: float
@@ -32,15 +34,18 @@ class Bar:
 
 @dataclass(frozen=True)
 class Chart:
+    """One chart, ready to draw. `levels` and `times` are its axes' labels, by position."""
+
     title: str
     colours: dict[str, str]
-    """By layer, from the bottom. A colour is a class of the page's style sheet."""
+    """Each layer's colour, from the bottom. A colour is a class of the page's style sheet."""
     bars: list[Bar]
     levels: dict[float, str]
     times: dict[float, str]
 
 
 def charts(timeline: Timeline, period: int) -> list[Chart]:
+    """Make the charts of hit rate, lookups, time saved and faults. `period` is in seconds."""
     if not timeline:
         return []
     plot = _Plot(timeline, period)
@@ -72,6 +77,8 @@ def charts(timeline: Timeline, period: int) -> list[Chart]:
 
 
 class _Plot:
+    """A timeline, added up in equal steps of time that all its charts share."""
+
     def __init__(self, timeline: Timeline, period: int) -> None:
         span = max(timeline) - min(timeline)
         fitting = (step for step in _STEPS if step >= period and span / step < _MOST_BARS)
@@ -91,6 +98,7 @@ class _Plot:
         layers_of: Callable[[Stats], list[float]],
         units: Units,
     ) -> Chart:
+        """Make a chart that stacks the values that `layers_of` gives for each step."""
         stacks = {slot: layers_of(stats) for slot, stats in self._stats.items()}
         highest = max(map(sum, stacks.values()))
         unit = max((u for u in units if units[u] <= max(1, highest / 2)), key=units.__getitem__)
@@ -114,12 +122,13 @@ class _Plot:
         return Chart(title, colours, bars, {0.0: "0", **levels}, times)
 
     def _time(self, slot: int) -> str:
+        """The local time at which a step begins, as precise as the steps' length needs."""
         form = "%H:%M:%S" if self.step < _MINUTE else "%b %d %H:%M" if self.step < _DAY else "%b %d"
         return time.strftime(form, time.localtime(self._start + slot * self.step))
 
 
 def _round_up(value: float) -> float:
-    """To a number whose half is round too."""
+    """Round an axis's top up to a round number whose half is round too."""
     power = 10.0 ** math.floor(math.log10(max(value, 2)))
     factors = (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if power > 1 else (2, 4, 6, 8, 10)
     return next(factor * power for factor in factors if factor * power >= value)

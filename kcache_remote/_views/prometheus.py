@@ -28,14 +28,17 @@ _TIERS_THAT_FAIL = ("local", *SHARED_TIERS)
 _LOCK_SECONDS = 30
 
 Samples = Mapping[Any, float]
-"""By the values of their labels."""
+"""A counter's amounts, by the values of their labels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Metrics(Collector):
+    """Gives Prometheus the counts, which it reads anew for each scrape."""
+
     read: Callable[[], Counts]
 
     def collect(self) -> Iterator[Metric]:
+        """Yield every metric, or only `kcache_up` as 0 if the counts cannot be read."""
         try:
             summary = Summary.of(self.read())
         except (StoreError, OSError) as error:
@@ -55,6 +58,8 @@ class Metrics(Collector):
 
 
 class Unreadable(Collector):
+    """Gives only `kcache_up` as 0, for counts that could not be read."""
+
     def collect(self) -> Iterator[Metric]:
         yield _up(False)
 
@@ -64,6 +69,7 @@ def _up(is_up: bool) -> Metric:
 
 
 def _by_kind(summary: Summary) -> Iterator[Metric]:
+    """Yield the counters that have a series for each kind of entry."""
     for measure, (name, label, purpose) in _BY_KIND.items():
         values = {kind: getattr(stats, measure) for kind, stats in summary.kinds.items()}
         if label:
@@ -74,7 +80,10 @@ def _by_kind(summary: Summary) -> Iterator[Metric]:
 
 
 def _faults(summary: Summary) -> Iterator[Metric]:
-    """They begin at zero, since Prometheus would not see a new series' first count as a rise."""
+    """Yield the counters of errors, refusals and verifications.
+
+    They begin at zero, since Prometheus would not see a new series' first count as a rise.
+    """
     total = summary.total
     errors = {f"{tier}: {fault}": 0 for tier in _TIERS_THAT_FAIL for fault in Fault} | total.errors
     refusals = {str(reason): 0 for reason in Refusal} | total.refusals
@@ -93,6 +102,7 @@ def _faults(summary: Summary) -> Iterator[Metric]:
 
 
 def _counter(name: str, purpose: str, labels: list[str], samples: Samples) -> Metric:
+    """Make the counter `kcache_NAME` from samples, with `purpose` as its help text."""
     family = CounterMetricFamily(f"kcache_{name}", purpose, labels=labels)
     for values, amount in samples.items():
         # A file's name need not be UTF-8, and one such label would fail the whole scrape.
@@ -101,7 +111,10 @@ def _counter(name: str, purpose: str, labels: list[str], samples: Samples) -> Me
 
 
 def host_totals(directory: Path) -> Counts:
-    """Kept in a file, so that they do not fall when old runs are dropped."""
+    """Add the runs' new events to this host's totals, and return those.
+
+    They are kept in a file, so that they do not fall when old runs are dropped.
+    """
     directory.mkdir(parents=True, exist_ok=True)
     path = directory / "metrics-1.json"
     with FileLock(directory / "metrics.lock", timeout=_LOCK_SECONDS):

@@ -1,4 +1,4 @@
-"""One HTML page that needs no network and runs no script."""
+"""The statistics as one HTML page that needs no network and runs no script."""
 
 import time
 
@@ -11,7 +11,7 @@ from .text import breakdowns, duration, moment, percent
 
 
 def render(title: str, summary: Summary, timeline: Timeline, period: int) -> str:
-    """`period` is the timeline's, in seconds. Every name is escaped."""
+    """Render the page, with every name escaped. `period` is the timeline's step, in seconds."""
     templates = Environment(
         loader=PackageLoader("kcache_remote._views", "."),
         autoescape=True,
