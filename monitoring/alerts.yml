@@ -39,7 +39,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The compile cache keeps failing ({{ $labels.tier }}: {{ $labels.reason }})"
-          description: Programs go on, but compile for themselves. `kcache doctor` names the mend.
+          description: Programs go on, but compile for themselves. `kcache doctor` names the remedy.
 
       - alert: KcacheEntriesRefused
         expr: sum by (job, reason) (increase(kcache_refusals_total[1h])) > 0
