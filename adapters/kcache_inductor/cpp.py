@@ -45,16 +45,20 @@ cpu_probes.needs("torch._inductor.cpp_builder:get_cpp_compiler")
 
 @dataclass
 class _Library:
-    kernels_apart: str
+    """What is known of one C++ library, from the call that asks for it until it has loaded."""
+
+    kernel_code: str
     """The code of the kernels, where `cpp_wrapper` builds them apart from the wrapper."""
     commands: list[str] = field(default_factory=list)
     """The wrapper's command line, then the kernels'."""
     key: Key | None = None
-    at_hand: bool = False
+    is_on_disk: bool = False
+    """Whether it needs no build, since it was fetched or in Inductor's disk cache."""
     build_seconds: float = 0.0
 
 
 _loading: ContextVar[_Library | None] = ContextVar("loading", default=None)
+"""The library that this thread's `load_async` is working on."""
 _unloaded: PerCache[dict[Path, _Library]] = PerCache(dict)
 """By path, the libraries that this host has or builds. Each is shared once it has loaded."""
 
@@ -67,6 +71,7 @@ def _link_flags() -> list[str]:
 
 @cpp_kernels.wraps(f"{_CODECACHE}:CppCodeCache.load_async", "optimized_code", "extra_flags")
 def _load(call: Call) -> Any:
+    """Set `_loading` while Inductor names and builds a library, unless it cannot be cached."""
     if caches_are_disabled():
         return call.proceed()
     if any("/" in flag for flag in (*call["extra_flags"], *_link_flags())):
@@ -78,14 +83,20 @@ def _load(call: Call) -> Any:
 
 @cpp_kernels.wraps("torch._inductor.cpu_vec_isa:VecISA.check_build")
 def _build_probe(call: Call) -> Any:
-    """A process's first load may build these, whose command lines are not the library's."""
+    """Clear `_loading` while a probe is built, so its command line stays out of a library's key.
+
+    A process's first load of a library may build the probes.
+    """
     with scoped(_loading, None):
         return call.proceed()
 
 
 @cpp_kernels.wraps("torch._inductor.cpp_builder:CppBuilder.get_command_line")
 def _note_command(call: Call) -> Any:
-    """Inductor asks for the command lines to name the library by, before it names it."""
+    """Record a command line for the key of the library that is being loaded.
+
+    Inductor asks for the command lines before it names the library, since it names it by them.
+    """
     command = call.proceed()
     if (library := _loading.get()) and library.key is None:
         library.commands.append(command)
@@ -94,7 +105,10 @@ def _note_command(call: Call) -> Any:
 
 @cpp_kernels.wraps(f"{_CODECACHE}:write", "content", "extension", "extra", "key")
 def _write_source(call: Call) -> Any:
-    """Inductor names a library here, before it builds anything."""
+    """Write a library's source under a name that covers its key, and fetch the library if need be.
+
+    Inductor names a library by this call, before it builds anything.
+    """
     library = _loading.get()
     if library is None or call["extension"] not in ("main.cpp", "optimized.cpp"):
         return call.proceed()
@@ -102,19 +116,20 @@ def _write_source(call: Call) -> Any:
     if is_main:
         with call.cache.events.bypass_on_error(CPP_KERNEL, "derive a C++ kernel's key"):
             library.key = _key(call, library)
-    # With the key in its name, Inductor's own disk cache never lends another build either.
+    # With the key in its name, Inductor's own disk cache never serves another build either.
     unique = library.key.digest if library.key else uuid.uuid4().hex
     name, source_path = call.proceed(extra=f"{call['extra']} {call['key']} {unique}", key=None)
     if is_main and library.key:
         path = Path(source_path).with_suffix(".so")
         if path.exists() or not call.cache.load(library.key, partial(_write_library, path)):
             _unloaded(call.cache).setdefault(path, library)
-        library.at_hand = path.exists()
+        library.is_on_disk = path.exists()
     return name, source_path
 
 
 def _key(call: Call, library: _Library) -> Key:
-    sources = [call["content"], *filter(None, [library.kernels_apart])]
+    """The key of a library: its sources, command lines, headers and toolchain."""
+    sources = [call["content"], *filter(None, [library.kernel_code])]
     if len(commands := library.commands[: len(sources)]) < len(sources):
         raise UncertainError("its command line is not known")
     parts = {
@@ -140,12 +155,14 @@ def _write_library(path: Path, entry: Entry) -> bool:
 
 @cpp_kernels.wraps(f"{_CODECACHE}:_precompile_header")
 def _precompile_header(call: Call) -> Any:
+    """Skip precompiling the header if the library is already on disk."""
     library = _loading.get()
-    return None if library and library.at_hand else call.proceed()
+    return None if library and library.is_on_disk else call.proceed()
 
 
 @cpp_kernels.wraps(f"{_CODECACHE}:_worker_compile_cpp", "cpp_builders")
 def _build(call: Call) -> Any:
+    """Build a library and note the time that took, or skip its object files if it is on disk."""
     last_step = call["cpp_builders"][-1]
     path, started = Path(last_step.get_target_file_path()), call.cache.clock.monotonic()
     if path.exists():  # a fetched library needs none of the object files it was linked from
@@ -158,6 +175,7 @@ def _build(call: Call) -> Any:
 
 @cpp_kernels.wraps(f"{_CODECACHE}:CppCodeCache._load_library", "path")
 def _share_once_loaded(call: Call) -> Any:
+    """Load a library, and then share it if it was built here or was in Inductor's disk cache."""
     loaded, path = call.proceed(), Path(call["path"])
     if (library := _unloaded(call.cache).pop(path, None)) and library.key:
 
@@ -165,7 +183,7 @@ def _share_once_loaded(call: Call) -> Any:
             return Entry({_FILE: path.read_bytes()}, compile_seconds=library.build_seconds)
 
         with call.cache.faults.catch("store a C++ kernel"):
-            if library.at_hand:
+            if library.is_on_disk:
                 call.cache.share(library.key, read)
             else:
                 call.cache.put(library.key, read())
@@ -174,7 +192,10 @@ def _share_once_loaded(call: Call) -> Any:
 
 @cpu_probes.wraps("torch._inductor.cpu_vec_isa:VecISA.check_build", "self", "code")
 def _probe(call: Call) -> bool:
-    """Share that an instruction set works. A failure is not shared: it may be a passing one."""
+    """Tell whether an instruction set works, from the fleet's result or else by probing here.
+
+    Only a success is shared, since a failure may be a passing one.
+    """
     if caches_are_disabled() or not _has_compiler():
         return bool(call.proceed())
 
@@ -194,6 +215,7 @@ def _probe(call: Call) -> bool:
 
 
 def _has_compiler() -> bool:
+    """Whether Inductor finds a working C++ compiler."""
     from torch._inductor.cpp_builder import get_cpp_compiler
     from torch._inductor.exc import InvalidCxxCompiler
 

@@ -20,7 +20,10 @@ lockstep.needs(
 
 @lockstep.wraps("torch._inductor.utils:should_use_remote_fx_graph_cache")
 def _fx_switch(call: Call) -> Any:
-    """A rank that hit would skip a collective in which a rank that missed waits for ever."""
+    """Turn the remote FX graph cache off while Inductor's compile needs all ranks.
+
+    A rank that hit would skip a collective in which a rank that missed waits for ever.
+    """
     is_safe = False
     with call.cache.faults.catch("tell whether ranks compile together"):
         is_safe = not inductor_needs_all_ranks()
@@ -29,6 +32,7 @@ def _fx_switch(call: Call) -> Any:
 
 @lockstep.wraps("torch._functorch._aot_autograd.autograd_cache:should_use_remote_autograd_cache")
 def _aot_switch(call: Call) -> Any:
+    """Turn the remote AOTAutograd cache off while Inductor or the partitioner needs all ranks."""
     is_safe = False
     with call.cache.faults.catch("tell whether ranks compile together"):
         is_safe = not (inductor_needs_all_ranks() or partitioner_needs_all_ranks())
@@ -36,6 +40,7 @@ def _aot_switch(call: Call) -> Any:
 
 
 def has_compile_time_collectives() -> bool:
+    """Whether Dynamo, the partitioner or Inductor runs a collective while it compiles."""
     from torch._dynamo import config
 
     dynamo_needs_all_ranks = config.enable_compiler_collectives and _has_other_ranks()
@@ -50,12 +55,14 @@ def lookup_needs_all_ranks() -> bool:
 
 
 def partitioner_needs_all_ranks() -> bool:
+    """Whether the ranks agree by a collective on how to split forward from backward."""
     from torch._functorch import config
 
     return config._sync_decision_cross_ranks and _has_other_ranks()
 
 
 def inductor_needs_all_ranks() -> bool:
+    """Whether a setting has Inductor tune or schedule a graph together with other ranks."""
     if not _has_other_ranks():
         return False
     from torch._inductor import config, config_comms
@@ -73,6 +80,7 @@ def inductor_needs_all_ranks() -> bool:
 
 
 def _has_other_ranks() -> bool:
+    """Whether this process is in a running process group of more than one rank."""
     from torch import distributed
 
     is_running = distributed.is_available() and distributed.is_initialized()

@@ -21,21 +21,26 @@ profiles.needs(f"{_MODULE}:code_state_path", "cache_key")
 
 @dataclass(frozen=True)
 class RemoteProfileCache:
+    """Stands in for Dynamo's remote cache of profiles."""
+
     cache: Cache
 
     def get(self, key: str) -> Any:
+        """The fleet's profile for a job, in the form that Dynamo expects, or None."""
         with self.cache.faults.catch("load a profile"):
             entry = self.cache.get(_key_of(self.cache, key))
             return entry and {"data": base64.b64encode(entry.files[_FILE]).decode()}
         return None
 
     def put(self, key: str, value: dict[str, str]) -> None:
+        """Share a job's profile."""
         with self.cache.faults.catch("store a profile"):
             profile = Entry({_FILE: base64.b64decode(value["data"])})
             self.cache.put(_key_of(self.cache, key), profile)
 
 
 def _key_of(cache: Cache, job: str) -> Key:
+    """The key of a job's profile, for this Python and this torch build."""
     return cache.key(
         PROFILE, {"job": job, "python": traits.python(), "torch": traits.torch_build()}
     )
@@ -46,13 +51,15 @@ provide(profiles, "RemoteDynamoPGOCache", lambda cache, _: RemoteProfileCache(ca
 
 @profiles.wraps(f"{_MODULE}:should_use_remote_dynamo_pgo_cache")
 def _switch(call: Call) -> bool:
+    """Turn the remote profile cache on wherever the local one is, unless the user has set it."""
     from torch._dynamo import config
 
     return follows_local(config.automatic_dynamic_remote_pgo, config.automatic_dynamic_local_pgo)
 
 
 @profiles.wraps(f"{_MODULE}:get_local_code_state", "cache_key")
-def _offer_local_profile(call: Call) -> Any:
+def _share_local_profile(call: Call) -> Any:
+    """Read the profile on this host's disk, and share it if the store lacks one."""
     from torch._dynamo import pgo
 
     profile, job = call.proceed(), call["cache_key"]

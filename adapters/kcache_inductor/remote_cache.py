@@ -8,11 +8,16 @@ from kcache_triton.api import caches_are_disabled
 
 
 class RemoteCache(Protocol):
-    """All that Inductor asks of one. It makes one for each kernel, so they hold no connection."""
+    """All that Inductor asks of a remote cache.
 
-    def get(self, key: str) -> Any: ...
+    It makes one for each kernel, so they hold no connection.
+    """
 
-    def put(self, key: str, value: Any) -> None: ...
+    def get(self, key: str) -> Any:
+        """The value for Inductor's key, or None on a miss."""
+
+    def put(self, key: str, value: Any) -> None:
+        """Store a value under Inductor's key."""
 
 
 Factory = Callable[[Cache, str], RemoteCache]
@@ -29,6 +34,7 @@ def provide(hook: Hook, class_name: str, factory: Factory) -> None:
 
 @interface.wraps("torch._inductor.remote_cache:create_cache", "key", "oss_cache_cls")
 def _create_cache(call: Call) -> Any:
+    """Make the provided stand-in for a class, or None if its hook is off. Others are Inductor's."""
     if call["oss_cache_cls"] not in _factories:
         return call.proceed()
     hook, factory = _factories[call["oss_cache_cls"]]
@@ -36,7 +42,7 @@ def _create_cache(call: Call) -> Any:
 
 
 def follows_local(remote_switch: bool | None, local_switch: bool) -> bool:
-    """A remote cache that the user left unset is on wherever its local twin is.
+    """Whether a remote cache is on. One that the user left unset is on wherever its local twin is.
 
     The switches themselves stay untouched, since they are part of PyTorch's keys and of each
     kernel's source.

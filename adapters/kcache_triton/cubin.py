@@ -11,7 +11,10 @@ _SEGMENT_OFFSET_AT = 8
 
 
 def rename(cubin: bytes, old: str, new: str) -> bytes:
-    """Longer string tables are added after the data, so every existing offset keeps its meaning."""
+    """Return the cubin with the kernel `old` called `new`. Raises `ValueError` if it cannot.
+
+    Longer string tables are added after the data, so every existing offset keeps its meaning.
+    """
     header = list(_FILE_HEADER.unpack_from(cubin))
     ident, *_, segments_at, sections_at, _, _, segment_bytes, segments, _, count, names = header
     if not ident.startswith(b"\x7fELF\x02\x01") or segments_at < sections_at:
@@ -25,6 +28,7 @@ def rename(cubin: bytes, old: str, new: str) -> bytes:
     )
 
     def renamed(table: int, at: int) -> int:
+        """The offset to use for the string at `at`. If it names the kernel, a new one is added."""
         start, size = sections[table][_OFFSET : _SIZE + 1]
         strings = tables.setdefault(table, data[start : start + size])
         if (match := named.fullmatch(strings, at, strings.index(0, at))) is None:

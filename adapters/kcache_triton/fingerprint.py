@@ -14,9 +14,12 @@ _TUNER_OPTIONS += ["perf_model", "configs_top_k"]
 
 
 class TritonFingerprint(Fingerprint):
+    """A `Fingerprint` that also covers Triton's kernels, autotuners, constants and dtypes."""
+
     libraries = Fingerprint.libraries | {"triton", "torch"}
 
     def describe(self, value: Any) -> str | tuple[Any, ...]:
+        """Reduce a value to text or simpler values. A kernel's name and comments are left out."""
         if "triton.language" not in sys.modules:
             return super().describe(value)
         from triton.language import constexpr, dtype
@@ -26,7 +29,7 @@ class TritonFingerprint(Fingerprint):
         if isinstance(value, JITCallable):
             if self.is_known(value.__module__) and not is_generated(value):
                 return str(value.cache_key)
-            return type(value).__name__, _nameless(value.src), *self.surroundings(value)
+            return type(value).__name__, _digest_without_name(value.src), *self.surroundings(value)
         if isinstance(value, Autotuner):
             return "autotune", value.fn, *(getattr(value, name, None) for name in _TUNER_OPTIONS)
         if isinstance(value, Heuristics):
@@ -38,7 +41,7 @@ class TritonFingerprint(Fingerprint):
         return super().describe(value)
 
     def surroundings(self, kernel: Any) -> tuple[Any, ...]:
-        """All that shapes a kernel's code besides its source."""
+        """All that shapes a kernel's code besides its source: options, parameters and globals."""
         from triton.language import constexpr, dtype
         from triton.runtime.jit import JITCallable
 
@@ -77,13 +80,16 @@ def _names_in(source: str) -> tuple[list[tuple[str, ...]], set[str]]:
 
 
 def is_generated(kernel: Any) -> bool:
-    """Inductor loads the kernels that it writes as modules of its own."""
+    """Whether Inductor wrote the kernel. It loads such kernels as modules of its own."""
     return bool(kernel.__module__.startswith("torch._inductor.runtime.compile_tasks"))
 
 
 @functools.lru_cache(maxsize=1024)
-def _nameless(source: str) -> str:
-    """A function's syntax tree, which has no comments or lines, without its name and docstring."""
+def _digest_without_name(source: str) -> str:
+    """The digest of a function's syntax tree, without its name, docstring, comments and lines.
+
+    Source that is not one function is returned as it is.
+    """
     match ast.parse(source).body:
         case [ast.FunctionDef() as function]:
             function.name = ""

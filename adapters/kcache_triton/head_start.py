@@ -19,6 +19,7 @@ _hashing = HeadStart()
 
 
 def start_hashing() -> None:
+    """Start hashing Triton's install on another thread, once in each process."""
     with suppress(ImportError, RuntimeError):  # no Triton, or one that does not load here
         from triton.runtime.cache import triton_key
 
@@ -27,13 +28,17 @@ def start_hashing() -> None:
 
 @head_start.wraps("triton.runtime.cache:triton_key")
 def _finish_hashing(call: Call) -> Any:
+    """Wait for the hashing thread first, so that the install is hashed only once."""
     _hashing.wait()
     return call.proceed()
 
 
 @head_start.wraps("triton.runtime.autotuner:Autotuner.__init__")
-def _expect_launch(call: Call) -> None:
-    """Many processes import a tuned kernel. Only those that use the GPU launch it."""
+def _hash_for_tuned_kernel(call: Call) -> None:
+    """Make the autotuner, and have the hashing start when CUDA does.
+
+    Many processes import a tuned kernel, but only those that use the GPU launch it.
+    """
     call.proceed()
     if "torch" in sys.modules:
         _hash_when_cuda_starts()

@@ -17,6 +17,7 @@ _STEM = "kernel"
 
 
 def entry_of(group: Mapping[str, str], seconds: float = 0.0) -> Entry:
+    """Make an entry of a kernel's files, given their paths by name and the build's time."""
     files = {_STEM + Path(name).suffix: Path(path).read_bytes() for name, path in group.items()}
     metadata = json.loads(files[f"{_STEM}.json"])
     notes = {"name": metadata["name"], "triton_cache_hash": _folder_name(metadata["hash"])}
@@ -24,7 +25,10 @@ def entry_of(group: Mapping[str, str], seconds: float = 0.0) -> Entry:
 
 
 def files_for(entry: Entry, stem: str, name: str | None, triton_hash: str) -> dict[str, bytes]:
-    """The files that Triton expects under its hash. With a `name`, the kernel is called that."""
+    """An entry's files as Triton expects them under its hash, each called `stem` and a suffix.
+
+    With a `name`, the kernel inside them is renamed to that.
+    """
     files = {Path(stored).suffix: data for stored, data in entry.files.items()}
     metadata = json.loads(files.pop(".json"))
     old, new = metadata["name"], name or metadata["name"]
@@ -46,7 +50,10 @@ def _folder_name(triton_hash: str) -> str:
 
 
 def _renamed(suffix: str, data: bytes, old: str, new: str) -> bytes:
-    """In an IR only where the grammar has a symbol, since a kernel may be called `add`."""
+    """A cubin or an IR file with the kernel `old` called `new`.
+
+    An IR changes only where its grammar has a symbol, since a kernel may be called `add`.
+    """
     if suffix == ".cubin":
         return cubin.rename(data, old, new)
     name = re.escape(old)

@@ -44,10 +44,13 @@ request: ContextVar[Request | None] = ContextVar("request", default=None)
     "triton.runtime.cache:get_cache_key", "src", "backend", "backend_options", "env_vars"
 )
 def _derive(call: Call) -> str:
-    """Triton's own key grows too: it misses constants reached through a module or an object."""
+    """Set `request` to the kernel's key, or count a bypass. Return Triton's own key, extended.
+
+    Left alone, Triton's key misses constants that are reached through a module or an object.
+    """
     triton_key: str = call.proceed()
     request.set(None)
-    function, wanted = _function(call["src"]), None
+    function, wanted = _label_of(call["src"]), None
     events, extra_key = call.cache.events, call.cache.settings.extra_key
     with events.compiling(function), events.bypass_on_error(KERNEL, "derive a Triton kernel's key"):
         triton_key += _surroundings(call["src"]) + extra_key
@@ -58,8 +61,8 @@ def _derive(call: Call) -> str:
     return triton_key if call.cache.settings.normalize else f"{triton_key} exact"
 
 
-def _function(source: Any) -> str:
-    """Empty for Inductor's kernels, which are put down to their graph."""
+def _label_of(source: Any) -> str:
+    """The kernel's `function_label`. Empty for Inductor's, which count under their graph."""
     function = getattr(getattr(source, "fn", None), "fn", None)
     if function is None or str(function.__module__).startswith("torch._inductor."):
         return ""
@@ -72,6 +75,7 @@ def function_label(code: CodeType, name: str = "") -> str:
 
 
 def _surroundings(source: Any) -> str:
+    """The digest of a kernel's options, globals and constants, which extends Triton's key."""
     if not hasattr(source, "fn"):  # built from an IR file, all of which Triton hashes
         return ""
     fingerprint = TritonFingerprint()
@@ -79,11 +83,12 @@ def _surroundings(source: Any) -> str:
 
 
 def _request(call: Call, triton_key: str) -> Request:
+    """Make the kernel's `Request`, with a normalized key if possible, or else an exact one."""
     from triton import knobs
 
     source, backend, options = call["src"], call["backend"], call["backend_options"]
     parts = {"files": "binary" if knobs.compilation.store_binary_only else "all"}
-    if not _is_understood(call.cache, source, options):
+    if not _can_normalize(call.cache, source, options):
         return Request(call.cache.key(KERNEL, parts | {"exact": digest(triton_key)}))
     parts |= {
         "kernel": TritonFingerprint().digest(source.fn),
@@ -101,6 +106,7 @@ def _request(call: Call, triton_key: str) -> Request:
 
 
 def build_parts(backend: Any, variables: dict[str, str]) -> dict[str, str]:
+    """The key parts for the GPU target, the Triton and ptxas builds, and Triton's variables."""
     from triton.runtime.cache import triton_key
 
     return {
@@ -110,8 +116,11 @@ def build_parts(backend: Any, variables: dict[str, str]) -> dict[str, str]:
     }
 
 
-def _is_understood(cache: Cache, source: Any, options: Any) -> bool:
-    """Not IR files, Gluon, kernels that name themselves, or instrumented builds."""
+def _can_normalize(cache: Cache, source: Any, options: Any) -> bool:
+    """Whether normalization is on and applies to the kernel.
+
+    It does not apply to IR files, Gluon, kernels that name themselves, or instrumented builds.
+    """
     from triton import knobs
 
     return (

@@ -39,8 +39,9 @@ def _shared_manager(call: Call) -> Any:
 
 
 class SharedManager:
-    """Goes around Triton's own manager, so the files on disk lie where Inductor expects them.
+    """A cache manager for one kernel, which fetches it from the fleet and shares it once built.
 
+    It goes around Triton's own manager, so the files on disk lie where Inductor expects them.
     Triton builds between its calls of `get_group` and `put_group`, so this cannot use `memoize`.
     """
 

@@ -25,7 +25,11 @@ repairs.needs("triton.compiler.compiler:CompiledKernel._init_handles")
 
 
 def repair(cache: Cache, error: RuntimeError, redo: Callable[[], T]) -> T:
-    """`redo` builds the kernel and does with it what raised `error`."""
+    """Recover from a driver's error by calling `redo` with no cached kernel, and return its result.
+
+    `redo` builds the kernel and repeats what raised `error`. If that works, the new build replaces
+    the entry. If it fails, or `error` is of another sort or a lack of memory, `error` is raised.
+    """
     if not _DRIVER_ERROR.match(str(error)):
         raise error
     try:
@@ -42,9 +46,13 @@ def repair(cache: Cache, error: RuntimeError, redo: Callable[[], T]) -> T:
 def watch_first_launch(
     cache: Cache, scope: dict[str, Any], name: str, redo: Callable[[Arguments], Any]
 ) -> None:
-    """Guard the launcher `scope[name]` for one call. Later launches run none of this."""
+    """Wrap the launcher `scope[name]` for one call, and `repair` with `redo` if that call fails.
+
+    The launcher is then put back, so later launches run none of this.
+    """
 
     def launch(launcher: Any, _: Any, arguments: Arguments, keywords: dict[str, Any]) -> Any:
+        """Put the real launcher back and call it, repairing a failure of the first call only."""
         if scope[name] is not guard:  # a library took the guard for the launcher, and kept it
             return launcher(*arguments, **keywords)
         scope[name] = launcher
@@ -57,12 +65,16 @@ def watch_first_launch(
 
 
 def for_kernel(kernel: Any, arguments: Arguments) -> Arguments:
-    """A launcher's arguments begin with the grid, the stream, and two that name the binary."""
+    """A launcher's arguments, changed to launch the binary of `kernel`.
+
+    They begin with the grid, the stream, and two that name the binary.
+    """
     return (*arguments[:4], kernel.function, kernel.packed_metadata, *arguments[6:])
 
 
 @repairs.wraps("triton.runtime.jit:JITFunction._do_compile", "options")
-def _watch(call: Call) -> Any:
+def _watch_first_load(call: Call) -> Any:
+    """Compile or fetch the kernel, and have its first load go through `_load`."""
     from triton.compiler import CompiledKernel
 
     kernel = call.proceed()
@@ -73,6 +85,7 @@ def _watch(call: Call) -> Any:
 
 
 def _load(cache: Cache, kernel: Any, options: dict[str, Any]) -> None:
+    """Load a kernel into the driver. Repair it if that fails, or else watch its first launch."""
     import triton
 
     def rebuild() -> None:

@@ -14,16 +14,19 @@ retries = Hook("triton.retries", "retries builds and timings that a passing faul
 
 @retries.wraps("triton.compiler.compiler:compile")
 def _compile(call: Call) -> Any:
+    """Build a kernel, and retry after a passing fault of the host."""
     return retrying(call.cache, "build a Triton kernel", call.proceed, _is_transient)
 
 
 @retries.wraps("triton.runtime.build:_build")
 def _build_launcher(call: Call) -> Any:
+    """Build a launcher or helper module, and retry after a passing fault of the host."""
     return retrying(call.cache, "build a Triton launcher", call.proceed)
 
 
 @retries.wraps("triton.runtime.autotuner:Autotuner._bench")
 def time_kernel(call: Call) -> Any:
+    """Time a kernel, and retry if the GPU is out of memory."""
     return retrying(call.cache, "time a kernel", call.proceed, _is_out_of_memory)
 
 

@@ -23,7 +23,10 @@ tuning.needs("triton.runtime:JITFunction driver")
 
 @tuning.wraps("triton.runtime.autotuner:Autotuner.__init__", "self")
 def _route_through_cache(call: Call) -> None:
-    """Only tuning then comes here. Launches stay untouched."""
+    """Make the autotuner, and turn on its `cache_results` so that each tuning calls `_tune`.
+
+    The program's own setting is kept in `kcache_uses_disk`. Launches stay untouched.
+    """
     from triton import knobs
 
     call.proceed()

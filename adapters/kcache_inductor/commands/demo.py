@@ -12,6 +12,8 @@ WORDS, WIDTH, LENGTH = 1024, 128, 64
 
 
 class Gpt(nn.Module):  # type: ignore[misc]
+    """A two-layer language model."""
+
     def __init__(self) -> None:
         super().__init__()
         self.words = nn.Embedding(WORDS, WIDTH)
@@ -21,6 +23,7 @@ class Gpt(nn.Module):  # type: ignore[misc]
         self.head = nn.Linear(WIDTH, WORDS)
 
     def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """The loss of predicting each next token."""
         hidden = self.blocks(self.words(tokens[:, :-1]) + self.places, mask, is_causal=True)
         return nn.functional.cross_entropy(self.head(hidden).flatten(0, 1), tokens[:, 1:].flatten())
 
@@ -29,9 +32,8 @@ def main() -> None:
     """Compile one step with empty disk caches, check it against eager, and print its time."""
     for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ.pop(name, None)
-    os.environ["TRITON_HOME"] = (
-        tempfile.gettempdir()
-    )  # which `kcache demo` makes anew for each host
+    # `kcache demo` gives each host a new temporary folder.
+    os.environ["TRITON_HOME"] = tempfile.gettempdir()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
     model = Gpt().to(device)

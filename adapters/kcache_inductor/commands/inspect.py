@@ -19,6 +19,8 @@ from ..tuning.best_configs import BEST_CONFIG_FILE
 
 @dataclass
 class Kernel:
+    """A kernel that was found, with its best config and files. `source` says where it was found."""
+
     name: str
     triton_cache_hash: str
     source: str
@@ -61,34 +63,37 @@ def _is_file(argument: str) -> bool:
 
 
 def _by_file(cache: Cache | None, path: Path) -> Iterator[Kernel]:
+    """Yield the kernel that a `.best_config` file names, from disk or else the store."""
     if (config := _read_config(path)) is None:
         raise KcacheError(f"{path} is not a readable .best_config file with a triton_cache_hash.")
-    link = config["triton_cache_hash"]
+    folder_name = config["triton_cache_hash"]
     for root in (path.absolute().parent.parent, _inductor_folder()):
-        for folder in _triton_folders(root, link):
+        for folder in _triton_folders(root, folder_name):
             yield _on_disk(cache, folder, config)
             return
     if cache:
-        for kernel in _in_store(cache, "triton_cache_hash", link):
+        for kernel in _in_store(cache, "triton_cache_hash", folder_name):
             yield replace(kernel, config=config)
 
 
 def _by_name(cache: Cache | None, name: str) -> Iterator[Kernel]:
+    """Yield the kernels of this name on disk (only winners, if any), or else those in the store."""
     root = _inductor_folder()
     configs = filter(None, map(_read_config, root.glob("*/*.best_config")))
-    by_link = {config.get("triton_cache_hash"): config for config in configs}
+    by_folder_name = {config.get("triton_cache_hash"): config for config in configs}
     folders = [
         folder
         for folder in _triton_folders(root, "*")
         if any((folder / f"{name[:150]}{suffix}").exists() for suffix in BINARIES)
     ]
-    for folder in [folder for folder in folders if folder.name in by_link] or folders:
-        yield _on_disk(cache, folder, by_link.get(folder.name))
+    for folder in [folder for folder in folders if folder.name in by_folder_name] or folders:
+        yield _on_disk(cache, folder, by_folder_name.get(folder.name))
     if cache and not folders:
         yield from _in_store(cache, "name", name)
 
 
 def _on_disk(cache: Cache | None, folder: Path, config: dict[str, Any] | None) -> Kernel:
+    """Read a kernel from its folder in Triton's cache. IRs that it lacks come from the store."""
     name = next(path.stem for path in folder.iterdir() if path.suffix in BINARIES)
     files = {path.name: path.read_bytes() for path in folder.glob(f"{name}.*")}
     if cache and len(files) == 1 and (folder / KEY_FILE).exists():  # a graph brings only binaries
@@ -97,25 +102,27 @@ def _on_disk(cache: Cache | None, folder: Path, config: dict[str, Any] | None) -
 
 
 def _in_store(cache: Cache, note: str, value: str) -> Iterator[Kernel]:
-    """Winners, or failing those, kernels that were never tuned."""
+    """Yield the stored winners whose `note` is `value`, or else such untuned kernels."""
     for kind in (AUTOTUNE, KERNEL):
         matches = [(key, notes) for key, notes in cache.scan(kind) if notes.get(note) == value]
         for key, notes in matches:
             entry = cache.get(key) if kind is AUTOTUNE else None
             config = json.loads(entry.files[BEST_CONFIG_FILE]) if entry else None
-            name, link = notes["name"], notes["triton_cache_hash"]
-            files = _stored_files(cache, notes.get("binary", key.digest), name, link)
-            yield Kernel(name, link, "the store", config, files)
+            name, folder_name = notes["name"], notes["triton_cache_hash"]
+            files = _stored_files(cache, notes.get("binary", key.digest), name, folder_name)
+            yield Kernel(name, folder_name, "the store", config, files)
         if matches:
             return
 
 
-def _stored_files(cache: Cache, digest: str, name: str, link: str) -> dict[str, bytes]:
+def _stored_files(cache: Cache, digest: str, name: str, folder_name: str) -> dict[str, bytes]:
+    """The files of the kernel entry with this digest, renamed to `name`. Empty if it is gone."""
     entry = cache.get(Key(KERNEL, digest))
-    return files_for(entry, name[:150], name, hash_of_folder(link)) if entry else {}
+    return files_for(entry, name[:150], name, hash_of_folder(folder_name)) if entry else {}
 
 
 def _extract(kernel: Kernel, folder: Path) -> None:
+    """Write a kernel's files and best config into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     config = {BEST_CONFIG_FILE: json.dumps(kernel.config).encode()} if kernel.config else {}
     for name, data in (kernel.files | config).items():
@@ -123,20 +130,23 @@ def _extract(kernel: Kernel, folder: Path) -> None:
 
 
 def _read_config(path: Path) -> dict[str, Any] | None:
+    """Parse a `.best_config` file. None if it is unreadable or has no valid `triton_cache_hash`."""
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
-    link = config.get("triton_cache_hash") if isinstance(config, dict) else None
-    return config if isinstance(link, str) and link.isalnum() else None
+    folder_name = config.get("triton_cache_hash") if isinstance(config, dict) else None
+    return config if isinstance(folder_name, str) and folder_name.isalnum() else None
 
 
 def _inductor_folder() -> Path:
+    """Inductor's cache folder on this host, found without importing torch."""
     default = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
     return Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", default))
 
 
 def _triton_folders(inductor_folder: Path, pattern: str) -> Iterator[Path]:
+    """Yield the folders in this host's Triton caches that match `pattern` and hold a binary."""
     own = Path(os.environ.get("TRITON_HOME", Path.home()), ".triton", "cache")
     for root in (
         *sorted(inductor_folder.glob("triton/*")),

@@ -16,13 +16,17 @@ bundles.needs("torch._inductor.output_code:CompiledFxGraph._triton_bundle")
 bundles.needs("torch._inductor.utils:should_use_remote_fx_graph_cache")
 bundles.needs("torch._inductor.runtime.runtime_utils:triton_hash_to_path_key")
 
-_holders: PerCache[dict[str, tuple[Key, str]]] = PerCache(dict)
+_graph_of_binary: PerCache[dict[str, tuple[Key, str]]] = PerCache(dict)
 """By Triton's hash, the key and variant of the fetched graph that brought each binary."""
 
 
 @bundles.wraps("torch._inductor.triton_bundler:TritonBundler.collect")
 def _collect(call: Call) -> Any:
-    """Inductor bundles every file of every kernel it built. Each of those has its own entry."""
+    """Trim Inductor's Triton bundle to the binaries of the kernels that are launched statically.
+
+    Inductor bundles every file of every kernel that it built, though each has an entry of its own.
+    A kernel that has no such entry stays whole.
+    """
     from torch._inductor.utils import should_use_remote_fx_graph_cache
 
     bundle, metadata = call.proceed()
@@ -41,16 +45,19 @@ def _collect(call: Call) -> Any:
 
 
 def note_fetched(cache: Cache, key: Key, graph: Any) -> None:
+    """Record which binaries a fetched graph brought, for `remove_from_graph`."""
     if bundle := getattr(graph, "_triton_bundle", None):
-        holder = key, graph.guards_expr or ""
-        _holders(cache).update({kernel.kernel_hash: holder for kernel in bundle.kernel_artifacts})
+        brought_by = key, graph.guards_expr or ""
+        _graph_of_binary(cache).update(
+            {kernel.kernel_hash: brought_by for kernel in bundle.kernel_artifacts}
+        )
 
 
 def remove_from_graph(cache: Cache, triton_hash: str) -> None:
     """Take a bad binary out of its graph's entry. Hosts then use the kernel's own entry."""
-    if triton_hash not in _holders(cache):
+    if triton_hash not in _graph_of_binary(cache):
         return
-    key, variant = _holders(cache).pop(triton_hash)
+    key, variant = _graph_of_binary(cache).pop(triton_hash)
     with cache.faults.catch("repair a graph's entry"):
         if entry := cache.get(key, accept=variant.__eq__):
             ((name, pickled),) = entry.files.items()
@@ -62,6 +69,7 @@ def remove_from_graph(cache: Cache, triton_hash: str) -> None:
 
 
 def _without(bundle: Any, triton_hash: str) -> Any:
+    """Inductor's Triton bundle without one binary and the autotuners that launch it."""
     return replace(
         bundle,
         kernel_artifacts=[k for k in bundle.kernel_artifacts if k.kernel_hash != triton_hash],
@@ -70,6 +78,7 @@ def _without(bundle: Any, triton_hash: str) -> Any:
 
 
 def _hashes(static: Any) -> set[str]:
+    """The folder names, in Triton's cache, of a statically launched kernel's candidates."""
     from torch._inductor.runtime.runtime_utils import triton_hash_to_path_key
 
     return {triton_hash_to_path_key(each.kernel.hash) for each in static.kernel.compile_results}

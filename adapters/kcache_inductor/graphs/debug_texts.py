@@ -10,7 +10,7 @@ from kcache_remote import Call, Hook
 
 _OUTPUT = "torch._inductor.output_code:CompiledFxGraph"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
-_OF_AOT_ENTRIES = (
+_AOT_DEBUG_FIELDS = (
     *("aot_joint_graph_str", "aot_forward_graph_str", "aot_backward_graph_str"),
     "min_cut_info_str",
 )
@@ -23,7 +23,7 @@ debug_texts.needs("torch._inductor.output_code:OutputCode._fx_graph_cache_debug_
 
 @debug_texts.wraps(f"{_OUTPUT}.prepare_for_serialization", "self")
 def _strip_fx_graph(call: Call) -> Any:
-    """PyTorch calls it on the copy that it is about to pickle."""
+    """Empty an FX graph's debug texts. PyTorch calls this on the copy that it will pickle."""
     graph = call["self"]
     graph.runnable_graph_str = graph.inductor_post_grad_graph_str = ""
     graph._fx_graph_cache_debug_lines = []
@@ -32,8 +32,9 @@ def _strip_fx_graph(call: Call) -> Any:
 
 @debug_texts.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "entry")
 def _strip_aot_entry(call: Call) -> Any:
+    """Empty an AOTAutograd entry's debug texts and those of its FX keys, and then save it."""
     entry = call["entry"]
-    vars(entry).update(dict.fromkeys(vars(entry).keys() & _OF_AOT_ENTRIES))
+    vars(entry).update(dict.fromkeys(vars(entry).keys() & _AOT_DEBUG_FIELDS))
     for half in (entry.compiled_fw, entry.compiled_bw):
         if key_and_lines := getattr(half, "fx_graph_cache_info", None):
             half.fx_graph_cache_info = key_and_lines[0], []

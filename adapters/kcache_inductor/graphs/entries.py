@@ -42,9 +42,10 @@ graphs.needs("torch._inductor.config:fx_graph_cache fx_graph_remote_cache")
 
 @dataclass
 class _Load:
-    """What PyTorch's attempt to load one graph has come upon."""
+    """Where the graph of one load attempt came from, and what went wrong with it."""
 
     is_nested: bool
+    """Whether it runs inside another load, as an FX graph's does for an AOTAutograd entry."""
     fetched: tuple[Key, str] | None = None
     """The key and variant of the entry that the cache gave."""
     on_disk: tuple[Key, Any, bytes] | None = None
@@ -52,7 +53,7 @@ class _Load:
     module: str = ""
     """Inductor's name for the generated code of a fetched FX graph."""
     failure: Exception | str = ""
-    is_withheld: bool = False
+    is_being_verified: bool = False
 
 
 _being_saved: ContextVar[tuple[Cache, Any]] = ContextVar("being_saved")
@@ -61,11 +62,14 @@ _being_loaded: ContextVar[_Load | None] = ContextVar("being_loaded", default=Non
 
 @dataclass
 class RemoteGraphCache:
+    """Stands in for PyTorch's remote FX graph and AOTAutograd caches."""
+
     cache: Cache
     guards_hold: Callable[[str], bool] = lambda guards: True
     fetched: tuple[Key, str] | None = None
 
     def get(self, key: str) -> dict[str, Any] | None:
+        """The variant whose guards hold, in the form that PyTorch expects, or None."""
         shared = shared_key(key)
         if shared is None or (entry := self.cache.get(shared, accept=self.guards_hold)) is None:
             return None
@@ -74,6 +78,7 @@ class RemoteGraphCache:
         return {"data": base64.b64encode(entry.files[_FILE]), "time_taken_ms": milliseconds}
 
     def put(self, key: str, value: dict[str, Any]) -> None:
+        """Share the graph that `_save` is saving, if it has a complete key and is portable."""
         # PyTorch keeps this object, which may so outlive the cache that it was made for.
         cache, graph = _being_saved.get((self.cache, None))
         with cache.faults.catch("store a graph"):
@@ -87,7 +92,10 @@ provide(graphs, "RemoteAOTAutogradCache", lambda cache, _: RemoteGraphCache(cach
 
 
 def _is_portable(cache: Cache, graph: Any) -> bool:
-    """On a GPU, `cpp_wrapper` code opens its kernels by their paths on this host."""
+    """Whether a graph's code names no file in Inductor's cache. If it names one, count a bypass.
+
+    On a GPU, `cpp_wrapper` code opens its kernels by their paths on this host.
+    """
     from torch._inductor.runtime.runtime_utils import cache_dir
 
     outside_comments = rf"^(?![ \t]*(?:#|//)).*{re.escape(cache_dir())}/"
@@ -99,6 +107,7 @@ def _is_portable(cache: Cache, graph: Any) -> bool:
 
 
 def _entry(key: Key, graph: Any, pickled: bytes, needs: Sequence[Key]) -> Entry:
+    """Make a graph's entry. It links to `needs`, or for AOTAutograd to its FX graphs."""
     if key.kind is AOT_AUTOGRAD:
         needs = list(filter(None, map(shared_key, links.halves_of(graph))))
     fields = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
@@ -108,6 +117,7 @@ def _entry(key: Key, graph: Any, pickled: bytes, needs: Sequence[Key]) -> Entry:
 
 @graphs.wraps("torch._inductor.utils:should_use_remote_fx_graph_cache")
 def _fx_switch(call: Call) -> bool:
+    """Turn the remote FX graph cache on wherever the local one is, unless the user has set it."""
     from torch._inductor import config
 
     return follows_local(config.fx_graph_remote_cache, config.fx_graph_cache)
@@ -115,6 +125,7 @@ def _fx_switch(call: Call) -> bool:
 
 @graphs.wraps(f"{_AUTOGRAD_CACHE}:should_use_remote_autograd_cache")
 def _aot_switch(call: Call) -> bool:
+    """Turn the remote AOTAutograd cache on with the local one and the remote FX one, unless set."""
     from torch._functorch import config
     from torch._inductor.utils import should_use_remote_fx_graph_cache
 
@@ -132,7 +143,10 @@ def _aot_switch(call: Call) -> bool:
     "hints",
 )
 def _find(call: Call) -> Any:
-    """Ask for the variant whose guards hold, and note where the graph came from."""
+    """Look up the variant whose guards hold, and note in `_Load` where the graph came from.
+
+    A graph for another CPU, and a hit that is chosen for verifying, are given as misses.
+    """
     key, load = shared_key(call["key"]), _being_loaded.get() or _Load(is_nested=True)
     is_suited = False
     with call.cache.faults.catch("compare a graph's CPU with this host's"):
@@ -157,24 +171,30 @@ def _find(call: Call) -> Any:
     elif _is_portable(call.cache, graph):
         load.on_disk = key, graph, pickled
     # FX entries that are loaded for an AOTAutograd entry are verified when that one is.
-    if not load.is_nested and verify.withhold(call.cache, call["key"], key, graph):
-        load.is_withheld = True
+    if not load.is_nested and verify.hold_for_verifying(call.cache, call["key"], key, graph):
+        load.is_being_verified = True
         return call.proceed(local=False, remote_cache=None)
     return graph, pickled, info
 
 
 @graphs.wraps(f"{_CODECACHE}:FxGraphCache.load_with_key")
 def _load_fx(call: Call) -> Any:
+    """Load an FX graph through `_load`."""
     return _load(call, FX_GRAPH)
 
 
 @graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.try_load")
 def _load_aot(call: Call) -> Any:
+    """Load an AOTAutograd entry through `_load`."""
     return _load(call, AOT_AUTOGRAD)
 
 
 def _load(call: Call, kind: Kind) -> Any:
-    """Offer the fleet what Inductor's disk had, and set aside an entry that does not load."""
+    """Run PyTorch's load of a graph, and share the graph if it came from Inductor's disk cache.
+
+    A fetched entry that does not load is rejected, and the lookup is repeated unless the ranks vote
+    on it. A miss starts the compile workers.
+    """
     load = _Load(is_nested=_being_loaded.get() is not None)
     with call.cache.events.loading(kind) as hit, links.gathering(call.cache) as needs:
         result = _attempt(call, load)
@@ -184,7 +204,9 @@ def _load(call: Call, kind: Kind) -> Any:
             variant = graph.guards_expr or ""
             call.cache.share(key, lambda: _entry(key, graph, pickled, needs), variant=variant)
         if has_missed:
-            hit.miss_reason = MissReason.BEING_VERIFIED if load.is_withheld else MissReason.UNUSABLE
+            hit.miss_reason = (
+                MissReason.BEING_VERIFIED if load.is_being_verified else MissReason.UNUSABLE
+            )
     if load.fetched and load.failure:
         call.cache.reject(load.fetched[0], load.failure, variant=load.fetched[1])
         _remove_module(load.module)
@@ -197,7 +219,7 @@ def _load(call: Call, kind: Kind) -> Any:
 
 
 def _remove_module(name: str) -> None:
-    """A fresh compile would find the entry's code under this name, and not write its own."""
+    """Delete a rejected entry's generated code, which a fresh compile would otherwise reuse."""
     from torch._inductor.codecache import get_path
 
     if name:
@@ -205,8 +227,9 @@ def _remove_module(name: str) -> None:
 
 
 def _attempt(call: Call, load: _Load) -> Any:
+    """Call PyTorch's load once, without workers. A fetched entry's error is noted as a miss."""
     try:
-        with scoped(_being_loaded, load), workers.unused():
+        with scoped(_being_loaded, load), workers.loading_in_process():
             return call.proceed()
     except Exception as error:
         is_repeatable = load.is_nested or not lookup_needs_all_ranks()
@@ -218,16 +241,22 @@ def _attempt(call: Call, load: _Load) -> Any:
 
 @graphs.wraps(f"{_CODECACHE}:FxGraphCache._save_graph", "key", "compiled_graph")
 def _save_fx(call: Call) -> Any:
+    """Save an FX graph through `_save`."""
     return _save(call, call["compiled_graph"])
 
 
 @graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "key", "entry")
 def _save_aot(call: Call) -> Any:
+    """Save an AOTAutograd entry through `_save`."""
     return _save(call, call["entry"])
 
 
 def _save(call: Call, graph: Any) -> Any:
-    """Let `put` see the graph's guards, which the remote interface does not pass on."""
+    """Run PyTorch's save with stable pickles, and hand the graph to `RemoteGraphCache.put`.
+
+    `put` needs the graph's guards, which the remote interface does not pass on. A graph that equals
+    the hit being verified is not stored again.
+    """
     is_stored = verify.is_confirmed(call.cache, call["key"], graph)
     with scoped(_being_saved, (call.cache, None if is_stored else graph)), stable_pickles():
         result = call.proceed()
@@ -237,6 +266,7 @@ def _save(call: Call, graph: Any) -> Any:
 
 @graphs.wraps("torch._utils_internal:log_cache_bypass", "args")
 def _count_bypass(call: Call) -> Any:
+    """Count a bypass that PyTorch logs. While a fetched entry loads, note a failure instead."""
     if len(call["args"]) == 2:
         source, reason = call["args"]
         if (load := _being_loaded.get()) and load.fetched:
@@ -248,5 +278,5 @@ def _count_bypass(call: Call) -> Any:
 
 
 def _headline(reason: str) -> str:
-    """The first line without addresses, so that equal reasons count together."""
+    """A reason's first line without addresses, so that equal reasons count together."""
     return re.sub(r" at 0x[0-9a-f]+", "", reason.partition("\n")[0]).strip()[:160] or "unspecified"

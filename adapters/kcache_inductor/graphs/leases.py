@@ -28,6 +28,10 @@ flights = Hook(
 
 @flights.wraps("torch._inductor.compile_fx:_compile_fx_inner")
 def _compile_graph(call: Call) -> Any:
+    """Compile an FX graph under single flight, unless the ranks must compile at the same time.
+
+    Where that also keeps the graph from being shared, a bypass is counted.
+    """
     if inductor_needs_all_ranks():
         call.cache.events.bypass(FX_GRAPH, _REASON)
     elif partitioner_needs_all_ranks():

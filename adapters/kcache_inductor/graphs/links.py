@@ -12,7 +12,7 @@ from kcache_triton.api import KERNEL, KEY_FILE, LAUNCHER
 from ..kinds import AUTOTUNE, BUNDLED_AUTOTUNE, CPP_KERNEL
 from ..tuning import best_configs
 
-_ASKED_FOR = (CPP_KERNEL, LAUNCHER, AUTOTUNE, BUNDLED_AUTOTUNE)
+_LINKED_KINDS = (CPP_KERNEL, LAUNCHER, AUTOTUNE, BUNDLED_AUTOTUNE)
 
 links = Hook("inductor.links", "links each graph to its kernels and their tuning results")
 links.needs("torch._inductor.runtime.triton_heuristics:CachingAutotuner.is_statically_launchable")
@@ -20,18 +20,19 @@ links.needs("torch._inductor.runtime.runtime_utils:triton_cache_dir", "device")
 
 _needs: ContextVar[list[Key] | None] = ContextVar("needs", default=None)
 last_compiled: ContextVar[tuple[Key, ...]] = ContextVar("last_compiled", default=())
-"""What the graph that this thread compiled last needs."""
+"""The keys of the entries that the graph which this thread compiled last needs."""
 
 
 @contextmanager
 def gathering(cache: Cache) -> Iterator[list[Key]]:
-    """The entries that the generated code which is loaded inside needs."""
-    with cache.lookups.collecting(_ASKED_FOR) as needs, scoped(_needs, needs):
+    """List the keys of the entries needed by the generated code that is loaded in the block."""
+    with cache.lookups.collecting(_LINKED_KINDS) as needs, scoped(_needs, needs):
         yield needs
 
 
 @links.wraps("torch._inductor.graph:GraphLowering._compile_to_module_lines")
 def _compile(call: Call) -> Any:
+    """Compile and load a graph's generated code, and keep the keys it needs in `last_compiled`."""
     with gathering(call.cache) as needs:
         module = call.proceed()
     last_compiled.set(tuple(needs))
@@ -39,8 +40,11 @@ def _compile(call: Call) -> Any:
 
 
 @links.wraps("torch._inductor.async_compile:AsyncCompile.wait", "scope")
-def _kernels_are_loaded(call: Call) -> Any:
-    """Workers did the asking for Triton kernels, so the kernels themselves are asked here."""
+def _gather_triton_needs(call: Call) -> Any:
+    """Wait for a graph's kernels, and then add the keys that its Triton kernels need to `_needs`.
+
+    Workers made those lookups, out of this process's sight, so the keys come from the autotuners.
+    """
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
     result = call.proceed()
@@ -53,7 +57,11 @@ def _kernels_are_loaded(call: Call) -> Any:
 
 
 def _needs_of(cache: Cache, tuner: Any) -> Iterator[Key]:
-    """The graph's entry holds the first candidates of a kernel that is launched statically."""
+    """Yield the keys of a kernel's best config and, if it has just one, of its binary.
+
+    A kernel that is launched statically needs no link to a binary, since the graph's entry holds
+    its first candidates. The candidates of any other tuned kernel are added to `unbundled`.
+    """
     from torch._inductor.runtime.runtime_utils import triton_cache_dir
 
     folders = [] if tuner.is_statically_launchable() else [e.cache_hash for e in tuner.launchers]

@@ -17,42 +17,48 @@ _COMMENT = re.compile(r"^\s*# .*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class _Served:
-    """What the cache would have served."""
+class _HeldHit:
+    """What the cache would have served for a hit that is being verified."""
 
     code: str = ""
-    links: tuple[str, ...] = ()
+    fx_keys: tuple[str, ...] = ()
     """The FX keys in an AOTAutograd entry."""
 
 
-_withheld: PerCache[dict[str, _Served]] = PerCache(dict)
-_linked: PerCache[set[str]] = PerCache(set)
-"""FX entries that a withheld AOTAutograd entry names, which are therefore verified too."""
+_held: PerCache[dict[str, _HeldHit]] = PerCache(dict)
+_held_halves: PerCache[set[str]] = PerCache(set)
+"""FX entries that a held AOTAutograd entry names, which are therefore verified too."""
 
 
-def withhold(cache: Cache, text: str, key: Key, graph: Any) -> bool:
-    """Whether to treat this hit as a miss."""
-    withheld, linked = _withheld(cache), _linked(cache)
-    if not (text in linked or cache.events.wants_verifying()):
+def hold_for_verifying(cache: Cache, text: str, key: Key, graph: Any) -> bool:
+    """Whether to treat this hit as a miss. If so, its code is kept for `is_confirmed` to compare.
+
+    `text` is PyTorch's key string.
+    """
+    held, held_halves = _held(cache), _held_halves(cache)
+    if not (text in held_halves or cache.events.wants_verifying()):
         return False
-    linked.discard(text)
+    held_halves.discard(text)
     if key.kind is FX_GRAPH:
-        withheld[text] = _Served(code=graph.source_code)
-    elif links := halves_of(graph):
-        withheld[text] = _Served("".join(map(_stored_code, links)), links)
-        linked.update(links)
-    return text in withheld
+        held[text] = _HeldHit(code=graph.source_code)
+    elif fx_keys := halves_of(graph):
+        held[text] = _HeldHit("".join(map(_stored_code, fx_keys)), fx_keys)
+        held_halves.update(fx_keys)
+    return text in held
 
 
 def is_confirmed(cache: Cache, text: str, graph: Any) -> bool:
-    """Report on a fresh compile. True if it equals a withheld hit, which may then stay."""
-    served, key = _withheld(cache).pop(text, None), shared_key(text)
-    if served is None or key is None:
+    """Whether a fresh compile equals the hit that was held for it, which may then stay.
+
+    The comparison is counted. A hit that differs is removed from PyTorch's disk cache.
+    """
+    hit, key = _held(cache).pop(text, None), shared_key(text)
+    if hit is None or key is None:
         return False
     if key.kind is FX_GRAPH:
-        difference = _difference(served.code, graph.source_code)
-    elif (links := halves_of(graph)) != served.links:
-        difference = _difference(served.code, "".join(map(_stored_code, links)))
+        difference = _difference(hit.code, graph.source_code)
+    elif (fx_keys := halves_of(graph)) != hit.fx_keys:
+        difference = _difference(hit.code, "".join(map(_stored_code, fx_keys)))
     else:
         difference = ""
     cache.events.verified(key, difference)
@@ -62,6 +68,7 @@ def is_confirmed(cache: Cache, text: str, graph: Any) -> bool:
 
 
 def _disk_of(key: Key) -> Any:
+    """PyTorch's cache class for the key's kind."""
     from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
     from torch._inductor.codecache import FxGraphCache
 
@@ -69,6 +76,7 @@ def _disk_of(key: Key) -> Any:
 
 
 def _stored_code(text: str) -> str:
+    """The generated code of the first FX graph under PyTorch's key, or an empty text."""
     from torch._inductor.codecache import FxGraphCache
 
     candidates = FxGraphCache.iterate_over_candidates(True, FxGraphCache.get_remote_cache(), text)
@@ -76,5 +84,6 @@ def _stored_code(text: str) -> str:
 
 
 def _difference(cached: str, fresh: str) -> str:
+    """A unified diff of two generated modules without their comments. Empty if they are equal."""
     before, after = (_COMMENT.sub("", code).splitlines(keepends=True) for code in (cached, fresh))
     return "".join(difflib.unified_diff(before, after, "cached", "fresh"))

@@ -20,7 +20,10 @@ retries.wraps(f"{_BENCHMARKING}:InductorBenchmarker.benchmark_gpu")(time_kernel)
 
 @retries.wraps("torch._inductor.compile_worker.subproc_pool:SubprocPool.submit", "job_fn")
 def _submit(call: Call) -> Any:
-    """One killed worker fails every job in the pool. The next job starts a new pool."""
+    """Submit a job, and for a Triton build return a future that retries it if a worker is killed.
+
+    One killed worker fails every job in the pool. The next job starts a new pool.
+    """
     first: Future[Any] = call.proceed()
     if getattr(call["job_fn"], "__name__", "") != "_worker_compile_triton":
         return first
@@ -32,12 +35,14 @@ def _submit(call: Call) -> Any:
         return (submitted.pop() if submitted else call.proceed()).result()
 
     def settle() -> None:
+        """Retry the job, and give `outcome` the last attempt's result or error."""
         try:
             outcome.set_result(retrying(call.cache, "finish a compile worker's job", attempt))
         except BaseException as error:
             outcome.set_exception(error)
 
     def when_done(job: Future[Any]) -> None:
+        """Pass the first attempt's result on, or retry on a new thread if the pool broke."""
         if isinstance(job.exception(), BrokenExecutor):  # this thread holds the pool's lock
             threading.Thread(target=settle, name="kcache-retry", daemon=True).start()
         elif error := job.exception():

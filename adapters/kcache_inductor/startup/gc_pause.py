@@ -13,13 +13,14 @@ from typing import Any
 from kcache_remote import Call, Hook
 
 # Finite, so that a child which another thread forks meanwhile still collects in full.
-_PATIENCE = 200
+_RAISED_THRESHOLD = 200
 
 collector = Hook("inductor.collector", "puts off full garbage collections during Inductor's import")
 
 
 @collector.wraps("torch._dynamo.eval_frame:_optimize")
 def _prepare_backend(call: Call) -> Any:
+    """Put off full collections while `torch.compile` sets up, if Inductor is not yet imported."""
     if "torch._inductor.compile_fx" in sys.modules:
         return call.proceed()
     with _full_collections_put_off():
@@ -28,14 +29,15 @@ def _prepare_backend(call: Call) -> Any:
 
 @contextmanager
 def _full_collections_put_off() -> Iterator[None]:
+    """Raise the threshold for full collections inside the block, and then restore the program's."""
     young, middle, old = gc.get_threshold()
-    if old >= _PATIENCE:  # the program's choice, or another thread's turn
+    if old >= _RAISED_THRESHOLD:  # the program's choice, or another thread's turn
         yield
         return
-    gc.set_threshold(young, middle, _PATIENCE)
+    gc.set_threshold(young, middle, _RAISED_THRESHOLD)
     try:
         yield
     finally:
         young, middle, current = gc.get_threshold()  # the program may have set any of them
-        if current == _PATIENCE:
+        if current == _RAISED_THRESHOLD:
             gc.set_threshold(young, middle, old)

@@ -49,6 +49,7 @@ _hashing_torch = HeadStart()
 
 @triton_digest.wraps("torch._dynamo.eval_frame:get_compiler_fn", "compiler_fn")
 def _start_hashing_triton(call: Call) -> Any:
+    """Start hashing Triton's install on another thread when the backend is Inductor."""
     if getattr(call["compiler_fn"], "compiler_name", None) == "inductor":
         start_hashing()
     return call.proceed()
@@ -56,6 +57,7 @@ def _start_hashing_triton(call: Call) -> Any:
 
 @torch_digest.wraps("torch._dynamo.convert_frame:_compile")
 def _start_hashing_torch(call: Call) -> Any:
+    """Start computing `torch_key` on another thread when Dynamo begins to trace."""
     codecache = sys.modules.get(_CODECACHE)  # `torch.compile` imports it for Inductor
     is_interpreter = "python" in Path(sys.executable or "").name  # not a program that embeds one
     # In PyTorch's trace, a second thread's span would be paired with the first one's.
@@ -66,12 +68,14 @@ def _start_hashing_torch(call: Call) -> Any:
 
 @torch_digest.wraps(f"{_CODECACHE}:torch_key")
 def _finish_hashing_torch(call: Call) -> Any:
+    """Wait for the hashing thread first, so that torch is hashed only once."""
     _hashing_torch.wait()
     return call.proceed()
 
 
 @torch_digest.wraps(f"{_CODECACHE}:build_code_hash", "roots", "prefix", "hasher")
 def _hash_sources(call: Call) -> Any:
+    """On the hashing thread, have a child process read torch's sources. Else hash as usual."""
     codecache = sys.modules[_CODECACHE]
     is_all_of_torch = (call["roots"], call["prefix"]) == ([codecache._TORCH_PATH], "")
     if _hashing_torch.is_its_thread and is_all_of_torch and (sources := _read_in_child(codecache)):
@@ -80,7 +84,7 @@ def _hash_sources(call: Call) -> Any:
 
 
 def _read_in_child(codecache: ModuleType) -> bytes | None:
-    """All that torch's own function would hash."""
+    """All the bytes that torch's `build_code_hash` would hash, read by a child. None on failure."""
     with suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryFile() as sources:
         script = _READ_SOURCES.format(function=inspect.getsource(codecache.build_code_hash))
         command = [sys.executable, "-I", "-S", "-c", script, codecache._TORCH_PATH]
@@ -96,7 +100,10 @@ def _read_in_child(codecache: ModuleType) -> bytes | None:
 
 @key_listing.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCachePickler.debug_lines")
 def _list_parts(call: Call) -> Any:
-    """It pickles every part of the key a second time. Later releases skip it by themselves."""
+    """List a key's parts only if a log will show them, since that pickles each part a second time.
+
+    Later releases skip the listing by themselves.
+    """
     from torch._logging._internal import trace_log
 
     is_read = logging.getLogger(_AUTOGRAD_CACHE).isEnabledFor(logging.DEBUG) or trace_log.handlers

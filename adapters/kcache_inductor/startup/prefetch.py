@@ -17,26 +17,34 @@ frames.needs("torch._C:DisableTorchFunction")
 
 @frames.wraps("torch._dynamo.convert_frame:_compile", "code", "locals")
 def _trace(call: Call) -> Any:
+    """Compile a function, and meanwhile fetch what it needed last time with such arguments."""
     import torch
 
     if caches_are_disabled():
         return call.proceed()
-    code, looks = call["code"], []
+    code, summaries = call["code"], []
     with call.cache.faults.catch("describe a function's arguments"):
-        looks = [_look_of(value) for value in call["locals"].values()]
-    work = (code.co_qualname, code.co_code, looks, torch.is_grad_enabled(), traits.torch_build())
+        summaries = [_summary_of(value) for value in call["locals"].values()]
+    work = (
+        code.co_qualname,
+        code.co_code,
+        summaries,
+        torch.is_grad_enabled(),
+        traits.torch_build(),
+    )
     kinds = (AOT_AUTOGRAD, FX_GRAPH, CPU_PROBE, LAUNCHER)
     with (
         call.cache.lookups.prefetching(repr(work), kinds) as seems_new,
-        workers.wanted_if(seems_new),
+        workers.starting_early_if(seems_new),
     ):
         return call.proceed()
 
 
-def _look_of(value: Any, depth: int = 2) -> Any:
-    """Enough to tell most calls apart, without running any of the program's code.
+def _summary_of(value: Any, depth: int = 2) -> Any:
+    """Summarize an argument for the hint's name: a tensor's shape, dtype and device, or a type.
 
-    Calls that look alike and are not cost a download that goes unused.
+    It tells most calls apart, without running any of the program's code. Calls that differ but have
+    one summary cost a download that goes unused.
     """
     import torch
 
@@ -45,21 +53,22 @@ def _look_of(value: Any, depth: int = 2) -> Any:
         with torch._C.DisableTorchFunction():
             return value.is_nested or (*value.shape, value.dtype, value.device.type)
     if issubclass(kind, torch.nn.Module):
-        return _look_of_module(value)
+        return _summary_of_module(value)
     if depth and kind in (tuple, list, dict):
         members = list(value.values() if kind is dict else value)
-        return [_look_of(member, depth - 1) for member in members[:16]]
+        return [_summary_of(member, depth - 1) for member in members[:16]]
     return kind.__qualname__
 
 
-def _look_of_module(module: Any) -> Any:
-    looks: list[Any] = []
+def _summary_of_module(module: Any) -> Any:
+    """Summarize a module and its first submodules by class, training mode and parameters."""
+    summaries: list[Any] = []
     modules, seen = [module], set()
-    while modules and len(looks) < _MODULES_DESCRIBED:
+    while modules and len(summaries) < _MODULES_DESCRIBED:
         if (each := modules.pop()) is not None and id(each) not in seen:
             seen.add(id(each))
             members = vars(each)
             modules.extend(members.get("_modules", {}).values())
-            parameters = [_look_of(one) for one in members.get("_parameters", {}).values()]
-            looks.append((type(each).__qualname__, members.get("training"), parameters))
-    return looks, len(modules)
+            parameters = [_summary_of(one) for one in members.get("_parameters", {}).values()]
+            summaries.append((type(each).__qualname__, members.get("training"), parameters))
+    return summaries, len(modules)

@@ -1,4 +1,4 @@
-"""Inductor's best configs: one for each kernel, and bundled for each graph."""
+"""Inductor's best configs: one entry for each kernel, and bundled autotune for each graph."""
 
 import json
 import os
@@ -30,26 +30,31 @@ unbundled: PerCache[set[str]] = PerCache(set)
 
 @dataclass(frozen=True)
 class RemoteAutotuneCache:
+    """Stands in for Inductor's remote cache of best configs, for one list of competing configs."""
+
     cache: Cache
     configs: str
     """Inductor's digest of its build, Triton's, and the configs that compete."""
 
     def get(self, key: str) -> Any:
+        """The fleet's best config for a kernel, or None."""
         with self.cache.faults.catch("load a best config"):
             entry = self.cache.get(self.key_of(key))
             return entry and json.loads(entry.files[BEST_CONFIG_FILE])
         return None
 
     def put(self, key: str, value: dict[str, Any]) -> None:
+        """Share a kernel's best config."""
         with self.cache.faults.catch("store a best config"):
             self.cache.put(self.key_of(key), _entry(self.cache, value))
 
     def key_of(self, kernel: str) -> Key:
+        """The key of a kernel's best config among these configs."""
         return self.cache.key(AUTOTUNE, checked_parts({"configs": self.configs, "kernel": kernel}))
 
 
 def _origin() -> dict[str, str]:
-    """For `kcache ls` and `purge` to filter by, since the key holds these only as digests."""
+    """Notes of the torch build and the GPU, for `kcache ls` and `purge`. Keys hold only digests."""
     import torch
 
     gpu = {"gpu": traits.gpus([torch.cuda.current_device()])} if torch.cuda.is_initialized() else {}
@@ -64,22 +69,25 @@ def key_of_tuner(tuner: Any) -> Key | None:
 
 
 def _entry(cache: Cache, best_config: dict[str, Any]) -> Entry:
-    """Its notes lead `kcache inspect` from the kernel's name to the winning binary's entry."""
+    """Make a best config's entry. It links to the winning binary if the graph's entry lacks that.
+
+    Its notes lead `kcache inspect` from the kernel's name to the winning binary's entry.
+    """
     from torch._inductor.runtime.runtime_utils import cache_dir
 
-    link = best_config.get("triton_cache_hash") or ""
-    notes = {"name": "", "triton_cache_hash": link, **_origin()}
+    triton_hash = best_config.get("triton_cache_hash") or ""
+    notes = {"name": "", "triton_cache_hash": triton_hash, **_origin()}
     roots = [*Path(cache_dir()).glob("triton/*"), Path(os.environ.get("TRITON_CACHE_DIR", ""))]
-    for folder in (root / link for root in roots if link):
+    for folder in (root / triton_hash for root in roots if triton_hash):
         with suppress(OSError, StopIteration):
             notes["binary"] = (folder / KEY_FILE).read_text()
             notes["name"] = next(path for path in folder.iterdir() if path.suffix in BINARIES).stem
     seconds = (best_config.get("time_taken_ms") or 0) / 1000
     files = {BEST_CONFIG_FILE: json.dumps(best_config).encode()}
-    is_fetched = "binary" in notes and (
-        best_config.get("found_by_coordesc") or link in unbundled(cache)
+    needs_link = "binary" in notes and (
+        best_config.get("found_by_coordesc") or triton_hash in unbundled(cache)
     )
-    links = [Key(KERNEL, notes["binary"])] if is_fetched else []
+    links = [Key(KERNEL, notes["binary"])] if needs_link else []
     return Entry(files, compile_seconds=seconds, notes=notes, links=links)
 
 
@@ -88,13 +96,14 @@ provide(autotune, "RemoteAutotuneCache", RemoteAutotuneCache)
 
 @autotune.wraps(f"{_MODULE}:_should_use_remote_autotune_cache", "inductor_meta")
 def _switch(call: Call) -> bool:
+    """Turn the remote autotune cache on wherever the local one is, unless the user has set it."""
     meta = call["inductor_meta"]
     return follows_local(meta.get("autotune_remote_cache"), meta.get("autotune_local_cache", True))
 
 
 @autotune.wraps(f"{_MODULE}:AutotuneCache._read", "self")
 def _read_fleet_first(call: Call) -> Any:
-    """The fleet's winner outranks the one on this host's disk. A fleet with none is offered it."""
+    """Return the fleet's best config, or else the one on this host's disk, which is then shared."""
     tuning = call["self"]
     remote, kernel = tuning.remote_cache or (None, "")
     if not isinstance(remote, RemoteAutotuneCache):
@@ -108,17 +117,22 @@ def _read_fleet_first(call: Call) -> Any:
 
 @dataclass(frozen=True)
 class RemoteBundledAutotuneCache:
-    """Inductor writes each member to disk under its name, so each is a file of the entry."""
+    """Stands in for Inductor's bundled autotune cache, which holds all of a graph's best configs.
+
+    Inductor writes each member to disk under its name, so each is a file of the entry.
+    """
 
     cache: Cache
 
     def get(self, key: str) -> Any:
+        """A graph's best configs by file name, or None."""
         with self.cache.faults.catch("load a graph's best configs"):
             entry = self.cache.get(self._key_of(key))
             return entry and {name: json.loads(data) for name, data in entry.files.items()}
         return None
 
     def put(self, key: str, value: dict[str, Any]) -> None:
+        """Share a graph's best configs as one entry."""
         with self.cache.faults.catch("store a graph's best configs"):
             files = {name: json.dumps(best_config).encode() for name, best_config in value.items()}
             self.cache.put(self._key_of(key), Entry(files, notes=_origin()))
@@ -139,6 +153,10 @@ bundled_autotune.needs(f"{_MODULE}:AutotuneCacheBundler.end_compile")
 
 @bundled_autotune.wraps(f"{_MODULE}:AutotuneCacheBundler.begin_compile", "inductor_meta", "code")
 def _begin_bundle(call: Call) -> Any:
+    """Begin bundled autotune for a graph that has Triton kernels, after ending the last graph's.
+
+    It is on unless the user has turned it or the remote autotune cache off.
+    """
     meta = call["inductor_meta"]
     wanted = follows_local(
         meta.get("bundled_autotune_remote_cache"), meta.get("autotune_remote_cache") is not False

@@ -34,7 +34,10 @@ winners.needs("torch._inductor.runtime.autotune_cache:AutotuneCache.create", "co
 
 
 class Identity(NamedTuple):
-    """Rides in the kernel's metadata, as a plain tuple, through workers and cached graphs."""
+    """What a kernel's best config is filed under: its source, GPU and cache tag, and its configs.
+
+    It is kept in the kernel's metadata as a plain tuple, so it reaches workers and cached graphs.
+    """
 
     kernel: str
     configs_hash: str
@@ -49,12 +52,13 @@ class Identity(NamedTuple):
     "inductor_meta",
 )
 def _identify(call: Call) -> Any:
+    """Put a GPU kernel's `Identity` in its metadata, or None if it has nothing to tune."""
     from torch._inductor.runtime.triton_heuristics import hash_configs, unique_configs
 
     meta, filename = call["inductor_meta"], call["filename"]
     configs, device = unique_configs(call["configs"]), call["triton_meta"].get("device")
     is_on = meta and filename and not meta.get("force_disable_caches")
-    if not is_on or _is_built_apart(meta) or getattr(device, "type", None) not in ("cuda", "hip"):
+    if not is_on or _is_placeholder(meta) or getattr(device, "type", None) not in ("cuda", "hip"):
         return call.proceed()
     if not _may_tune(call, configs):
         meta[IDENTITY] = None
@@ -66,7 +70,7 @@ def _identify(call: Call) -> Any:
     return call.proceed()
 
 
-def _is_built_apart(meta: dict[str, Any]) -> bool:
+def _is_placeholder(meta: dict[str, Any]) -> bool:
     """Whether this definition, in a graph's wrapper, only stands for one in a file of its own."""
     from torch._inductor.runtime import triton_heuristics
 
@@ -75,6 +79,7 @@ def _is_built_apart(meta: dict[str, Any]) -> bool:
 
 
 def _may_tune(call: Call, configs: list[Any]) -> bool:
+    """Whether the kernel has several configs to choose from, or may gain some later."""
     meta, kind = call["inductor_meta"], call["heuristic_type"].name
     gains_configs = kind == "REDUCTION" and meta.get("dynamic_scale_rblock", True)
     is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
@@ -82,11 +87,17 @@ def _may_tune(call: Call, configs: list[Any]) -> bool:
 
 
 def is_refined(meta: dict[str, Any], kind: str) -> bool:
+    """Whether coordinate descent is on and applies to kernels of this heuristic type."""
     return bool(meta.get("coordinate_descent_tuning")) and kind not in _NEVER_REFINED
 
 
 @winners.wraps(f"{_MODULE}:check_autotune_cache", "configs", "filename", "inductor_meta")
 def _look_up(call: Call) -> Any:
+    """Look up a kernel's best config by its `Identity`, in place of Inductor's own lookup.
+
+    Returns what Inductor's does: the configs to build (on a hit, only the winner), the
+    `AutotuneCache` to save to, and the lookup's state.
+    """
     from torch._inductor.runtime.autotune_cache import AutotuneCache
     from torch._inductor.runtime.triton_heuristics import triton_config_to_hashable
 
@@ -113,16 +124,20 @@ def _look_up(call: Call) -> Any:
 
 
 def _launch_options() -> tuple[str, ...]:
-    """What else tells configs apart, on the releases that save it with the winner."""
+    """The further options that tell configs apart, on releases that save them with the winner."""
     from torch._inductor.runtime import runtime_utils
 
     return ("maxnreg", "ctas_per_cga") if hasattr(runtime_utils, "config_ctas_per_cga") else ()
 
 
 def _config_of(best: dict[str, Any], configs: list[Any], options: Sequence[str] = ()) -> Any:
-    """One of `configs`, or else one that tuning derived from them. None if that is not clear."""
+    """Turn a stored best config into a Triton config. None if it is not clear which it means.
+
+    The result is a copy of one of `configs`, or else one that tuning derived from them.
+    """
 
     def fits(config: Any) -> bool:
+        """Whether the stored best config has all of this config's values."""
         shape = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}
         # Inductor drops XBLOCK from a kernel that has no such parameter, after this lookup.
         stored = {"XBLOCK": shape.get("XBLOCK")} | best

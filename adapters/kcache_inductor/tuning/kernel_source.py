@@ -13,14 +13,15 @@ _IGNORED_META |= {"autotune_local_cache", "autotune_remote_cache", "bundled_auto
 
 @functools.cache
 def digest_of_file(path: str, *, normalize: bool) -> str:
+    """The digest of a kernel's generated module, `normalized` if asked. Each path is read once."""
     source = Path(path).read_text()
     return digest(normalized(source) if normalize else source)
 
 
 def normalized(source: str) -> str:
-    """Without the kernel's name, comments, layout, device index and cache switches.
+    """A module's syntax tree as text, without the kernel's name, device index and cache switches.
 
-    Source of any other shape than one decorated kernel is returned as it is.
+    It has no comments or layout. Source that is not one decorated kernel is returned as it is.
     """
     try:
         tree = ast.parse(source)

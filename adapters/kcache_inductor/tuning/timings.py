@@ -31,20 +31,21 @@ quiet = Hook("inductor.quiet", "holds back uploads while kernels are timed")
 
 
 @dataclass
-class _Memory:
+class _Asked:
     """What this process has asked the fleet already. Inductor asks again at every layer."""
 
     values: dict[Key, Any] = field(default_factory=dict)
     misses: Counter[Key] = field(default_factory=Counter)
 
 
-_memory = PerCache(_Memory)
+_asked = PerCache(_Asked)
 
 
 @quiet.wraps(f"{_BENCHMARKING}:Benchmarker.benchmark_cpu")
 @quiet.wraps(f"{_BENCHMARKING}:TritonBenchmarker.benchmark_gpu")
 @quiet.wraps(f"{_BENCHMARKING}:InductorBenchmarker.benchmark_gpu")
 def _time_quietly(call: Call) -> Any:
+    """Pause uploads while Inductor times a kernel."""
     with call.cache.uploads.paused():
         return call.proceed()
 
@@ -64,6 +65,7 @@ def _choices(call: Call) -> Any:
         parts = _parts_of_choices(call)
 
     def measure() -> list[float] | None:
+        """Run Inductor's lookup, and return its times in order, or None not to share them."""
         nonlocal measured
         with call.cache.uploads.paused() if call["benchmark"] else nullcontext():
             measured = call.proceed()
@@ -91,6 +93,7 @@ def _parts_of_choices(call: Call) -> Parts | None:
 
 
 def _name_of(cache: Cache, choice: Any) -> str:
+    """A choice's name in the key: the digest of its generated module, or else Inductor's hash."""
     request = getattr(choice, "bmreq", None)
     if path := getattr(request, "module_path", None):
         return digest_of_file(path, normalize=cache.settings.normalize)
@@ -108,6 +111,7 @@ def _fusion(call: Call) -> Any:
         parts = _parts([source, call.get("n_spills_threshold")])
 
     def measure() -> float | None:
+        """Time the kernel with uploads paused. Returns milliseconds, or None if it failed."""
         nonlocal measured
         with call.cache.uploads.paused():
             measured = call.proceed()
@@ -140,6 +144,7 @@ class _SharedPadCache:
 
 @timings.wraps("torch._inductor.fx_passes.pad_mm:get_pad_cache")
 def _padding(call: Call) -> Any:
+    """Put a `_SharedPadCache` around Inductor's disk cache of padding decisions."""
     return _SharedPadCache(call.cache, call.proceed())
 
 
@@ -169,11 +174,11 @@ def _shared(
     """
     if parts is None:
         return measure()
-    memory, key = _memory(cache), cache.key(TIMINGS, parts)
-    if most_misses and key in memory.values:
-        return memory.values[key]
-    if memory.misses[key] < most_misses:
-        memory.misses[key] += 1
+    asked, key = _asked(cache), cache.key(TIMINGS, parts)
+    if most_misses and key in asked.values:
+        return asked.values[key]
+    if asked.misses[key] < most_misses:
+        asked.misses[key] += 1
         value = cache.memoize(
             TIMINGS,
             key=parts,
@@ -185,7 +190,7 @@ def _shared(
     elif entry := _entry_of(value := measure()):
         cache.put(key, entry)
     if value is not None:
-        memory.values[key] = value
+        asked.values[key] = value
     return value
 
 
