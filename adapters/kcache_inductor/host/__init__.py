@@ -1,0 +1,1 @@
+"""The key parts that describe this host: its installs, devices and C++ toolchain."""

@@ -47,6 +47,7 @@ def portable(command: str) -> str:
 
 
 def _compiler() -> Compiler:
+    """The C++ compiler that Inductor is set to use now."""
     from torch._inductor.cpp_builder import get_cpp_compiler
 
     return Compiler(get_cpp_compiler(), "c++")
@@ -54,6 +55,7 @@ def _compiler() -> Compiler:
 
 @functools.cache
 def _parts_of(compiler: Compiler) -> dict[str, str]:
+    """The key parts for a compiler: its version, native target, default options and the ABI."""
     return {
         "compiler": compiler.version(),
         "native": compiler.machine(_NATIVE),

@@ -24,13 +24,19 @@ _TRITON_VARIABLES |= {"TRITON_F32_DEFAULT", "TRITON_OVERRIDE_ARCH", "TRITON_STOR
 
 @functools.cache
 def python() -> str:
-    """Entries are pickles and generated Python, both tied to the minor version."""
+    """Python's implementation, minor version and ABI flags.
+
+    Entries are pickles and generated Python, both tied to the minor version.
+    """
     return f"{sys.implementation.cache_tag}{sys.abiflags}"
 
 
 @functools.cache
 def torch_build() -> str:
-    """PyTorch's key hashes its Python files alone, which two builds can share."""
+    """The version of torch, with its commit and its CUDA or ROCm version.
+
+    PyTorch's key hashes its Python files alone, which two builds can share.
+    """
     import torch
 
     version = torch.version
@@ -39,7 +45,10 @@ def torch_build() -> str:
 
 @functools.cache
 def torch_install() -> str:
-    """What can differ under one version, and is not among the Python files that PyTorch hashes."""
+    """A digest of torch's native libraries, Inductor's templates and headers, and sympy's version.
+
+    These can differ under one version, and are not among the Python files that PyTorch hashes.
+    """
     import sympy
     import torch
 
@@ -58,7 +67,10 @@ def torch_install() -> str:
 
 
 def numerics() -> str:
-    """Global state that tracing reads, and that some releases leave out of their keys."""
+    """The default dtype, and the dtype of each autocast that is on.
+
+    Tracing reads them, and some releases leave them out of their keys.
+    """
     import torch
 
     devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
@@ -67,7 +79,10 @@ def numerics() -> str:
 
 
 def cpu() -> str:
-    """The instruction set that C++ is generated for, and those that steer oneDNN and ATen."""
+    """The CPU's architecture and instruction sets, and the thread count if generated code holds it.
+
+    The sets are the one that C++ is generated for, and those that steer oneDNN and ATen.
+    """
     import torch
     from torch._inductor import config, cpu_vec_isa, exc
 
@@ -82,26 +97,34 @@ def cpu() -> str:
 
 
 def gpus(devices: Iterable[Any]) -> str:
+    """The distinct models of these CUDA devices, as one text."""
     import torch
 
     return "; ".join(sorted({gpu_model(torch.cuda.get_device_properties(d)) for d in devices}))
 
 
 def gpu_in_any_process(index: int | None) -> str:
-    """A compile worker may not start CUDA, but knows what was asked before it was forked."""
+    """The model of the GPU with this index, read in a way that also works in a compile worker.
+
+    A worker may not start CUDA, but knows what was asked before it was forked.
+    """
     from torch._dynamo.device_interface import CudaInterface
 
     return gpu_model(CudaInterface.Worker.get_device_properties(index or 0))
 
 
 def cache_key_tag() -> str:
+    """The tag that the program has set in `torch.compiler.config.cache_key_tag`."""
     import torch
 
     return str(torch.compiler.config.cache_key_tag)
 
 
 def triton_build() -> str:
-    """A graph's entry carries its kernels, so it depends on all that they do."""
+    """Triton's build and the variables and libdevice that shape its kernels, or "none".
+
+    A graph's entry carries its kernels, so it depends on all that they do.
+    """
     from torch.utils._triton import has_triton_package, triton_hash_with_backend
 
     if not has_triton_package():
@@ -117,7 +140,10 @@ def triton_build() -> str:
 
 
 def _other_libdevice() -> str | None:
-    """The math library that kernels link instead of Triton's own, once Inductor has chosen it."""
+    """The path of the math library that kernels use instead of Triton's own, or None.
+
+    From torch 2.12 Inductor may choose one as it compiles, so it is made to choose first.
+    """
     from torch._inductor.runtime import compile_tasks
     from triton import knobs
 
@@ -126,7 +152,10 @@ def _other_libdevice() -> str | None:
 
 
 def rank() -> str:
-    """With every group's members, since compiled code may hold the rank within a group."""
+    """This process's rank, the world size and a digest of every group's members, or "none".
+
+    The members count, since compiled code may hold the rank within a group.
+    """
     import torch.distributed as dist
 
     if not (dist.is_available() and dist.is_initialized()):

@@ -23,7 +23,7 @@ explaining.needs("torch._inductor.codecache:FxGraphCachePickler.get_hash")
 
 @dataclass
 class _Details:
-    """Made when first asked for, which a hit never does."""
+    """A key's details for `kcache explain`. They are made at the first call, never for a hit."""
 
     parts: Mapping[str, str]
     spelt_out: Mapping[str, Mapping[str, str]]
@@ -43,6 +43,8 @@ class _Details:
 
 @dataclass
 class _Compile:
+    """The compile of one function: its label, what PyTorch hashed last, and its keys' details."""
+
     function: str
     hashed: Any = None
     details: list[_Details] = field(default_factory=list)
@@ -52,7 +54,10 @@ _compile: ContextVar[_Compile | None] = ContextVar("compile", default=None)
 
 
 def explained(key: Key, spelt_out: Mapping[str, Mapping[str, str]]) -> Key:
-    """With the details of the graph that PyTorch has just hashed."""
+    """Return the key with details for `kcache explain`, of the graph that PyTorch just hashed.
+
+    Outside a compile, the key is returned as it is.
+    """
     if (current := _compile.get()) is None:
         return key
     current.details.append(details := _Details(key.parts, spelt_out, current.hashed))
@@ -61,6 +66,7 @@ def explained(key: Key, spelt_out: Mapping[str, Mapping[str, str]]) -> Key:
 
 @explaining.wraps("torch._inductor.codecache:FxGraphHashDetails.__init__", "self")
 def _keep_what_is_hashed(call: Call) -> None:
+    """Keep the `FxGraphHashDetails` that PyTorch has just built, for `explained`."""
     call.proceed()
     if current := _compile.get():
         current.hashed = call["self"]
@@ -68,8 +74,9 @@ def _keep_what_is_hashed(call: Call) -> None:
 
 @explaining.wraps(f"{_COMPILE_FX}:compile_fx")
 @explaining.wraps(f"{_COMPILE_FX}:_compile_fx_inner")  # a backward graph is compiled on its own
-def _within_a_function(call: Call) -> Any:
-    function, outer = _function(), _compile.get()
+def _label_compile(call: Call) -> Any:
+    """Run a compile with its events filed under the traced function's label."""
+    function, outer = _traced_function_label(), _compile.get()
     if outer and outer.function == function:
         return call.proceed()
     current = _Compile(function)
@@ -82,17 +89,21 @@ def _within_a_function(call: Call) -> Any:
 
 
 @explaining.wraps(f"{_COMPILE_FX}:fx_codegen_and_compile")
-def _before_the_graph_changes(call: Call) -> Any:
-    """Also counts a compile for which the program's own switches allowed no lookup."""
+def _describe_before_codegen(call: Call) -> Any:
+    """Make the keys' details before Inductor generates code, which changes the graph.
+
+    It also counts a bypass if the program's own settings allowed no lookup.
+    """
     with call.cache.faults.catch("describe a graph"):
         for details in (_compile.get() or _Compile("")).details:
             details()
-        if switch := _switched_off():
+        if switch := _disabling_setting():
             call.cache.events.bypass(FX_GRAPH, f"the program set {switch}")
     return call.proceed()
 
 
-def _switched_off() -> str:
+def _disabling_setting() -> str:
+    """The setting with which the program has turned off lookups of FX graphs, or ""."""
     from torch._inductor import config
 
     if caches_are_disabled():
@@ -102,8 +113,8 @@ def _switched_off() -> str:
     return "" if config.fx_graph_remote_cache else "fx_graph_remote_cache to False"
 
 
-def _function() -> str:
-    """The outermost traced function that is not a decorator's wrapper."""
+def _traced_function_label() -> str:
+    """The label of the outermost traced function that is not a decorator's wrapper, or ""."""
     from torch._guards import TracingContext
 
     traced: list[CodeType] = TracingContext.get_traced_code() or []

@@ -1,4 +1,4 @@
-"""What is learnt about a graph between its key and its entry, which may keep it from being shared.
+"""Tracks each graph's compile from its key to its entry, for the entry's guards or a bypass.
 
 AOTAutograd's entry is saved only after the backward graph's compile, which may come much later.
 """
@@ -29,12 +29,13 @@ class Lowering:
     """Inductor's compile of one FX graph."""
 
     traces: Sequence[Trace]
-    """Those that it may be a part of."""
+    """The AOTAutograd traces that the graph may belong to."""
     watch: Watch = field(default_factory=Watch)
     guards_before: int = 0
     """How many guards on sizes there were when its key was made."""
 
     def doubt_traces(self, reason: str) -> None:
+        """Mark each of its traces for bypass. One that already has a reason keeps it."""
         for each in self.traces:
             each.doubt = each.doubt or reason
 
@@ -47,17 +48,20 @@ class Trace:
     watch: Watch = field(default_factory=Watch)
     key: str = ""
     doubt: str = ""
-    """Why its entry must not be shared."""
+    """Why its entry must be bypassed, or "" if it can be shared."""
     changes: Changes | None = None
     switches: Mapping[str, str] = field(default_factory=dict)
     inputs: Sequence[Any] | None = None
-    """Only until the forward graph is loaded or compiled."""
+    """The example inputs, kept only until the forward graph is loaded or compiled."""
     sources: Sequence[Any] = ()
+    """Dynamo's source of each input."""
     numbers: Sequence[Any] = ()
     """The symbolic sizes and floats among the inputs."""
     placement: str = ""
+    """A digest of where the inputs lie in their storages."""
     shares_memory: bool = False
     tells_offsets: bool = False
+    """Whether one of its FX graphs depends on the storage offsets of its inputs."""
     input_guards: slice = field(default_factory=lambda: slice(len(input_guards()), None))
     """Which of the frame's `input_guards` it has added."""
 
@@ -68,18 +72,23 @@ _by_frame: WeakKeyDictionary[Any, list[Trace]] = WeakKeyDictionary()
 
 
 def traces_of_frame() -> list[Trace]:
-    """A backward graph is compiled in the context of its forward graph's frame."""
+    """The live list of the traces that got a key in Dynamo's current frame.
+
+    A backward graph is compiled in the context of its forward graph's frame, and so finds them too.
+    """
     context = tracing_context()
     return [] if context is None else _by_frame.setdefault(context, [])
 
 
 def tracing_context() -> Any:
+    """PyTorch's current `TracingContext`, or None outside a compile."""
     from torch._guards import TracingContext
 
     return TracingContext.try_get()
 
 
 def shape_env() -> Any:
+    """The `ShapeEnv` of the current compile, or None."""
     mode = getattr(tracing_context(), "fake_mode", None)
     return mode and mode.shape_env
 
@@ -92,12 +101,16 @@ def input_guards() -> list[Any]:
 
 
 def unmatched_key(letter: str) -> str:
-    """A key that no lookup can match. Not an error, since some callers insist on an entry."""
+    """A random key string for a bypassed graph, which no lookup can match.
+
+    It is used instead of an error, since some of PyTorch's callers insist on an entry.
+    """
     return f"{letter}{uuid.uuid4().hex}"
 
 
 @graph_keys.wraps("torch._functorch.aot_autograd:aot_module_simplified", *_COMPILERS)
-def _trace(call: Call) -> Any:
+def _track_trace(call: Call) -> Any:
+    """Run AOTAutograd with a new `Trace` as the current one, and then let go of its inputs."""
     current = Trace([getattr(call[name], "compiler_fn", call[name]) for name in _COMPILERS])
     try:
         with scoped(trace, current), stable_digests.compiling():
@@ -109,7 +122,12 @@ def _trace(call: Call) -> Any:
 
 
 @graph_keys.wraps("torch._inductor.compile_fx:_compile_fx_inner", "gm")
-def _lower(call: Call) -> Any:
+def _track_lowering(call: Call) -> Any:
+    """Run Inductor's compile of an FX graph with a new `Lowering` as the current one.
+
+    Its traces learn whether the graph depends on storage offsets. They are marked for bypass if the
+    compile runs a change to PyTorch that has no digest.
+    """
     outer = trace.get()
     current = Lowering([outer] if outer else traces_of_frame())
     tells = True

@@ -28,16 +28,20 @@ _KINDS = {"f": FX_GRAPH, "a": AOT_AUTOGRAD}
 _COMPLETED = re.compile(r"([fa])([0-9a-f]{64})-(any|[0-9a-f]{8})")
 
 _made: dict[str, Key] = {}
+"""By its string, each key that this process has completed, with its parts."""
 
 
 def shared_key(text: str) -> Key | None:
-    """The key behind PyTorch's key string, or None for one that was not derived here."""
+    """The `Key` behind one of PyTorch's key strings, or None if it is not a completed key."""
     match = _COMPLETED.fullmatch(text)
     return match and (_made.get(text) or Key(_KINDS[match[1]], match[2]))
 
 
 def suits_this_cpu(text: str) -> bool:
-    """An AOTAutograd entry names its FX entries by key, so those keys are not derived again."""
+    """Whether a key string was made for this host's CPU or for any, or is not a completed key.
+
+    An AOTAutograd entry names its FX entries by key, so those keys are not derived again.
+    """
     match = _COMPLETED.fullmatch(text)
     return match is None or match[3] == "any" or match[3] == _tag(traits.cpu())
 
@@ -46,6 +50,10 @@ def suits_this_cpu(text: str) -> bool:
     "torch._inductor.codecache:compiled_fx_graph_hash", "gm", "example_inputs", "fx_kwargs"
 )
 def _fx_key(call: Call) -> Any:
+    """Replace PyTorch's FX graph key with the completed one.
+
+    If that is uncertain, bypass the graph and its traces: give a key that nothing matches.
+    """
     with stable_pickles():
         stock_key, debug_lines = call.proceed()
     current = compiles.lowering.get() or Lowering(())
@@ -56,6 +64,10 @@ def _fx_key(call: Call) -> Any:
 
 
 def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
+    """Make an FX graph's completed key from PyTorch's. Raises `UncertainError`.
+
+    It also starts to watch the compile for changes to PyTorch that have no digest.
+    """
     from torch._inductor.utils import get_donated_idxs
 
     from . import inputs
@@ -79,16 +91,19 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
     changed = outer.changes if outer and outer.changes and is_unchanged else changes.find()
     state = _state(survey, examples, changed.of_process)
     if is_backward:
-        _doubt_traces_that_began_otherwise(current, state)
-    key = _finish(call.cache, "f", parts, state)
+        _doubt_traces_if_state_changed(current, state)
+    key = _make_key(call.cache, "f", parts, state)
     if compiles.lowering.get():
         current.guards_before = len(getattr(compiles.shape_env(), "guards", ()))
         current.watch.start(changed.unknown)
     return key
 
 
-def _doubt_traces_that_began_otherwise(current: Lowering, state: _State) -> None:
-    """An AOTAutograd key holds how things stood at the forward pass, and must tell its backward."""
+def _doubt_traces_if_state_changed(current: Lowering, state: _State) -> None:
+    """Mark a trace for bypass if a switch or a change to PyTorch differs since its forward pass.
+
+    An AOTAutograd key holds the state at the forward pass, and must also fit the backward graph.
+    """
     for trace in current.traces:
         switched = (
             name for name, now in state.process.items() if trace.switches.get(name, now) != now
@@ -102,6 +117,10 @@ def _doubt_traces_that_began_otherwise(current: Lowering, state: _State) -> None
     "torch._functorch._aot_autograd.autograd_cache:autograd_cache_key", "example_inputs", "config"
 )
 def _aot_key(call: Call) -> Any:
+    """Replace PyTorch's AOTAutograd key with the completed one.
+
+    If that is uncertain, bypass the graph: give a key that nothing matches.
+    """
     with stable_pickles():
         stock_key, debug_lines = call.proceed()
     with call.cache.events.bypass_on_error(AOT_AUTOGRAD, "complete an AOTAutograd graph's key"):
@@ -112,7 +131,11 @@ def _aot_key(call: Call) -> Any:
 
 
 def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, config: Any) -> str:
-    """Also notes what the entry's guards will need. Raises `UncertainError`."""
+    """Make an AOTAutograd graph's completed key from PyTorch's. Raises `UncertainError`.
+
+    It also notes on the current trace what the entry's guards will need, and starts to watch the
+    compile for changes to PyTorch that have no digest.
+    """
     import torch
 
     from . import inputs
@@ -129,7 +152,7 @@ def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, co
     parts = _parts(stock_key, survey, examples)
     changed = changes.find(survey.module_classes, decompositions, trace.compilers)
     state = _state(survey, examples, changed.of_process | changed.of_call)
-    trace.key = _finish(cache, "a", parts, state)
+    trace.key = _make_key(cache, "a", parts, state)
     if compiles.trace.get():
         trace.changes, trace.switches = changed, state.process
         trace.inputs, trace.sources = examples, config.aot_autograd_arg_pos_to_source or ()
@@ -145,6 +168,7 @@ def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, co
 
 
 def _survey(graph: Any, examples: Any) -> Survey:
+    """Survey a graph and its inputs. Raises `UncertainError` if its kernels may be overridden."""
     from torch.utils._triton import has_triton_package
 
     from .survey import Survey
@@ -157,6 +181,7 @@ def _survey(graph: Any, examples: Any) -> Survey:
 
 
 def _parts(stock_key: str, survey: Survey, examples: Any) -> dict[str, str]:
+    """The parts of both kinds of key: PyTorch's key, the host's traits, inputs and custom code."""
     from . import inputs
 
     parts = {
@@ -190,6 +215,7 @@ class _State(NamedTuple):
 
 
 def _state(survey: Survey, examples: Any, changes: Mapping[str, str]) -> _State:
+    """Read the switches and dynamic sizes, and put them with the given changes to PyTorch."""
     from . import inputs, switches
 
     process = switches.of_process(on_cpu=survey.computes_on_cpu, on_gpu=bool(survey.gpus))
@@ -197,7 +223,8 @@ def _state(survey: Survey, examples: Any, changes: Mapping[str, str]) -> _State:
     return _State(process, switches.of_region(), changes, sizes)
 
 
-def _finish(cache: Cache, letter: str, parts: dict[str, str], state: _State) -> str:
+def _make_key(cache: Cache, letter: str, parts: dict[str, str], state: _State) -> str:
+    """Make the `Key`, keep it for `shared_key`, and return the key string to hand to PyTorch."""
     switches = {**state.process, **state.region}
     spelt_out = {"switches": switches, "changes": state.changes, "sizes": state.sizes}
     parts |= {name: digest(str(sorted(each.items()))) for name, each in spelt_out.items()}

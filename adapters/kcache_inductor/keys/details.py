@@ -74,7 +74,11 @@ Hasher = Callable[[Any], str]
 def describe(
     parts: Mapping[str, str], spelt_out: Mapping[str, Mapping[str, str]], hashed: Any
 ) -> dict[str, dict[str, str]]:
-    """`parts` are those of the completed key, and `hashed` is what PyTorch pickled for its own."""
+    """Spell out a graph's key for `kcache explain`, as values by section and subject.
+
+    `parts` are those of the completed key, and `spelt_out` has the named values behind some of
+    them. `hashed` is what PyTorch pickled for its own key.
+    """
     is_aot = hasattr(hashed, "aot_config")
     pickler = (AOTAutogradCachePickler if is_aot else FxGraphCachePickler)(hashed.gm)
     sections: dict[str, dict[str, str]] = {}
@@ -92,6 +96,7 @@ def describe(
 
 
 def _of_parts(parts: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Yield (section, subject, value) for the plain parts of the completed key."""
     yield "host", "KCACHE_EXTRA_KEY", _hidden(parts.get("extra", ""))
     for name, value in parts.items():
         if name in _PARTS:
@@ -118,6 +123,7 @@ def _of_parts(parts: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
 
 
 def _of_named_parts(spelt_out: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, str, str]]:
+    """Yield (section, subject, value) for each dynamic size, switch and change to PyTorch."""
     for subject, value in spelt_out["sizes"].items():
         yield "ranges" if "range" in subject else "guards", subject, value
     for name, value in spelt_out["switches"].items():
@@ -133,6 +139,7 @@ def _of_named_parts(spelt_out: Mapping[str, Mapping[str, str]]) -> Iterator[tupl
 
 
 def _code_subject(name: str) -> str:
+    """The subject for the key part "code of `name`"."""
     if name == "constants":
         return "the values of a constant tensor in the graph"
     if name == "triton kernels":
@@ -141,6 +148,7 @@ def _code_subject(name: str) -> str:
 
 
 def _of_state(state: dict[str, Any], hasher: Hasher) -> Iterator[tuple[str, str, str]]:
+    """Yield (section, subject, value) for the settings and global state in PyTorch's key."""
     for name, value in state.items():
         if name in _SETTINGS:
             # These bytes were pickled by this process, a moment ago.
@@ -159,7 +167,10 @@ def _of_state(state: dict[str, Any], hasher: Hasher) -> Iterator[tuple[str, str,
 
 
 def _shown(name: str, value: Any, hasher: Hasher) -> str:
-    """Numbers and single words as they are. Free text could be a secret."""
+    """A value as it may be stored: numbers, short words and empty values plainly, else hashed.
+
+    Free text could be a secret.
+    """
     if value is None or isinstance(value, bool | int | float | torch.dtype):
         return repr(value)
     if isinstance(value, str | list | tuple | dict) and not value:
@@ -169,7 +180,10 @@ def _shown(name: str, value: Any, hasher: Hasher) -> str:
 
 
 def _of_inputs(hashed: Any) -> Iterator[tuple[str, str, str]]:
-    """Asks no question of a symbolic size, which would add a guard to the program."""
+    """Yield (section, subject, value) for the graph's input tensors and symbolic sizes.
+
+    It asks no question of a symbolic size, which would add a guard to the program.
+    """
     inputs = hashed.example_inputs
     sources = getattr(getattr(hashed, "aot_config", None), "aot_autograd_arg_pos_to_source", None)
     names = [*map(_source_name, sources or ()), *[""] * len(inputs)]
@@ -199,13 +213,17 @@ def _of_inputs(hashed: Any) -> Iterator[tuple[str, str, str]]:
 
 
 def _source_name(source: Any) -> str:
-    """`L['self']._modules['fc']._parameters['weight']` as `self.fc.weight`."""
+    """An input's source as a user would write it.
+
+    `L['self']._modules['fc']._parameters['weight']` becomes `self.fc.weight`.
+    """
     name = getattr(source, "name", "")
     text = re.sub(r"^[LG]\['(.*?)'\]", r"\1", name() if callable(name) else name)
     return re.sub(r"\._(?:modules|parameters|buffers)\['(.*?)'\]", r".\1", text)
 
 
 def _layout(tensor: Any) -> str:
+    """A tensor's layout in words: "row-major", its order of dimensions, or its sparse format."""
     if tensor.layout != torch.strided:
         return str(tensor.layout).removeprefix("torch.")
     strides = [(s.node.hint or 0) if isinstance(s, torch.SymInt) else s for s in tensor.stride()]
@@ -214,6 +232,7 @@ def _layout(tensor: Any) -> str:
 
 
 def _of_graph(graph: Any) -> Iterator[tuple[str, str, str]]:
+    """Yield (section, subject, value) for the count of each op, and a digest of their wiring."""
     places = {node: place for place, node in enumerate(nodes_of(graph))}
     calls, wiring = Counter[str](), []
     for node in places:
@@ -231,4 +250,5 @@ def _of_graph(graph: Any) -> Iterator[tuple[str, str, str]]:
 
 
 def _hidden(text: str) -> str:
+    """A short digest after "#", to stand for a text that must not be shown."""
     return "#" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

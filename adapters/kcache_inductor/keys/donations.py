@@ -17,13 +17,14 @@ from .hook import graph_keys
     "torch._functorch._aot_autograd.aot_autograd_result:GenericAOTAutogradResult.wrap_post_compile",
     "self",
 )
-def _load(call: Call) -> Any:
+def _protect_donated(call: Call) -> Any:
+    """Load an entry so that its backward gets copies of donated tensors under `retain_graph`."""
     entry = call["self"]
     backward, metadata = entry.compiled_bw, entry.runtime_metadata
     if backward is None or not (donated := metadata.bw_donated_idxs):
         return call.proceed()
     finish = backward.post_compile
-    backward.post_compile = lambda *arguments: _sparing(finish(*arguments), set(donated))
+    backward.post_compile = lambda *arguments: _copying_donated(finish(*arguments), set(donated))
     metadata.bw_donated_idxs = []  # or PyTorch would refuse `retain_graph`
     try:
         return call.proceed()
@@ -31,7 +32,8 @@ def _load(call: Call) -> Any:
         del backward.post_compile
 
 
-def _sparing(backward: Callable[[list[Any]], Any], donated: Collection[int]) -> Any:
+def _copying_donated(backward: Callable[[list[Any]], Any], donated: Collection[int]) -> Any:
+    """Wrap a compiled backward, so that it gets copies of `donated` under `retain_graph`."""
     import torch
     from torch._prims_common import clone_preserve_strides
 

@@ -29,6 +29,7 @@ _MAX_CONSTANT_BYTES = 16 << 20
 
 
 def namespace_of(target: Any) -> str | None:
+    """The namespace of an op or op packet, such as "aten". None for any other target."""
     if isinstance(target, OpOverload):
         return str(target.namespace)
     if isinstance(target, OpOverloadPacket):
@@ -37,17 +38,21 @@ def namespace_of(target: Any) -> str | None:
 
 
 def is_custom_op(target: Any) -> bool:
+    """Whether the target is an op or op packet that PyTorch itself does not define."""
     if (namespace := namespace_of(target)) in _BUILTIN_IN_CPP:
         return any(op._defined_in_python for op in overloads_of(target))
     return namespace is not None and namespace not in _BUILTIN
 
 
 def overloads_of(target: Any) -> list[OpOverload]:
+    """The overloads of an op packet, or a list of the one op that is given."""
     is_packet = isinstance(target, OpOverloadPacket)
     return [getattr(target, name) for name in target.overloads()] if is_packet else [target]
 
 
 class TorchFingerprint(TritonFingerprint):
+    """A `Fingerprint` that also describes ops, tensors, symbolic numbers and Inductor's state."""
+
     libraries = TritonFingerprint.libraries | {"sympy"}
     _is_literal = False
 
@@ -79,13 +84,17 @@ class TorchFingerprint(TritonFingerprint):
         return super().reads(function)
 
     def remembered(self, memoized: Any) -> str | tuple[Any, ...]:
-        """Without what compiles have put there, which a host that hits does not have."""
+        """A digest of an `lru_cache`'s contents, without what compiles have put there.
+
+        A host that hits runs no compile, and so does not have those results.
+        """
         if self._is_literal:
             return super().remembered(memoized)
         return stable_digests.digest(memoized, type(self)._literal_digest)
 
     @classmethod
     def _literal_digest(cls, value: Any) -> str:
+        """Digest a value with its `lru_cache` contents as they are now, whatever filled them."""
         fingerprint = cls()
         fingerprint._is_literal = True
         return fingerprint.digest(value)
@@ -102,6 +111,7 @@ class TorchFingerprint(TritonFingerprint):
 
 
 def layout_of(tensor: torch.Tensor) -> str:
+    """A tensor's dtype, device, shape, strides and offset, as text. Raises if sparse or nested."""
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise UncertainError("a custom op takes or gives a sparse or nested tensor")
     shape = f"{tuple(tensor.shape)} {tensor.stride()}+{tensor.storage_offset()}"
@@ -109,7 +119,7 @@ def layout_of(tensor: torch.Tensor) -> str:
 
 
 def triton_launch(arguments: dict[str, Any]) -> tuple[Any, Any]:
-    """The kernel and constants behind the table indexes that a graph holds."""
+    """The Triton kernel and constant arguments that a launch node names by table index."""
     from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
     kernel = kernel_side_table.get_kernel(arguments["kernel_idx"])
@@ -117,6 +127,7 @@ def triton_launch(arguments: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def _custom_op(op: OpOverload) -> tuple[Any, ...]:
+    """Describe a custom op by its schema, tags, side effects, layout constraint and lowerings."""
     from torch._higher_order_ops.effects import has_effects
     from torch._inductor import lowering
     from torch._library.utils import get_layout_constraint_tag
@@ -125,25 +136,30 @@ def _custom_op(op: OpOverload) -> tuple[Any, ...]:
     # The first compile registers a plain call for an op without a lowering. Both must digest alike.
     if rule is None:
         layout = lowering.tag_to_layout_constraint(get_layout_constraint_tag(op, with_default=True))
-    elif getattr(rule, "_is_fallback_handler", False) and _calls(rule) is op:
+    elif getattr(rule, "_is_fallback_handler", False) and _op_called_by(rule) is op:
         rule = None
     is_kept = has_effects(op), op in torch.fx.node._side_effectful_functions
     user_rule = getattr(lowering, "user_lowerings", {}).get(op)
     return str(op._schema), tuple(sorted(map(str, op.tags))), is_kept, layout, rule, user_rule
 
 
-def _calls(fallback: Any) -> Any:
+def _op_called_by(fallback: Any) -> Any:
+    """The op that one of Inductor's fallback lowerings calls."""
     return inspect.getclosurevars(inspect.unwrap(fallback)).nonlocals.get("kernel")
 
 
 def _is_inductor_state(value: Any) -> bool:
-    """Tables and handles that a lowering uses. The ops it looks up in them are digested apart."""
+    """Whether the value is Inductor's table of lowerings, or a virtualized handle such as `V`.
+
+    A lowering may use these, since the ops that it looks up in them are digested separately.
+    """
     lowering = sys.modules.get("torch._inductor.lowering")
     is_table = lowering is not None and value is lowering.lowerings
     return is_table or type(value).__module__ == "torch._inductor.virtualized"
 
 
 def _content_digest(tensor: torch.Tensor) -> str:
+    """A digest of a real tensor's values. Raises for a subclass, a meta tensor or a large one."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_meta:
         raise UncertainError(f"a custom op reads a {type(tensor).__name__}")
     if tensor.nbytes > _MAX_CONSTANT_BYTES:

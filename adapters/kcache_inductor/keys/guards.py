@@ -1,7 +1,8 @@
-"""Completes an entry's guards with what its compile turned out to depend on, or withholds it.
+"""Adds to an entry's guards what its compile turned out to depend on, or else bypasses it.
 
 PyTorch keeps an entry's guards on sizes, and drops those on floats and on the overlap of inputs.
-They follow PyTorch's as a comment, so each set of them makes a variant of the key.
+These *conditions* follow PyTorch's guard expression as JSON in a comment, so each set of them makes
+a variant of the key.
 """
 
 import json
@@ -28,6 +29,11 @@ _FAILED = "its guards could not be completed"
 
 @graph_keys.wraps("torch._inductor.codecache:FxGraphCache._save_graph", "key", "compiled_graph")
 def _save_fx(call: Call) -> Any:
+    """Let PyTorch save an FX graph, under a key that nothing matches if it must be bypassed.
+
+    It is bypassed, with its AOTAutograd traces, if the compile ran a change to PyTorch that has no
+    digest, or turned a float argument into a constant.
+    """
     if shared_key(call["key"]) is None:
         return call.proceed()
     current, action = compiles.lowering.get(), "complete an FX graph's guards"
@@ -46,6 +52,10 @@ def _save_fx(call: Call) -> Any:
 
 @graph_keys.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.save", "key", "entry")
 def _save_aot(call: Call) -> Any:
+    """Append the conditions to an AOTAutograd entry's guards, and let PyTorch save it.
+
+    If they are uncertain, it is bypassed: saved under a key that nothing matches.
+    """
     if shared_key(call["key"]) is None:
         return call.proceed()
     entry, action = call["entry"], "complete an AOTAutograd graph's guards"
@@ -56,7 +66,10 @@ def _save_aot(call: Call) -> Any:
 
 
 def _conditions_of(key: str, entry: Any) -> str:
-    """A frame that is split into several graphs may have compiled two with this key."""
+    """The conditions of the trace that has this key. Raises `UncertainError` if none has it.
+
+    A frame that is split into several graphs may have compiled two with this key, which must agree.
+    """
     traces = filter(None, (compiles.trace.get(), *compiles.traces_of_frame()))
     found = {_conditions(trace, entry) for trace in traces if trace.key == key}
     if len(found) != 1:
@@ -65,6 +78,10 @@ def _conditions_of(key: str, entry: Any) -> str:
 
 
 def _conditions(trace: Trace, entry: Any) -> str:
+    """A trace's conditions on floats, overlap and offsets, as JSON, or "" if it has none.
+
+    Raises `UncertainError` if its entry must be bypassed.
+    """
     if reason := trace.doubt or trace.watch.reached():
         raise UncertainError(reason)
     conditions = {
@@ -80,12 +97,13 @@ def _conditions(trace: Trace, entry: Any) -> str:
 
 
 def _touches_inputs(metadata: Any) -> bool:
+    """Whether the graph mutates an input, or returns an alias of one."""
     mutates = any(each.mutates_data or each.mutates_metadata for each in metadata.input_info)
     return mutates or metadata.num_outputs_aliased_to_inputs > 0
 
 
 def _float_guards() -> tuple[list[Any], int]:
-    """The guards that involve a float, and the place of the last one among all guards."""
+    """The frame's guards that involve a float, and the last one's index among all, or -1."""
     from torch.utils._sympy.symbol import SymT, symbol_is_type
 
     shapes = compiles.shape_env()
@@ -98,6 +116,7 @@ def _float_guards() -> tuple[list[Any], int]:
 
 
 def _float_conditions(numbers: Sequence[Any]) -> str:
+    """The guards on floats among these symbolic inputs, as one Python expression, or ""."""
     symbols = {number.node._expr for number in numbers}
     guards = [guard for guard in _float_guards()[0] if guard.expr.free_symbols & symbols]
     if not guards:
@@ -112,7 +131,10 @@ def _float_conditions(numbers: Sequence[Any]) -> str:
 
 
 def _overlap_of(trace: Trace, guard: Any) -> list[list[int]]:
-    """The inputs that overlap and those that do not, of some that share a storage."""
+    """A `StorageOverlap` guard as two lists of input indexes: those that overlap, and the rest.
+
+    Raises `UncertainError` for any other guard, or one on inputs that the trace does not have.
+    """
     from torch._guards import StorageOverlap
 
     if isinstance(guard, StorageOverlap):
@@ -122,28 +144,33 @@ def _overlap_of(trace: Trace, guard: Any) -> list[list[int]]:
     raise UncertainError("one tensor is passed to it twice")
 
 
-def _parse(guards: str | None) -> dict[str, Any]:
+def _parse_conditions(guards: str | None) -> dict[str, Any]:
+    """The conditions in the comment of an entry's guard expression, by name."""
     conditions: dict[str, Any] = json.loads((guards or "").partition(_COMMENT)[2] or "{}")
     return conditions
 
 
-def _looked_up() -> Trace | None:
-    """None where a program loads an artifact of its own choice, without any inputs."""
+def _trace_being_looked_up() -> Trace | None:
+    """The trace whose key is being looked up.
+
+    None where a program loads an artifact of its own choice, without any inputs.
+    """
     trace = compiles.trace.get()
     return trace if trace is not None and trace.inputs is not None else None
 
 
 @graph_keys.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.evaluate_guards", "guard_expr")
-def _evaluate(call: Call) -> Any:
+def _evaluate_guards(call: Call) -> Any:
+    """Check an entry's conditions, and then PyTorch's own guards. After a fault, neither holds."""
     holds = False
     with call.cache.faults.catch("evaluate an AOTAutograd graph's guards"):
-        trace = _looked_up()
-        holds = trace is None or _hold(_parse(call["guard_expr"]), trace)
+        trace = _trace_being_looked_up()
+        holds = trace is None or _conditions_hold(_parse_conditions(call["guard_expr"]), trace)
     return holds and call.proceed()
 
 
-def _hold(conditions: dict[str, Any], trace: Trace) -> bool:
-    """Leaves no guard on the program."""
+def _conditions_hold(conditions: dict[str, Any], trace: Trace) -> bool:
+    """Whether the trace's inputs meet an entry's conditions. It adds no guard to the program."""
     from torch._C._dynamo.guards import compute_overlapping_tensors
 
     if conditions.get(_PLACEMENT, trace.placement) != trace.placement:
@@ -163,13 +190,16 @@ def _hold(conditions: dict[str, Any], trace: Trace) -> bool:
 
 
 @graph_keys.wraps(f"{_RESULT}.wrap_post_compile", "self")
-def _install(call: Call) -> Any:
-    """Hands Dynamo the guards that the trace would have, so that a later call recompiles."""
+def _install_guards(call: Call) -> Any:
+    """After an entry is loaded, hand its conditions on floats and overlap to Dynamo as guards.
+
+    Tracing would have added the same ones, so a later call that breaks one recompiles.
+    """
     from torch._guards import StorageOverlap
 
     compiled = call.proceed()
-    if trace := _looked_up():
-        conditions = _parse(call["self"].guards_expr)
+    if trace := _trace_being_looked_up():
+        conditions = _parse_conditions(call["self"].guards_expr)
         if _FLOATS in conditions:
             bool(
                 compiles.shape_env().evaluate_guards_expression(conditions[_FLOATS], trace.numbers)

@@ -72,7 +72,10 @@ graph_keys.needs("torch._inductor.runtime.compile_tasks:_set_triton_libdevice_pa
 
 @graph_keys.observes("torch.library:Library.impl", "self", "fn")
 def _note_kernel(call: Call) -> None:
-    """The dispatcher keeps the function where Python cannot read it back."""
+    """Let `Library.impl` register a kernel, and note it in `registered_kernels` if it is ATen's.
+
+    The dispatcher keeps the function where Python cannot read it back.
+    """
     library = call["self"]
     call.proceed()
     if library.ns == "aten":

@@ -16,18 +16,22 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .survey import nodes_of
 
-# These take a place in the storage, or work only at some places.
+# Ops that take or give a storage offset, or that work only at some offsets.
 _TELLS_OFFSETS = re.compile(
     r"as_strided|storage_offset|set_\.|resize|view\.dtype|view_as_complex|auto_functionalized_v2"
     r"|reinterpret_tensor|_reshape_alias"
 )
 _GPU_ALIGNMENT = 16
 
-_traced: WeakKeyDictionary[Any, tuple[dict[Any, Any], list[Any]]] = WeakKeyDictionary()
+_first_seen: WeakKeyDictionary[Any, tuple[dict[Any, Any], list[Any]]] = WeakKeyDictionary()
+"""By `ShapeEnv`, its ranges and guards when the first key of its frame was made."""
 
 
 def relations(inputs: Sequence[Any]) -> str:
-    """Which inputs are one tensor or share a storage, and which are misaligned on a GPU."""
+    """Describe which inputs are one tensor or share a storage, and which are misaligned on a GPU.
+
+    It also names the leaves whose gradient has another dtype than their own.
+    """
     tensors = list(_strided(inputs))
     first: dict[int, int] = {}
     groups = [
@@ -44,11 +48,12 @@ def relations(inputs: Sequence[Any]) -> str:
 
 
 def share_memory(inputs: Sequence[Any]) -> bool:
+    """Whether any two of the inputs share a storage."""
     return bool(_sharing(list(_strided(inputs))))
 
 
 def placement(inputs: Sequence[Any]) -> str:
-    """Where each input lies in its storage, and of which base those that share one are views."""
+    """Describe each input's storage offset, and the base of each that shares a storage."""
     tensors = list(_strided(inputs))
     names: dict[int, int] = {id(tensor): place for place, tensor in enumerate(tensors)}
     bases = []
@@ -63,28 +68,30 @@ def placement(inputs: Sequence[Any]) -> str:
 
 
 def tells_offsets(graph: GraphModule) -> bool:
-    """Whether a graph of ATen ops would do otherwise with an input at another offset."""
+    """Whether a graph of ATen ops could give other results with an input at another offset."""
     targets = {node.target for node in nodes_of(graph) if node.op == "call_function"}
     return any(_TELLS_OFFSETS.search(str(target)) for target in targets)
 
 
 def mutates(graph: GraphModule) -> bool:
+    """Whether the graph calls an op that mutates an argument."""
     targets = {node.target for node in nodes_of(graph) if node.op == "call_function"}
     return any(getattr(getattr(each, "_schema", None), "is_mutable", False) for each in targets)
 
 
 def sizes(inputs: Sequence[Any], shapes: Any) -> dict[str, str]:
-    """The range of each dynamic size, and the guards that Dynamo has put on them.
+    """The range of each dynamic size and Dynamo's guards on them, by `kcache explain`'s subjects.
 
-    A hit installs the writer's, which must be no narrower than this program has promised.
+    A hit installs the writer's ranges and guards, which must be no narrower than this program has
+    promised.
     """
     symbols = {each: f"s{place}" for place, each in enumerate(_symbols(inputs))}
     if not symbols:
         return {}
-    # As they were before the first of the frame's graphs: a hit words its guards otherwise.
-    if shapes not in _traced:
-        _traced[shapes] = dict(shapes.var_to_range), [guard.expr for guard in shapes.guards]
-    ranges, guards = _traced[shapes]
+    # Take them from before the frame's first graph: a hit words its guards unlike a compile.
+    if shapes not in _first_seen:
+        _first_seen[shapes] = dict(shapes.var_to_range), [guard.expr for guard in shapes.guards]
+    ranges, guards = _first_seen[shapes]
     facts = [guard for guard in guards if guard.free_symbols <= symbols.keys()]
     found = {}
     for symbol, name in symbols.items():
@@ -110,6 +117,7 @@ def floats(inputs: Iterable[Any]) -> list[Any]:
 
 
 def _symbols(inputs: Sequence[Any]) -> dict[Any, None]:
+    """The symbols in the inputs' numbers and layouts, in the order of first use, as dict keys."""
     numbers = [each for each in inputs if isinstance(each, torch.SymInt)] + floats(inputs)
     dynamic = [tensor for tensor in _strided(inputs) if tensor._has_symbolic_sizes_strides]
     found = [symbol for each in numbers for symbol in sorted(each.node._expr.free_symbols, key=str)]
@@ -117,6 +125,7 @@ def _symbols(inputs: Sequence[Any]) -> dict[Any, None]:
 
 
 def _strided(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    """Yield the tensors that have a storage, with a wrapper subclass's inner ones in its place."""
     for value in values:
         if is_traceable_wrapper_subclass(value):
             yield from _strided(getattr(value, name) for name in value.__tensor_flatten__()[0])
@@ -125,6 +134,7 @@ def _strided(values: Iterable[Any]) -> Iterator[torch.Tensor]:
 
 
 def _sharing(tensors: Sequence[torch.Tensor]) -> list[list[int]]:
+    """The indexes of the tensors that share a storage, in one group for each storage."""
     groups = defaultdict(list)
     for place, tensor in enumerate(tensors):
         groups[torch._C._storage_id(tensor)].append(place)
@@ -132,6 +142,7 @@ def _sharing(tensors: Sequence[torch.Tensor]) -> list[list[int]]:
 
 
 def _is_aligned(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's storage offset, or its hint, is aligned as GPU kernels assume."""
     offset = tensor.storage_offset()
     hint = (offset.node.hint or 0) if isinstance(offset, torch.SymInt) else offset
     return bool(hint * tensor.element_size() % _GPU_ALIGNMENT == 0)

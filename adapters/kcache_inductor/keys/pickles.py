@@ -9,9 +9,10 @@ from typing import Any
 
 @contextmanager
 def stable_pickles() -> Iterator[None]:
-    """Otherwise `torch.contiguous_format` is pickled via the first module that imported torch.
+    """Pickle memory formats and quantization schemes by their names in `torch`, inside the block.
 
-    The rule is lifted afterwards, so that the program's own pickles stay as they are.
+    Otherwise `torch.contiguous_format` is pickled via the first module that imported torch. The
+    rule is lifted afterwards, so that the program's own pickles stay as they are.
     """
     import torch
 

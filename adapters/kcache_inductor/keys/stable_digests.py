@@ -28,7 +28,7 @@ def digest(value: Any, digester: Digester) -> str:
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Put down to the compile whatever changes inside, in the values that are digested inside."""
+    """Mark the block as a compile: a value digested in it keeps that digest if it changes there."""
     digested: list[tuple[Any, Digester, str]] = []
     try:
         with scoped(_digested, digested):

@@ -23,8 +23,10 @@ _ANNOTATIONS = ("custom", "low_precision_pointwise_barrier", "user_visible_outpu
 
 @dataclass
 class Survey:
+    """A graph's devices, use of ranks, outside code and annotations, as its key needs them."""
+
     computes_on_cpu: bool = False
-    """A scalar on the CPU does not count: no vector code is generated for it."""
+    """Whether it has a CPU tensor. A scalar does not count: no vector code is generated for it."""
     gpus: set[torch.device] = field(default_factory=set)
     depends_on_rank: bool = False
     subclasses: set[type] = field(default_factory=set)
@@ -32,12 +34,14 @@ class Survey:
     foreign: list[Node] = field(default_factory=list)
     """The nodes that call or hold code from outside PyTorch."""
     digests: dict[str, list[str]] = field(default_factory=dict)
+    """The digests of outside code and of constants, by name."""
     module_classes: dict[type, None] = field(default_factory=dict)
     """The classes of the modules that the graph calls whole, with their bases."""
     annotations: list[str] = field(default_factory=list)
     """What earlier steps have noted on nodes for later ones. PyTorch's key holds only the code."""
 
     def add_graph(self, graph: GraphModule, inputs: Iterable[Any]) -> None:
+        """Note what a graph's inputs and nodes depend on, including the nodes of its subgraphs."""
         self.add_values(inputs)
         for place, node in enumerate(nodes_of(graph)):
             self.add_values([value_of(node)])
@@ -55,6 +59,7 @@ class Survey:
                     self.foreign.append(node)
 
     def add_values(self, values: Iterable[Any]) -> None:
+        """Note the devices, tensor subclasses and distributed objects among these values."""
         for value in values:
             if type(value) is FakeTensor:
                 self._add_device(value, value.fake_device)
@@ -70,9 +75,11 @@ class Survey:
                     self._add_device(value, value.device)
 
     def add_digest(self, name: str, value: Any) -> None:
+        """Digest a value, and add that to the key part for the code of `name`."""
         self.digests.setdefault(name, []).append(TorchFingerprint().digest(value))
 
     def _add_device(self, tensor: torch.Tensor, device: torch.device) -> None:
+        """Note a tensor's device. Raises `UncertainError` unless it is a CPU, CUDA or meta one."""
         if device.type == "cuda":
             self.gpus.add(device)
         elif device.type == "cpu":
@@ -82,6 +89,7 @@ class Survey:
 
 
 def _annotations_of(node: Node) -> tuple[Any, ...]:
+    """The names and values in a node's `meta` that steer later steps of the compile."""
     meta = node.meta
     notes = [(name, meta[name]) for name in _ANNOTATIONS if name in meta]
     if is_static := meta.get("tensor_dict", {}).get("_dynamo_static_input_type"):
@@ -90,38 +98,42 @@ def _annotations_of(node: Node) -> tuple[Any, ...]:
 
 
 def nodes_of(graph: GraphModule) -> Iterator[Node]:
-    """Those of its subgraphs too, such as checkpointed regions."""
+    """Yield the nodes of a graph and of its subgraphs, such as checkpointed regions."""
     for module in graph.modules():
         if isinstance(module, GraphModule):
             yield from module.graph.nodes
 
 
 def value_of(node: Node) -> Any:
-    """Dynamo and AOTAutograd keep a node's fake result under different names."""
+    """A node's fake result, or None. Dynamo and AOTAutograd keep it under different names."""
     meta = node.meta
     return meta["example_value"] if "example_value" in meta else meta.get("val")
 
 
 def launches_triton(node: Node) -> bool:
+    """Whether the node launches a user's Triton kernel."""
     return isinstance(node.target, HigherOrderOperator) and "kernel_idx" in node.kwargs
 
 
 def foreign_arguments(node: Node) -> Iterator[Any]:
-    """A higher-order op may hold a custom op, or any callable, by name."""
+    """Yield the custom ops and other outside callables that a higher-order op takes by name."""
     if isinstance(node.target, HigherOrderOperator):
         arguments = tree_leaves((node.args, node.kwargs))
         yield from (each for each in arguments if callable(each) and is_foreign(each))
 
 
 def is_foreign(target: Any) -> bool:
+    """Whether the target is a custom op, or another callable from outside PyTorch."""
     return is_custom_op(target) if namespace_of(target) else not _is_builtin(target)
 
 
 def name_of(target: Any) -> str:
+    """The name of an op or callable, for key parts and messages."""
     return str(target) if namespace_of(target) else getattr(target, "__name__", "a callable")
 
 
 def _is_builtin(target: Any) -> bool:
+    """Whether a callable or class is from PyTorch, or Python's `builtins`, `operator` or `math`."""
     if isinstance(target, functools.partial):
         return False
     home = _home_of(target)
@@ -133,6 +145,7 @@ def _is_builtin(target: Any) -> bool:
 
 
 def _is_distributed(target: Any) -> bool:
+    """Whether the target is a collective op, or a callable from `torch.distributed`."""
     namespace = namespace_of(target)
     return (
         namespace in COLLECTIVES if namespace else _home_of(target).startswith("torch.distributed")
@@ -140,6 +153,7 @@ def _is_distributed(target: Any) -> bool:
 
 
 def _home_of(target: Any) -> str:
+    """The name of the module that defines a callable or class."""
     if hasattr(target, "__globals__"):  # `__module__` may be that of a function it wraps
         return str(target.__globals__.get("__name__"))
     owner = getattr(target, "__objclass__", None) or getattr(target, "__self__", None)

@@ -105,7 +105,7 @@ Switches = Iterator[tuple[str, Any]]
 
 
 def of_process(*, on_cpu: bool, on_gpu: bool) -> dict[str, str]:
-    """By name, the switches that a program sets once, and that also shape a backward graph."""
+    """Read by name the switches that a program sets once, and that also shape a backward graph."""
     read = [*_getters(ANY_DEVICE), *_variables(VARIABLES), *_settings()]
     read.append(("flush_denormal", sys.float_info.min / 2 == 0))
     if on_cpu:
@@ -117,7 +117,7 @@ def of_process(*, on_cpu: bool, on_gpu: bool) -> dict[str, str]:
 
 
 def of_region() -> dict[str, str]:
-    """By name, the switches that a program mostly sets around its forward pass alone."""
+    """Read by name the switches that a program mostly sets around its forward pass alone."""
     einsum = torch.backends.opt_einsum
     read = [
         *_getters(ATTENTION),
@@ -133,6 +133,7 @@ def of_region() -> dict[str, str]:
 
 
 def _getters(table: dict[str, str]) -> Switches:
+    """Yield the name and value of each switch in the table that this release of torch has."""
     for setter, getter in table.items():
         if read := _getter(setter, getter):
             yield setter.removeprefix("_").removeprefix("set_"), read()
@@ -140,7 +141,10 @@ def _getters(table: dict[str, str]) -> Switches:
 
 @functools.cache
 def _getter(setter: str, getter: str) -> Callable[[], Any] | None:
-    """None on a release without the switch. One that can be set but not read is an error."""
+    """A switch's getter in `torch._C`, or None on a release without the switch.
+
+    A switch that can be set but not read is an error.
+    """
     is_there = hasattr(torch._C, setter) or hasattr(torch._C, getter)
     return getattr(torch._C, getter) if is_there else None
 
@@ -155,6 +159,7 @@ def _variables(names: tuple[str, ...]) -> Switches:
 
 
 def _settings() -> Switches:
+    """Yield the name and value of each listed setting that this release has, unless deprecated."""
     tables = {
         "dynamo": (dynamo_config, DYNAMO_SETTINGS),
         "functorch": (functorch_config, FUNCTORCH_SETTINGS),
@@ -169,5 +174,5 @@ def _settings() -> Switches:
 
 @functools.cache
 def _cudnn_version() -> int | None:
-    """It decides which attention kernel runs, and comes in a wheel of its own."""
+    """cuDNN's version, or None. It decides which attention kernel runs, and has its own wheel."""
     return torch._C._cudnn.getVersionInt() if torch._C._has_cudnn else None

@@ -1,0 +1,1 @@
+"""Digests the custom ops and other outside code that a graph calls."""

@@ -27,7 +27,10 @@ _HARMLESS_CALLS = {
 
 
 def digest_lowered(survey: Survey) -> None:
-    """For an FX graph. Bodies and backward formulas are in it already; these remain by name."""
+    """Add to the survey digests of the Triton kernels and custom ops that an FX graph names.
+
+    The bodies and backward formulas that were traced are in the graph already.
+    """
     for node in survey.foreign:
         if launches_triton(node):
             survey.add_digest("triton kernels", triton_launch(node.kwargs))
@@ -38,7 +41,11 @@ def digest_lowered(survey: Survey) -> None:
 
 
 def digest_traced(survey: Survey, graph: GraphModule, decompositions: Mapping[Any, Any]) -> None:
-    """For Dynamo's graph, where a custom op is a name for all that AOTAutograd will trace."""
+    """Add to the survey digests of the outside code that Dynamo's graph calls.
+
+    There a custom op is a name for all that AOTAutograd will trace. So each distinct call is run on
+    fake inputs, under the grad and autocast modes that the graph has at that node.
+    """
     for subclass in survey.subclasses:
         raise UncertainError(f"the tensor subclass {subclass.__name__} brings code of its own")
     for node in filter(launches_triton, survey.foreign):
@@ -51,19 +58,20 @@ def digest_traced(survey: Survey, graph: GraphModule, decompositions: Mapping[An
         with _replaying() as state:
             for node in _in_order(graph):
                 if node not in calls:
-                    _check_examples_hold(node, arguments)
+                    _check_not_reshaped(node, arguments)
                     state.follow(node)
                     continue
                 args, kwargs = _examples_for(node)
                 if (call := (node.target, _signature(args, kwargs), state.changes)) not in seen:
                     seen.add(call)
-                    _trace(survey, tracer, node, args, kwargs)
+                    _digest_call(survey, tracer, node, args, kwargs)
 
 
 def digest_constants(survey: Survey, graph: GraphModule) -> None:
-    """For Dynamo's graph, whose own tensors PyTorch's key knows by their shapes alone.
+    """Add to the survey digests of the values of the constant tensors in Dynamo's graph.
 
-    Parameters and buffers become inputs. Any other tensor's values go into the generated code.
+    PyTorch's key knows them by their shapes alone. Parameters and buffers become inputs, but any
+    other tensor's values go into the generated code.
     """
     for module in graph.modules():
         for name, value in vars(module).items():
@@ -71,7 +79,8 @@ def digest_constants(survey: Survey, graph: GraphModule) -> None:
                 survey.add_digest("constants", (name, value))
 
 
-def _trace(survey: Survey, tracer: Any, node: Node, args: Any, kwargs: Any) -> None:
+def _digest_call(survey: Survey, tracer: Any, node: Node, args: Any, kwargs: Any) -> None:
+    """Trace one node's call, and add its digest, devices and collectives to the survey."""
     name = name_of(node.target)
     # A checkpointed region or an autograd.Function may have turned gradients on or off.
     wants_grad = any(getattr(t, "requires_grad", False) for t in tree_leaves(value_of(node)))
@@ -88,7 +97,11 @@ def _trace(survey: Survey, tracer: Any, node: Node, args: Any, kwargs: Any) -> N
     survey.depends_on_rank |= trace.has_collectives
 
 
-def _check_examples_hold(node: Node, arguments: set[int]) -> None:
+def _check_not_reshaped(node: Node, arguments: set[int]) -> None:
+    """Raise `UncertainError` if the node reshapes a custom op's argument in place.
+
+    `arguments` has the ids of those arguments' examples.
+    """
     if node.op in ("call_function", "call_method") and _short_name(node) in _RESHAPING_IN_PLACE:
         changed = node.all_input_nodes[0]
         if id(value_of(changed)) in arguments:
@@ -96,11 +109,13 @@ def _check_examples_hold(node: Node, arguments: set[int]) -> None:
 
 
 def _short_name(node: Node) -> str:
+    """The name of what a node calls, without an op's namespace and overload."""
     name: str = node.target if node.op == "call_method" else name_of(node.target)
     return name.split(".")[1] if namespace_of(node.target) else name
 
 
 def _examples_for(node: Node) -> tuple[Any, Any]:
+    """A node's arguments as fake values. Raises `UncertainError` if it cannot be run alone."""
     if node.op != "call_function" or isinstance(node.target, HigherOrderOperator):
         raise UncertainError(f"{name_of(node.target)} holds code from outside PyTorch by name")
     if not all("example_value" in each.meta for each in node.all_input_nodes):
@@ -112,14 +127,14 @@ def _examples_for(node: Node) -> tuple[Any, Any]:
 
 
 def _signature(args: Any, kwargs: Any) -> str:
-    """Equal for calls that would trace alike."""
+    """A call's arguments as text, which is equal for calls that would trace alike."""
     leaves, nesting = tree_flatten((args, kwargs))
     wants_grad = tuple(getattr(leaf, "requires_grad", None) for leaf in leaves)
     return TorchFingerprint().text((tuple(leaves), wants_grad, repr(nesting)))
 
 
 def _in_order(graph: GraphModule) -> Iterator[Node]:
-    """Nodes as they run: a subgraph's come just before the node that calls it."""
+    """Yield a graph's nodes as they run: a subgraph's come just before the node that calls it."""
     for node in graph.graph.nodes:
         for each in node.all_input_nodes:
             if each.op == "get_attr" and isinstance(
@@ -129,7 +144,7 @@ def _in_order(graph: GraphModule) -> Iterator[Node]:
         yield node
 
 
-class _State:
+class _ReplayedModes:
     """The grad mode and autocast regions that the graph's own nodes switch."""
 
     def __init__(self) -> None:
@@ -137,6 +152,11 @@ class _State:
         self.changes = 0
 
     def follow(self, node: Node) -> None:
+        """Apply the node if it switches grad mode or autocast, and count that in `changes`.
+
+        Raises `UncertainError` for an unknown call that takes and gives no value: it may switch a
+        mode.
+        """
         if node.op not in ("call_function", "call_method"):
             return
         name = _short_name(node)
@@ -155,8 +175,9 @@ class _State:
 
 
 @contextmanager
-def _replaying() -> Iterator[_State]:
-    state = _State()
+def _replaying() -> Iterator[_ReplayedModes]:
+    """Let the block replay a graph's switches of grad mode and autocast, and then undo them."""
+    state = _ReplayedModes()
     with torch.set_grad_enabled(torch.is_grad_enabled()):
         try:
             yield state

@@ -15,7 +15,7 @@ from ..fingerprint import TorchFingerprint, is_custom_op
 
 
 class Formulas:
-    """Those on the way from `outputs` back to `sources`."""
+    """The Python and C++ backward formulas in the autograd graph from `outputs` to `sources`."""
 
     def __init__(self, outputs: Iterable[torch.Tensor], sources: Iterable[Any]) -> None:
         edges = (get_gradient_edge(each) if torch.is_tensor(each) else each for each in sources)
@@ -31,13 +31,16 @@ class Formulas:
                     self._in_python.append(node)
                 elif "CppNode" in node.name():
                     self._in_cpp.append(node.name())
-        # What these are given cannot be watched.
+        # The gradients of a boxed or C++ formula cannot be watched, so assume that one is None.
         boxed = (getattr(node._forward_cls, "boxed_grads_call", False) for node in self._in_python)
         self.saw_no_gradient = bool(self._in_cpp) or any(boxed)
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Note whether a formula gets None for an absent gradient. Most get zeros."""
+        """Set `saw_no_gradient` if a formula gets None for an absent gradient inside the block.
+
+        Most formulas get zeros instead.
+        """
 
         def watching(apply: Callable[..., Any]) -> Callable[..., Any]:
             def watched(*gradients: Any) -> Any:
@@ -55,25 +58,30 @@ class Formulas:
                 del node.apply
 
     def digest(self, body_of: Callable[[OpOverload], Any]) -> str:
-        """Of their code, and of the bodies that would be traced for the ops that it names."""
+        """Digest the formulas' code, and the bodies that would be traced for the ops that it names.
+
+        Raises `UncertainError` if a formula is in C++.
+        """
         if self._in_cpp:
             raise UncertainError("a backward formula in C++ may branch on which gradients arrive")
-        functions = (_written_by_hand(node._forward_cls) for node in self._in_python)
+        functions = (_user_functions(node._forward_cls) for node in self._in_python)
         return _FormulaFingerprint(body_of).digest(tuple(functions))
 
 
-def _written_by_hand(function: Any) -> tuple[Any, ...]:
-    """A Function's backward, and the code that fills its context."""
+def _user_functions(function: Any) -> tuple[Any, ...]:
+    """The user's code in an `autograd.Function`: its backward, and what fills its context."""
     backward = function.backward
     if backward.__module__ != "torch._library.autograd":
         return function.forward, function.setup_context, backward
-    # `register_autograd` has made it, and wrapped it once more if the op takes lists.
+    # `register_autograd` has made the Function, and wrapped it again if the op takes lists.
     while "info" not in (cells := dict(TorchFingerprint().resolve(backward, ()))):
         backward = cells["orig_backward"]
     return cells["info"]._setup_context_fn, cells["info"]._backward_fn
 
 
 class _FormulaFingerprint(TorchFingerprint):
+    """A fingerprint that describes a custom op together with the body that is traced for it."""
+
     def __init__(self, body_of: Callable[[OpOverload], Any] = lambda op: None) -> None:
         super().__init__()
         self._body_of = body_of

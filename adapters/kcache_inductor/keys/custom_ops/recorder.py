@@ -1,4 +1,4 @@
-"""Writes down the operations that a custom op comes to, as AOTAutograd would see them."""
+"""Records the operations that a custom op runs, as AOTAutograd would see them."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +24,7 @@ _DEVICE_OF = torch.ops.prim.device.default
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    """Its `steps` are values for a `TorchFingerprint` to digest."""
+    """A dispatch mode that records each operation in `steps`, for `TorchFingerprint` to digest."""
 
     supports_higher_order_operators = True
 
@@ -41,6 +41,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.has_collectives = False
 
     def observe(self, work: Callable[[], Any]) -> Any:
+        """Run `work` under this mode, record its operations and result, and return the result."""
         self._is_listening = True
         try:
             with self:
@@ -51,18 +52,21 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def name(self, values: Iterable[Any]) -> None:
+        """Give each new tensor among the values a name, such as "%3", for steps to refer to."""
         for value in values:
             if isinstance(value, torch.Tensor) and id(value) not in self._names:
                 self._names[id(value)] = f"%{len(self._names)}"
                 self.tensors.append(value)
 
     def note_branch(self, question: Any, answer: Any) -> None:
+        """Record a branch on a dynamic size, if it is the observed code that takes it."""
         if self._is_listening:
             self.steps.append(f"if {question}: {answer}")
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        """Record an op and run it. For a custom op with a body to trace, record that too."""
         kwargs = kwargs or {}
         if op is _DEVICE_OF:
             return args[0].fake_device if type(args[0]) is FakeTensor else op(*args)
@@ -85,7 +89,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
-        """Branches in here depend on what the fake tensors' cache holds, so they are not noted."""
+        """Run an op on fake tensors, and name its results.
+
+        Branches in here depend on what the fake tensors' cache holds, so they are not recorded.
+        """
         self._is_listening = False
         try:
             result = (
@@ -97,7 +104,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def body_of(self, op: OpOverload) -> Callable[..., Any] | None:
-        """What AOTAutograd traces in the op's place."""
+        """The function that AOTAutograd traces in a custom op's place, or None if it stays a call.
+
+        Raises `UncertainError` if the op has a rule that this mode cannot follow.
+        """
         if op.python_key_table or find_torch_dispatch_rule(op, ProxyTorchDispatchMode):
             raise UncertainError(f"{op.name()} has a tracing rule of its own")
         if find_torch_dispatch_rule(op, FunctionalTensorMode):
@@ -111,13 +121,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return self._decompositions.get(op)
 
     def _launch(self, op: HigherOrderOperator, kwargs: dict[str, Any]) -> None:
+        """Record a Triton launch. Any other higher-order op raises `UncertainError`."""
         if op.name() != "triton_kernel_wrapper_mutation":
             raise UncertainError(f"a custom op calls {op.name()}")
         arguments = {name: value for name, value in kwargs.items() if not name.endswith("_idx")}
         self.steps.append(("launch", triton_launch(kwargs), self._refer(arguments)))
 
     def _refer(self, values: Any) -> Any:
-        """The values, with each tensor named by where it came from."""
+        """The values as nested tuples, with each known tensor replaced by its name."""
         if isinstance(values, tuple | list):
             return tuple(map(self._refer, values))
         if isinstance(values, dict):
@@ -134,6 +145,7 @@ def _has_kernel(op: OpOverload, key: Any) -> bool:
 
 
 def _triton_op_body(op: OpOverload) -> Callable[..., Any]:
+    """The function behind a `triton_op`. Raises `UncertainError` if the op is not one."""
     definition = OPDEFS.get(op.name())
     rule = definition and definition._torch_dispatch_fns.get(FunctionalTensorMode)
     if getattr(rule, "__module__", None) != "torch._library.triton":

@@ -28,7 +28,10 @@ _LAYOUT_QUESTIONS = {"is_contiguous", "stride", "storage_offset", "dim_order"}
 
 
 class Tracer:
-    """For one graph. Made where the graph begins, whose autocast state its backward has."""
+    """Traces the calls of outside code in one graph, forward and backward.
+
+    Make it where the graph begins: the backward pass has the autocast state of that place.
+    """
 
     def __init__(self, decompositions: Mapping[Any, Callable[..., Any]]) -> None:
         self._decompositions = decompositions
@@ -37,13 +40,14 @@ class Tracer:
         self._tangents: dict[tuple[int, str], torch.Tensor] = {}
 
     def trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Recorder:
+        """Run a call and its backward on fake inputs, and return the record of what they did."""
         examples = {id(t): t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)}
         if not all(map(_is_plain, examples.values())):
             raise UncertainError("a custom op takes a tensor subclass, or runs under a transform")
         mode = next(iter(examples.values())).fake_mode if examples else _current_fake_mode()
         recorder = Recorder(self._decompositions, self._results)
         with mode, _without_side_effects(mode.shape_env, recorder):
-            inputs = _apart(examples)
+            inputs = _independent_inputs(examples)
             sources = [_edge(tensor) for tensor in inputs.values() if tensor.requires_grad]
             versions = {id(t): t._version for t in inputs.values() if t.requires_grad}
             recorder.name(inputs.values())
@@ -61,10 +65,12 @@ class Tracer:
         return recorder
 
     def _trace_backward(self, recorder: Recorder, outputs: list[Any], sources: list[Any]) -> None:
-        """Which gradients will really arrive, and how they are laid out, is not known yet.
+        """Record the backward pass from `outputs` to `sources`, with several trial gradients.
 
-        So a formula is also run with each gradient alone, and if it asks, with other layouts. One
-        that can tell may have branches that none of these takes, so its code is digested as well.
+        Which gradients will really arrive, and how they are laid out, is not known yet. So a
+        formula is also run with each gradient alone, and if it asks about layouts, with other ones.
+        One that can tell these cases apart may have branches that no trial takes, so its code is
+        digested too.
         """
         tangents = [self._tangent(place, output) for place, output in enumerate(outputs)]
         formulas = Formulas(outputs, sources)
@@ -81,6 +87,7 @@ class Tracer:
             recorder.steps.append(formulas.digest(recorder.body_of))
 
     def _tangent(self, place: int, output: torch.Tensor) -> torch.Tensor:
+        """A fake gradient for an output, reused for outputs of the same index and layout."""
         if (kind := (place, layout_of(output))) not in self._tangents:
             self._tangents[kind] = torch.empty_like(output)
         return self._tangents[kind]
@@ -89,7 +96,10 @@ class Tracer:
 def _backward(
     recorder: Recorder, outputs: list[Any], tangents: list[Any], sources: list[Any]
 ) -> None:
-    """`torch.autograd.grad`, less its checks of the arguments, which cost more than the op."""
+    """Record one backward pass. An op that has no backward formula is not an error.
+
+    It is `torch.autograd.grad`, less its checks of the arguments, which cost more than the op.
+    """
     run = torch.autograd.Variable._execution_engine.run_backward
     arguments = tuple(outputs), tuple(tangents), True, False, tuple(sources), True
     recorder.name(tangents)
@@ -101,11 +111,13 @@ def _backward(
 
 
 class _LayoutWatch(TorchFunctionMode):  # type: ignore[misc]
+    """A mode that notes whether code asks for a tensor's layout, and which custom ops it calls."""
+
     def __init__(self) -> None:
         super().__init__()
         self.was_asked = False
         self.custom_ops: set[Any] = set()
-        """Their bodies are out of this mode's sight, and may ask as well."""
+        """The custom ops that were called. Their bodies may ask too, out of this mode's sight."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -133,8 +145,8 @@ def _channels_last(like: torch.Tensor) -> torch.Tensor:
     return torch.empty_permuted(like.shape, tuple(order), dtype=like.dtype, device=like.device)
 
 
-def _apart(examples: dict[int, Any]) -> dict[int, Any]:
-    """The inputs, such that no gradient's way leads through the graph from one to another."""
+def _independent_inputs(examples: dict[int, Any]) -> dict[int, Any]:
+    """The inputs by id, with stand-ins where a gradient could flow from one input to another."""
     if sum(tensor.requires_grad for tensor in examples.values()) < 2:
         return examples
 
@@ -145,11 +157,12 @@ def _apart(examples: dict[int, Any]) -> dict[int, Any]:
 
 
 def _edge(tensor: torch.Tensor) -> Any:
-    """Where the tensor's gradient flows now, before the op can mutate it."""
+    """The leaf or edge that the tensor's gradient flows to now, before the op can mutate it."""
     return tensor if tensor.is_leaf else GradientEdge(tensor.grad_fn, tensor.output_nr)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is a bare fake tensor: not a subclass, functorch wrapper or zero tensor."""
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     return type(tensor) is FakeTensor and not is_wrapped and not tensor._is_zerotensor()
 
@@ -160,7 +173,7 @@ def _current_fake_mode() -> Any:
 
 @contextmanager
 def _without_side_effects(shapes: Any, recorder: Recorder) -> Iterator[None]:
-    """As AOTAutograd traces, but a question about sizes is recorded instead of guarded."""
+    """Run the block as AOTAutograd traces, but record branches on sizes and add no guards."""
     with ExitStack() as stack:
         stack.enter_context(enable_python_dispatcher())
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
@@ -186,6 +199,8 @@ def _autocast_state() -> dict[str, tuple[bool, Any]]:
 
 @contextmanager
 def _under_autocast(state: dict[str, tuple[bool, Any]]) -> Iterator[None]:
+    """Run the block under a state from `_autocast_state`, and then restore the earlier one."""
+
     def apply(state: dict[str, tuple[bool, Any]]) -> None:
         for device, (is_enabled, dtype) in state.items():
             torch.set_autocast_enabled(device, is_enabled)

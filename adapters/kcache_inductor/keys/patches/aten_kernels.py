@@ -25,7 +25,11 @@ _OTHER_DEVICES = re.compile(r"PrivateUse|XPU|XLA|MPS|HPU|IPU|MTIA|MAIA|Lazy|Vulk
 
 
 def outside_kernels() -> Iterator[tuple[str, Any]]:
-    """Each with the op and dispatch key that it stands for."""
+    """Yield each outside kernel for an ATen op, with a name for its op and dispatch key.
+
+    Those of C++ extensions come as one item. Raises `UncertainError` for a Python kernel that was
+    registered before the hook was there.
+    """
     for name in sorted(registered_kernels.keys() & torch.library._impls):
         if not _OTHER_DEVICES.search(name) and _is_outside(name):
             yield f"the kernel for {name}", registered_kernels[name]
@@ -36,7 +40,7 @@ def outside_kernels() -> Iterator[tuple[str, Any]]:
 
 
 def _last_import() -> str:
-    """The newest module that Inductor has not generated."""
+    """The name of the newest imported module that Inductor has not generated."""
     return next(name for name in reversed(list(sys.modules)) if ".compile_tasks." not in name)
 
 
@@ -46,7 +50,7 @@ def _is_outside(name: str) -> bool:
 
 @functools.cache
 def _python_kernels_at_first_key() -> list[str]:
-    """Those that were registered before the hook was there, and not by PyTorch."""
+    """The names of the outside Python kernels that were registered before the hook was there."""
     own = torch._meta_registrations._meta_lib_dont_use_me_use_register_meta._op_impls
     names = torch.library._impls - own - registered_kernels.keys()
     return [
@@ -57,24 +61,29 @@ def _python_kernels_at_first_key() -> list[str]:
 
 
 def _unseen_kernels() -> str:
+    """The name of an outside kernel that is still registered and that the hook never saw, or ""."""
     live = (name for name in _python_kernels_at_first_key() if name in torch.library._impls)
     return next((name for name in live if name not in registered_kernels), "")
 
 
 def _is_from_outside(name: str) -> bool:
+    """Whether the dispatcher says that a file outside PyTorch registered the named kernel."""
     _, op, key = name.split("/")
     site = dict(_sites(f"aten::{op}")).get(key or "CompositeImplicitAutograd", TORCH_FOLDER)
     return not site.startswith((TORCH_FOLDER, os.devnull))
 
 
 def _sites(op: str) -> list[tuple[str, str]]:
-    """Each dispatch key, with the source file that registered the op's kernel for it."""
+    """Each of an op's dispatch keys, with the source file that registered the kernel for it."""
     return _SITE.findall(torch._C._dispatch_dump(op))
 
 
 @functools.lru_cache(maxsize=1)
 def _extensions(*what_was_loaded: object) -> tuple[str, ...]:
-    """The loaded libraries that link to PyTorch, other than its own and Inductor's kernels."""
+    """The paths of the loaded libraries that use PyTorch, other than its own and Inductor's.
+
+    The arguments only make it look again when something new may have been loaded.
+    """
     mapped = set(
         re.findall(r" r-xp .*? (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.M)
     )
@@ -84,6 +93,7 @@ def _extensions(*what_was_loaded: object) -> tuple[str, ...]:
 
 @functools.cache
 def _links_torch(library: str) -> bool:
+    """Whether a loaded library depends on PyTorch's, and is not a kernel that Inductor built."""
     is_generated = library.endswith(".main.so")  # a kernel from a cache folder that is out of use
     try:
         loaded = ctypes.CDLL(library, os.RTLD_NOLOAD | os.RTLD_LAZY)
@@ -94,7 +104,10 @@ def _links_torch(library: str) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _native_kernels(extensions: tuple[str, ...]) -> tuple[Any, ...]:
-    """Reads every op's registrations, which is too slow for a process that has no extension."""
+    """The ATen kernels that C++ extensions have registered, then the extensions' builds, or ().
+
+    It reads every op's registrations, which is slow, so a process with no extension skips that.
+    """
     if not extensions:
         return ()
     source_tree = dict(_sites("aten::add.Tensor"))["Tracer"].partition("torch/csrc/")[0]

@@ -27,12 +27,14 @@ _PATTERN_FIELDS = ("fns", "args", "kwargs", "name", "users", "outputs", "pattern
 
 @dataclass
 class Changes:
+    """The changes to PyTorch that one key holds, and those that its compile is watched for."""
+
     of_process: dict[str, str] = field(default_factory=dict)
     """By where it stands, a digest of each change that every compile sees."""
     of_call: dict[str, str] = field(default_factory=dict)
     """The same for what came with this graph, or with the call of its back end."""
     unknown: dict[CodeType, str] = field(default_factory=dict)
-    """The code of the changes that have no certain digest, each with the reason to count."""
+    """The code of the changes with no certain digest, each with the reason to bypass if it runs."""
     has_outside_code: bool = False
 
 
@@ -41,7 +43,10 @@ def find(
     decompositions: Mapping[Any, Any] | None = None,
     compilers: Iterable[Any] = (),
 ) -> Changes:
-    """What has changed in PyTorch, in a graph's `classes`, and in what a back end hands over."""
+    """Find and digest the changes in PyTorch, a graph's `classes` and what a back end hands over.
+
+    Raises `UncertainError` for a change that can be neither digested nor watched.
+    """
     changes = Changes(rules.own_tables() | edits.found())
     patches, matchers = namespaces.search_modules()
     outside = patches | rules.outside_rules(matchers) | dict(aten_kernels.outside_kernels())
@@ -62,6 +67,10 @@ _doubts: dict[int, tuple[Any, str]] = {}
 
 
 def _digest_or_watch(changes: Changes, place: str, value: Any) -> str:
+    """Digest one change. If that is uncertain, add its code to `changes.unknown` and digest that.
+
+    Raises `UncertainError` if it has no Python code to watch.
+    """
     if id(value) in _doubts:
         doubt = _doubts[id(value)][1]
     else:
@@ -72,25 +81,26 @@ def _digest_or_watch(changes: Changes, place: str, value: Any) -> str:
         if type(value) is FunctionType:
             _doubts[id(value)] = value, doubt
     reason = f"{place} is changed, and {doubt}"
-    if not (codes := _entrances(value)):
+    if not (codes := _code_to_watch(value)):
         raise UncertainError(reason)
     changes.unknown |= dict.fromkeys(codes, reason)
     return _ChangeFingerprint().digest(tuple(codes))
 
 
 def _digest(value: Any) -> str:
+    """Digest a changed value. A native function is known by its name and its library's build."""
     is_native = type(value) is BuiltinFunctionType
     if is_native and (file := getattr(sys.modules.get(value.__module__), "__file__", None)):
         return f"{value.__qualname__} of {library_identity(Path(file))}"
     return _ChangeFingerprint().digest(value)
 
 
-def _entrances(value: Any) -> list[CodeType]:
-    """The Python functions, one of which must run for the change to have any effect."""
+def _code_to_watch(value: Any) -> list[CodeType]:
+    """The code of the Python functions, one of which must run for a change to have any effect."""
     if type(value) in (tuple, list):
-        return [code for each in value for code in _entrances(each)]
+        return [code for each in value for code in _code_to_watch(each)]
     if isinstance(value, PatternEntry):
-        return _entrances(list(vars(value).values()))
+        return _code_to_watch(list(vars(value).values()))
     codes = []
     for outside in outside_code([value]) or [value] * (not is_own_module(type(value).__module__)):
         function = outside.__func__ if type(outside) is MethodType else outside
@@ -102,7 +112,10 @@ def _entrances(value: Any) -> list[CodeType]:
 
 
 class _ChangeFingerprint(TorchFingerprint):
-    """Also for code that logs, takes times or holds a lock, none of which decides its result."""
+    """The fingerprint of a change to PyTorch, such as a patch, a pass or a pattern.
+
+    It allows code that logs, takes times or holds a lock, none of which decides its result.
+    """
 
     libraries = TorchFingerprint.libraries | {"logging", "time"}
 
@@ -128,7 +141,7 @@ class _ChangeFingerprint(TorchFingerprint):
             and "uuid" in vars(value)
             and not is_own_module(value.__module__)
         ):
-            # It is in PyTorch's key, and mostly reads the pass's file by its path.
+            # Leave out `uuid`: it is in PyTorch's key, and mostly reads the pass's file by path.
             *rest, members = cast(tuple[Any, ...], super().describe(value))
             return *rest, {name: each for name, each in members.items() if name != "uuid"}
         return super().describe(value)
@@ -138,7 +151,10 @@ class _ChangeFingerprint(TorchFingerprint):
             super().enter(namespace)
 
     def _python_function(self, function: FunctionType) -> tuple[Any, ...]:
-        """By its code wherever it stands, since a patch takes on the original's name."""
+        """Describe an outside function by its code and what it reads, and PyTorch's by its outline.
+
+        Its name does not decide which it is, since a patch takes on the original's name.
+        """
         if not is_own_function(function):
             defaults = function.__defaults__, function.__kwdefaults__
             return function.__code__, defaults, vars(function), self.reads(function)
@@ -151,17 +167,22 @@ class _ChangeFingerprint(TorchFingerprint):
         return home, outline(function), *outside_code([function]), *_plain_cells(function)
 
     def _unhooked(self, function: Any) -> tuple[Any, ...]:
+        """Describe the function that one of kcache's hooks wraps, as if there were no hook."""
         is_python = type(function) is FunctionType
         return self._python_function(function) if is_python else (function,)
 
 
 def _plain_cells(function: FunctionType) -> list[Any]:
-    """The numbers and ops that a program gave the function of PyTorch's that made this one."""
+    """The numbers, strings and ops that one of PyTorch's functions closes over.
+
+    A program may have given them to the function of PyTorch's that made this one.
+    """
     cells = dict(TorchFingerprint().resolve(function, ()))
     return [each for each in cells.values() if _is_plain(each)]
 
 
 def _is_plain(value: Any) -> bool:
+    """Whether the value is a number, a string, an op, or a dict of those by name."""
     if type(value) is dict:
         return all(map(_is_plain, value.values())) and all(type(key) is str for key in value)
     return type(value) in (bool, int, float, str) or type(value).__module__ == "torch._ops"

@@ -27,11 +27,13 @@ _CONTAINERS = (tuple, list, set, frozenset, dict)
 
 @dataclass
 class _Original:
+    """A module's constants, functions and classes, as they were when it was first seen."""
+
     module: ModuleType
     constants: dict[str, Any]
     functions: dict[str, FunctionType]
     classes: list[tuple[type, dict[str, Any]]]
-    """Each with its members."""
+    """Each class that the module defines, with its members."""
 
 
 _originals: list[_Original] = []
@@ -40,11 +42,11 @@ _originals: list[_Original] = []
 @functools.cache
 def watch() -> None:
     """Note each of Inductor's modules as it is imported, or now if it has been."""
-    wrapt.register_post_import_hook(_note, _PACKAGE)
+    wrapt.register_post_import_hook(_note_original, _PACKAGE)
 
 
 def found() -> dict[str, str]:
-    """By its name, a digest of each edit."""
+    """A digest of each edit so far, by the full name of what was edited."""
     return {
         f"{original.module.__name__}.{name}": digest(text)
         for original in _originals
@@ -52,7 +54,8 @@ def found() -> dict[str, str]:
     }
 
 
-def _note(module: ModuleType) -> None:
+def _note_original(module: ModuleType) -> None:
+    """Keep a module's `_Original`, and have each of its submodules noted as it is imported."""
     if type(module) is not ModuleType:  # a module of settings
         return
     scope = vars(module)
@@ -65,11 +68,14 @@ def _note(module: ModuleType) -> None:
     for folder in scope.get("__path__", ()):
         for name in os.listdir(folder):  # noqa: PTH208
             if (child := name.removesuffix(".py")).isidentifier() and not child.startswith("__"):
-                wrapt.register_post_import_hook(_note, f"{module.__name__}.{child}")
+                wrapt.register_post_import_hook(_note_original, f"{module.__name__}.{child}")
 
 
 def _is_constant(value: Any) -> bool:
-    """Not an empty container, which is there to be filled."""
+    """Whether the value is a scalar, a dtype or a container of such values.
+
+    An empty container is not one, since it is there to be filled.
+    """
     if type(value) in _CONTAINERS:
         members = value.items() if type(value) is dict else value
         return bool(value) and all(map(_is_constant, members))
@@ -77,13 +83,18 @@ def _is_constant(value: Any) -> bool:
 
 
 def _edits(original: _Original) -> Iterator[tuple[str, str]]:
+    """Yield the name and a description of each replaced constant, function and class member."""
     scope = vars(original.module)
     for name, before in original.constants.items():
         now = scope.get(name)
-        if (type(now) is not type(before) or now != before) and not _is_state(original, name):
+        if (type(now) is not type(before) or now != before) and not _is_assigned_by_module(
+            original, name
+        ):
             yield name, repr(sorted(map(repr, now)) if isinstance(now, set | frozenset) else now)
     for name, before in original.functions.items():
-        if (now := scope.get(name, "deleted")) is not before and not _is_state(original, name):
+        if (now := scope.get(name, "deleted")) is not before and not _is_assigned_by_module(
+            original, name
+        ):
             from .provenance import outline, outside_code
 
             # Outside code has a digest of its own, and a wrapper of PyTorch's changes nothing.
@@ -97,7 +108,11 @@ def _edits(original: _Original) -> Iterator[tuple[str, str]]:
 
 
 def _edits_of_class(kind: type, members: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Constants, and methods that another class has too. Inductor sets other members as it runs."""
+    """Yield the name and a description of each edited public member of a class.
+
+    Only constants count, and methods that one of Inductor's classes was imported with. Inductor
+    sets other members as it runs.
+    """
     for name, now in list(vars(kind).items()):
         if now is members.get(name) or name.startswith("_"):
             continue
@@ -112,7 +127,7 @@ def _edits_of_class(kind: type, members: dict[str, Any]) -> Iterator[tuple[str, 
 
 @functools.cache
 def _is_method(function: FunctionType) -> bool:
-    """Whether one of Inductor's classes was imported with it."""
+    """Whether the function was a method of one of Inductor's classes when that was imported."""
     classes = (members for original in _originals for _, members in original.classes)
     return any(
         each is function or (type(each) is staticmethod and each.__func__ is function)
@@ -121,12 +136,13 @@ def _is_method(function: FunctionType) -> bool:
     )
 
 
-def _is_state(original: _Original, name: str) -> bool:
-    """Whether the module's own code assigns it."""
+def _is_assigned_by_module(original: _Original, name: str) -> bool:
+    """Whether the module's own code assigns this global, so that a new value is not an edit."""
     return name in _assigned_globals(original.module)
 
 
 @functools.cache
 def _assigned_globals(module: ModuleType) -> set[str]:
+    """The names in the `global` statements of a module's source."""
     declared = re.findall(r" global (\w+(?:, \w+)*)\n", Path(inspect.getfile(module)).read_text())
     return set(re.findall(r"\w+", " ".join(declared)))

@@ -48,12 +48,14 @@ _END = (object(),)
 _code_of = attrgetter("__code__")
 
 _searches: dict[int, "_Search"] = {}
-"""By the identity of the module, class or table. Many modules import one table."""
+"""Each search, by the id of its module, class or table. Many modules import one table."""
 _modules: dict[str, "_Search"] = {}
 _module_count = 0
 
 
 class Found(NamedTuple):
+    """What a search of modules, classes and tables has found."""
+
     patches: dict[str, Any]
     """By where it stands, each value that is or wraps outside code."""
     matchers: dict[Any, str]
@@ -61,21 +63,24 @@ class Found(NamedTuple):
 
 
 def search_modules() -> Found:
+    """Find the patches and pattern matchers in the imported modules that a compile reads."""
     global _module_count
     if _module_count != len(sys.modules):
         _module_count = len(sys.modules)
         for name in filterfalse(_modules.__contains__, filter(is_searched, list(sys.modules))):
             if type(module := sys.modules.get(name)) is ModuleType:  # not one of settings
                 _modules[name] = _search_of(name, module)
-    patches, matchers = _found_by(list(_modules.values()))
-    return Found(_first_places(patches), matchers)
+    patches, matchers = _run_searches(list(_modules.values()))
+    return Found(_without_imported_copies(patches), matchers)
 
 
 def patches_of(classes: Iterable[type]) -> dict[str, Any]:
-    return _found_by([_search_of(kind.__qualname__, kind) for kind in classes]).patches
+    """The members of these classes that are or wrap outside code, by their place."""
+    return _run_searches([_search_of(kind.__qualname__, kind) for kind in classes]).patches
 
 
-def _found_by(searches: list["_Search"]) -> Found:
+def _run_searches(searches: list["_Search"]) -> Found:
+    """Bring these searches up to date, with those of their tables, and merge what they found."""
     changed, listed = [], set(searches)
     for search in searches:
         now = chain(*search.views, map(_code_of, search.functions), _END)
@@ -100,11 +105,12 @@ def _found_by(searches: list["_Search"]) -> Found:
 
 @functools.cache
 def is_searched(module: str) -> bool:
+    """Whether the module of this name is one that a compile reads, and so is searched."""
     return _SEARCHED.fullmatch(module) is not None and not _SKIPPED.fullmatch(module)
 
 
 class _Search:
-    """The outside code in a module and its classes, or in one table."""
+    """The search for outside code in a module and its classes, in one class or in one table."""
 
     def __init__(self, name: str, owner: Any) -> None:
         self.found: dict[str, Any] = {}
@@ -113,7 +119,7 @@ class _Search:
         self.views: list[Iterable[Any]] = []
         """Live views of the values."""
         self.functions: list[FunctionType] = []
-        """Those that a module defines, whose code a program may replace in place."""
+        """The functions that a module defines, whose code a program may replace in place."""
         self.held: list[Any] = []
         """What the views and functions held at the last look."""
         self.is_done = False
@@ -149,11 +155,13 @@ class _Search:
             ]
 
     def values(self) -> Iterable[Any]:
+        """The values of the last `look`, with a table's tuples and dataclasses as fields."""
         if self._is_table and any(map(_has_fields, set(map(type, self.held)))):
             return chain.from_iterable(map(_fields, self.held))
         return self.held
 
     def locate(self) -> dict[str, Any]:
+        """Find the members or rows that are or wrap outside code, by their place."""
         if not outside_code(self.values()):
             return {}
         if self._is_table:
@@ -179,6 +187,7 @@ class _Search:
 
 
 def _search_of(name: str, owner: Any) -> _Search:
+    """The one search of this module, class or table, which keeps the first name it was given."""
     if id(owner) not in _searches:
         _searches[id(owner)] = _Search(name, owner)
     return _searches[id(owner)]
@@ -189,7 +198,7 @@ def _can_be_patched(kind: type) -> bool:
 
 
 def _holding_outside_code(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """The pairs whose values do, found by halving."""
+    """The (place, value) pairs whose values are or wrap outside code, found by halving the list."""
     if not outside_code([value for _, value in pairs]):
         return []
     half = len(pairs) // 2
@@ -198,10 +207,10 @@ def _holding_outside_code(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]
     )
 
 
-def _first_places(found: dict[str, Any]) -> dict[str, Any]:
-    """Without the copies that `from module import name` has made.
+def _without_imported_copies(found: dict[str, Any]) -> dict[str, Any]:
+    """The patches without the copies that `from module import name` made in compiler modules.
 
-    The compiler's modules are imported as a compile needs them, so a host that hits has fewer.
+    Those modules are imported as a compile needs them, so a host that hits has fewer.
     """
     kept: dict[str, Any] = {}
     seen: set[tuple[int, str]] = set()
@@ -216,24 +225,32 @@ def _first_places(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _has_fields(kind: type) -> bool:
-    """Inductor keeps the classes of a back end in a dataclass, and some rules in tuples."""
+    """Whether a table's values of this type are searched field by field.
+
+    Inductor keeps the classes of a back end in a dataclass, and some rules in tuples.
+    """
     return kind is tuple or kind.__name__ == "DeviceCodegen"
 
 
 def _fields(value: Any) -> Iterable[Any]:
+    """The fields of a value whose type `_has_fields`, or else the value alone."""
     if not _has_fields(type(value)):
         return (value,)
     return value if type(value) is tuple else vars(value).values()
 
 
 def _label(place: Any) -> str:
+    """A table's key or index as text that is the same on every host."""
     if type(place) in (str, int) or namespace_of(place):
         return str(place)
     return str(getattr(place, "__name__", type(place).__name__))
 
 
 def _is_imported(value: Any, owner: ModuleType | type) -> bool:
-    """Whether PyTorch's own source imports it, from a library that PyTorch can do without."""
+    """Whether the value is no patch, since the owner's own source imports it from a library.
+
+    That is how PyTorch uses its optional libraries.
+    """
     home, name = (getattr(value, each, None) for each in ("__module__", "__name__"))
     if not (isinstance(home, str) and isinstance(name, str)) or home.startswith(("torch", "__")):
         return False

@@ -47,9 +47,9 @@ Sorter = Callable[[list[Any]], tuple[Iterable[Any], Iterable[Any]]]
 
 
 def outside_code(values: Iterable[Any]) -> list[Any]:
-    """The callables from outside PyTorch that these are, or that its wrappers among them hold.
+    """The callables from outside PyTorch among these values, or inside PyTorch's wrappers there.
 
-    Values are handled by the type, since a process's first key looks at some 60,000.
+    Values are handled in groups of one type, since a process's first key looks at some 60,000.
     """
     found: list[Any] = []
     seen: set[FunctionType] = set()  # a function may close over itself
@@ -69,6 +69,7 @@ def outside_code(values: Iterable[Any]) -> list[Any]:
 
 
 def by_type(values: Iterable[Any]) -> dict[type, list[Any]]:
+    """Group values by their exact type."""
     groups = defaultdict(list)
     for value in values:
         groups[type(value)].append(value)
@@ -77,11 +78,18 @@ def by_type(values: Iterable[Any]) -> dict[type, list[Any]]:
 
 @functools.cache
 def is_own_module(name: object) -> bool:
+    """Whether a module's name is of PyTorch, a library it uses, the standard library or kcache.
+
+    `unittest.mock` counts as outside code. Anything that is not a string counts as PyTorch's own.
+    """
     return not isinstance(name, str) or (name.partition(".")[0] in _OWN and name != "unittest.mock")
 
 
 def is_own_function(function: FunctionType) -> bool:
-    """Whether PyTorch wrote its code. `__module__` cannot tell: a patch copies the original's."""
+    """Whether the function's code is PyTorch's, or from another module that `is_own_module`.
+
+    `__module__` cannot tell, since a patch copies the original's.
+    """
     code, scope = function.__code__, function.__globals__
     home = scope.get("__name__")
     if code.co_filename.startswith(TORCH_FOLDER):
@@ -95,7 +103,7 @@ def is_own_function(function: FunctionType) -> bool:
 
 
 def outline(value: Any, depth: int = 4) -> str:
-    """Names one of PyTorch's own callables, with the functions and names that it closes over."""
+    """Name one of PyTorch's own callables, with the functions and names that it closes over."""
     if type(value) is functools.partial:
         return f"partial({','.join(outline(part, depth - 1) for part in _parts_of(value))})"
     if type(value) is FunctionType:
@@ -113,13 +121,17 @@ def outline(value: Any, depth: int = 4) -> str:
 
 
 def _is_mode(value: Any) -> bool:
-    """Whether it is what a decorator such as `no_grad()` or `autocast()` keeps of itself."""
+    """Whether the value is a grad-mode or autocast object, or a method of one.
+
+    A decorator such as `no_grad()` or `autocast()` keeps that in its closure.
+    """
     kind = type(value.__self__ if type(value) is MethodType else value)
     return kind.__module__.startswith(("torch.autograd.grad_mode", "torch.amp", "torch.cuda.amp"))
 
 
 @functools.cache
 def _sorter_of(kind: type) -> Sorter | None:
+    """The `Sorter` for values of this type, or None if they neither are nor wrap outside code."""
     if kind is FunctionType:
         return _sort_functions
     if kind is MethodType:  # kept whole, with the object that its code reads
@@ -138,6 +150,7 @@ def _sorter_of(kind: type) -> Sorter | None:
 
 
 def _sort_functions(functions: list[FunctionType]) -> tuple[list[Any], list[Any]]:
+    """Split functions into outside ones, and the values that the rest close over or memoize."""
     files = list(map(_file_of, functions))
     elsewhere = {file for file in set(files) if not file.startswith(TORCH_FOLDER)}
     others = list(compress(functions, map(elsewhere.__contains__, files))) if elsewhere else []
@@ -148,6 +161,7 @@ def _sort_functions(functions: list[FunctionType]) -> tuple[list[Any], list[Any]
 
 
 def _sort_by_module(named: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Pick the classes or built-in functions whose `__module__` is outside. They wrap nothing."""
     homes = list(map(_module_of, named))
     outside = {home for home in set(homes) if not is_own_module(home)}
     return list(compress(named, map(outside.__contains__, homes))) if outside else [], []
@@ -161,7 +175,7 @@ def _is_memoizer(scope: dict[str, Any]) -> bool:
 
 
 def _cells_of(functions: list[FunctionType]) -> list[Any]:
-    """What they close over. The collector skips the cells that are not assigned yet."""
+    """The values that the functions close over. The collector skips cells not yet assigned."""
     return gc.get_referents(*chain.from_iterable(filter(None, map(_closure_of, functions))))
 
 

@@ -3,4 +3,4 @@
 from typing import Any
 
 registered_kernels: dict[str, Any] = {}
-"""By PyTorch's name for each, such as "aten/sin/CPU". The hook `graph_keys` fills it."""
+"""Each kernel by PyTorch's name for it, such as "aten/sin/CPU". The hook `graph_keys` fills it."""

@@ -40,7 +40,7 @@ _OP_NAMESPACES += ["torch.functional", "torch._C._nn"]
 
 
 class _Memo:
-    """The result of a function, until one of the objects that it is given is replaced."""
+    """Keeps a function's last result, until one of the objects that it is given is replaced."""
 
     def __init__(self, function: Callable[[list[Any]], Any], is_same: Any = is_) -> None:
         self._function = function
@@ -56,18 +56,22 @@ class _Memo:
 
 
 def outside_rules(matchers: Mapping[Any, str]) -> dict[str, Any]:
-    """By where it stands, each rule that is or wraps outside code."""
+    """The Python kernels, patterns and settings that are or wrap outside code, by their place."""
     return {**dict(_python_kernels()), **dict(_patterns(matchers)), **dict(_settings())}
 
 
 def outside_modes() -> dict[str, Any]:
+    """The active function and dispatch modes from outside PyTorch, under one name, if any."""
     modes = (*_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack())
     outside = tuple(filter(_is_outside_object, modes))
     return {"the stack of modes": outside} if outside else {}
 
 
 def own_tables() -> dict[str, str]:
-    """Digests of which of PyTorch's functions stands where."""
+    """Digests of PyTorch's tables of lowerings, decompositions and functions, by name.
+
+    They tell which of PyTorch's own functions stands where.
+    """
     functions = [value for space in _op_spaces().values() for value in space.values()]
     functions += [each.__defaults__ for each in functions if type(each) is FunctionType]
     return {
@@ -78,20 +82,23 @@ def own_tables() -> dict[str, str]:
 
 
 def given_table(decompositions: Mapping[Any, Any]) -> dict[str, str]:
+    """The digest of the decompositions that a back end hands to AOTAutograd, under its name."""
     return {"the back end's table of decompositions": _given_decompositions(_flat(decompositions))}
 
 
 def outside_decompositions(decompositions: Mapping[Any, Any]) -> dict[str, Any]:
-    """Those of a table that a back end hands to AOTAutograd."""
+    """The decompositions with outside code in a table that a back end hands to AOTAutograd."""
     found: dict[str, Any] = _outside_decompositions(_flat(decompositions))
     return found
 
 
 def _flat(table: Mapping[Any, Any]) -> list[Any]:
+    """A table's keys and then its values, as one list that a `_Memo` can compare."""
     return [*table, *table.values()]
 
 
 def _core_rows(flat: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the op's name and the rule for each ATen or prims op in a table from `_flat`."""
     half = len(flat) // 2
     for op, rule in zip(flat[:half], flat[half:], strict=True):
         if type(op) is OpOverload and (name := op._name).startswith(_CORE):
@@ -102,7 +109,10 @@ _outlined = functools.cache(outline)
 
 
 def _digest_of_table(flat: list[Any]) -> str:
-    """Without fallbacks: a compile adds one for each op that has no rule, to the same effect."""
+    """Digest which rule each ATen or prims op has in a table from `_flat`.
+
+    Plain fallbacks are left out: a compile adds one for each op with no rule, to the same effect.
+    """
     rows = [
         f"{name}={_outlined(rule)}"
         for name, rule in _core_rows(flat)
@@ -112,7 +122,7 @@ def _digest_of_table(flat: list[Any]) -> str:
 
 
 def _is_plain_fallback(name: str, rule: Any) -> bool:
-    """Whether it calls the op's own kernel, and not another op's."""
+    """Whether the rule is a fallback that calls the named op's own kernel, and not another op's."""
     if not hasattr(rule, "_is_fallback_handler"):
         return False
     handler = inspect.unwrap(rule)
@@ -122,17 +132,22 @@ def _is_plain_fallback(name: str, rule: Any) -> bool:
 
 
 def _outside_rows(flat: list[Any]) -> dict[str, Any]:
+    """The decompositions with outside code in a table from `_flat`, by their place."""
     rows = _core_rows(flat) if outside_code(flat) else ()
     return {f"the decomposition of {name}": rule for name, rule in rows if outside_code([rule])}
 
 
 def _op_spaces() -> dict[str, Mapping[str, Any]]:
+    """The members of `torch.Tensor` and of the modules that hold ops, such as `torch.linalg`."""
     modules = {name: vars(sys.modules[name]) for name in _OP_NAMESPACES}
     return {"torch.Tensor": vars(torch.Tensor), **modules}
 
 
 def _digest_of_functions(_: list[Any]) -> str:
-    """Tells `F.gelu = F.relu`, where no outside code is to be found."""
+    """Digest which function stands under each public name in `_op_spaces`.
+
+    It catches `F.gelu = F.relu`, where no outside code is to be found. The argument is for `_Memo`.
+    """
     rows = [
         f"{place} {name}={_origin(value)}"
         for place, space in _op_spaces().items()
@@ -144,10 +159,12 @@ def _digest_of_functions(_: list[Any]) -> str:
 
 
 def _is_public(name: str) -> bool:
+    """Whether the name has no leading underscore, or two as in `__add__`."""
     return name[0] != "_" or name[1:2] == "_"
 
 
 def _origin(function: Any) -> str:
+    """Name a callable by where it was defined, with its closure and defaults if it is PyTorch's."""
     if type(function) is functools.partial:
         return outline(function)
     name = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
@@ -164,6 +181,7 @@ _functions = _Memo(_digest_of_functions)
 
 
 def _tables_of_kernels(_: list[Any]) -> tuple[list[Any], list[dict[Any, Any]]]:
+    """PyTorch's ops and their `py_impl` tables, as parallel lists. The argument is for `_Memo`."""
     ops = [
         each for packet in _packets() for each in vars(packet).values() if type(each) is OpOverload
     ]
@@ -172,6 +190,7 @@ def _tables_of_kernels(_: list[Any]) -> tuple[list[Any], list[dict[Any, Any]]]:
 
 
 def _packets() -> list[Any]:
+    """The ATen and prims op packets that have been used so far."""
     spaces = (vars(getattr(torch.ops, name)).values() for name in _CORE)
     return [each for space in spaces for each in space if type(each) is OpOverloadPacket]
 
@@ -181,7 +200,10 @@ _has_outside_kernels = _Memo(outside_code)
 
 
 def _python_kernels() -> Iterator[tuple[str, Any]]:
-    """What `py_impl` has registered for PyTorch's ops, each of which is made at its first use."""
+    """Yield the place and kernel for outside code that `py_impl` has given one of PyTorch's ops.
+
+    Each op is made at its first use, so they are listed again when their number changes.
+    """
     ops, tables = _kernel_tables([sum(map(len, map(vars, _packets()))), len(_higher_order_ops)])
     if _has_outside_kernels(list(chain.from_iterable(map(dict.values, tables)))):
         for op, table in zip(ops, tables, strict=True):
@@ -192,6 +214,7 @@ def _python_kernels() -> Iterator[tuple[str, Any]]:
 
 
 def _patterns(matchers: Mapping[Any, str]) -> Iterator[tuple[str, Any]]:
+    """Yield the place and the entries with outside code, for each pattern matcher that has any."""
     for matcher, name in matchers.items():
         entries = list(chain.from_iterable(matcher.patterns.values()))
         if outside := _outside_entries(matcher)(entries):
@@ -200,6 +223,8 @@ def _patterns(matchers: Mapping[Any, str]) -> Iterator[tuple[str, Any]]:
 
 @functools.cache
 def _outside_entries(matcher: Any) -> _Memo:
+    """A memoized function that picks this matcher's entries with outside code, in a fixed order."""
+
     def find(entries: list[Any]) -> tuple[Any, ...]:
         if not outside_code(field for entry in entries for field in vars(entry).values()):
             return ()
@@ -211,7 +236,10 @@ def _outside_entries(matcher: Any) -> _Memo:
 
 
 def _settings() -> Iterator[tuple[str, Any]]:
-    """Passes and other callables, which PyTorch's key knows by their `uuid()` or their name."""
+    """Yield the place and value of each setting with outside code, and an outside choices handler.
+
+    These are passes and other callables, which PyTorch's key knows by their `uuid()` or their name.
+    """
     for owner, config in (("Inductor", inductor_config), ("functorch", functorch_config)):
         for name in _settings_that_hold_objects(config):
             value = getattr(config, name)
@@ -224,6 +252,7 @@ def _settings() -> Iterator[tuple[str, Any]]:
 
 @functools.cache
 def _settings_that_hold_objects(config: Any) -> list[str]:
+    """The names of a config module's settings that may hold code which shapes a compile."""
     return [
         name
         for name, entry in config._config.items()

@@ -14,13 +14,14 @@ _UNWATCHED = "a change to PyTorch has no digest, and a profiler keeps it from be
 
 
 class Watch:
-    """Over this thread, from `start` to `stop`. Watches may nest."""
+    """Profiles this thread from `start` to `stop`, to see if given code runs. Watches may nest."""
 
     def __init__(self) -> None:
         self._unknown: Mapping[CodeType, str] = {}
         self._reason = ""
 
     def start(self, unknown: Mapping[CodeType, str]) -> None:
+        """Start to watch for this code, if any. Each maps to the reason for a bypass if it runs."""
         if unknown:
             _collect()
             self._unknown = unknown
@@ -28,13 +29,14 @@ class Watch:
             _resume()
 
     def stop(self) -> None:
+        """Stop watching. `reached` still tells what was seen."""
         if self in _thread.watches:
             _collect()
             _thread.watches.remove(self)
             _resume()
 
     def reached(self) -> str:
-        """Why the work so far cannot be shared, or an empty text."""
+        """The reason to bypass the work so far, or "" if the watched code surely has not run."""
         if self in _thread.watches:
             _collect()
             _resume()
@@ -42,6 +44,8 @@ class Watch:
 
 
 class _Thread(threading.local):
+    """A thread's active watches, and the one profiler that serves them."""
+
     def __init__(self) -> None:
         self.watches: set[Watch] = set()
         self.profile: cProfile.Profile | None = None
@@ -51,6 +55,7 @@ _thread = _Thread()
 
 
 def _resume() -> None:
+    """Start a profiler for this thread's watches. Under another profiler, mark them for bypass."""
     if not _thread.watches:
         return
     profile = cProfile.Profile(subcalls=False, builtins=False)
@@ -65,6 +70,10 @@ def _resume() -> None:
 
 
 def _collect() -> None:
+    """Stop this thread's profiler, and mark for bypass each watch whose code ran.
+
+    If another profiler has taken its place, every watch is marked.
+    """
     profile, _thread.profile = _thread.profile, None
     if profile is None:
         return
@@ -79,5 +88,6 @@ def _collect() -> None:
 
 
 def _mark(reasons: Mapping[Watch, str]) -> None:
+    """Give each watch its reason for a bypass, unless it has one already."""
     for watch, reason in reasons.items():
         watch._reason = watch._reason or reason
