@@ -53,7 +53,7 @@ def measure() -> list[float]:
     Call._through = timed(Call._through, 1, is_for_keys)
     Call.instead = timed(Call.instead, -1, lambda call, _: getattr(call, "is_timed", False))
     cpp._key = timed(cpp._key, 1, lambda *_: True)
-    edits._note = timed(edits._note, 1, lambda _: True)
+    edits._note_original = timed(edits._note_original, 1, lambda _: True)
     for number in range(1, MODELS + 1):
         layer = torch.nn.Sequential(torch.nn.Linear(8, 8 * number), torch.nn.GELU()).to(device)
         torch._dynamo.reset()

@@ -39,8 +39,6 @@ ADAPTER = Adapter(
         links.links,
         prefetch.frames,
         hashing.triton_digest,
-        hashing.torch_digest,
-        hashing.key_listing,
         gc_pause.collector,
         retries.retries,
         repairs.repairs,

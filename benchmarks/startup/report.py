@@ -67,11 +67,17 @@ def _median(samples: list[Sample], measure: str) -> float:
     return median(sample[measure] for sample in samples)
 
 
+def _ratio(ours: list[Sample], theirs: list[Sample], measure: str) -> str:
+    """The median and range of the ratios within each turn, which a drifting machine cancels in."""
+    ratios = [one[measure] / other[measure] for one, other in zip(ours, theirs, strict=False)]
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{median(ratios):.2f}{spread}"
+
+
 def _ratios(result: Result) -> list[str]:
     samples, stored = result["samples"], result["graph_bytes"]
     cells = [
-        f"{_median(samples[ours], measure) / _median(samples[theirs], measure):.2f}"
-        + _mark(result, ours)
+        _ratio(samples[ours], samples[theirs], measure) + _mark(result, ours)
         for measure, ours, theirs in _RATIOS.values()
     ]
     more = _median(samples[OURS], "peak_bytes") - _median(samples[WARM], "peak_bytes")

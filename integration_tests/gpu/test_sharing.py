@@ -9,7 +9,7 @@ from ..harness.stores import RawStore
 def test_gpt2_training_on_a_fresh_host_hits_every_graph_and_runs_no_ptxas(fleet, empty_store):
     store = empty_store()
     cold = fleet.writer(store).run("workloads.py", "gpt2_training")
-    warm = fleet.reader(store).run("workloads.py", "gpt2_training", "same_torch_key")
+    warm = fleet.reader(store).run("workloads.py", "gpt2_training")
     print(cold.report, cold.builds, cold.summary, warm.report, warm.builds, warm.summary, sep="\n")
     assert cold.builds["ptxas"] > 0
     assert 0 < cold.summary.kinds["triton-kernel"].writes <= cold.builds["ptxas"]

@@ -39,7 +39,7 @@ def test_a_read_only_fresh_host_compiles_nothing(fleet, filled, redis):
     before = RawStore(store).names()
     with Proxy(redis.port) as proxy:
         run = fleet.reader(store, KCACHE_REDIS_URL=f"redis://127.0.0.1:{proxy.port}").run(
-            *WORKLOADS, "same_torch_key"
+            *WORKLOADS
         )
     assert_nothing_was_compiled(run)
     assert run.report["aot"]["hit"] == 3

@@ -83,19 +83,6 @@ def cpp_wrapper():
     check(lambda x: x.cos() + 1, torch.randn(64, device=DEVICE), options={"cpp_wrapper": True})
 
 
-def same_torch_key():
-    """After a compile: the digest that was prepared ahead is the one that PyTorch makes."""
-    from torch._inductor import codecache
-
-    from kcache_inductor.startup import hashing
-
-    assert hashing._hashing_torch._has_started
-    assert hashing._read_in_child(codecache)
-    prepared = codecache.torch_key()
-    codecache.torch_key.clear()
-    assert codecache.torch_key() == prepared
-
-
 def uncacheable():
     @torch.compiler.allow_in_graph
     def product(x):

@@ -91,7 +91,7 @@ class Fingerprint:
             is_ours = self.is_known(getattr(value, "__module__", None))
             return "memoized", value.__wrapped__, None if is_ours else self.remembered(value)
         if isinstance(value, property):
-            return "property", value.fget
+            return "property", value.fget, value.fset, value.fdel
         if isinstance(value, logging.Logger):
             return "logger"
         return self._instance(value)

@@ -19,11 +19,6 @@ class HeadStart:
         self._thread: threading.Thread | None = None
         os.register_at_fork(before=self.wait)  # a child would inherit its locks, held for ever
 
-    @property
-    def is_its_thread(self) -> bool:
-        """Whether the caller runs on that other thread."""
-        return self._thread is threading.current_thread()
-
     def start(self, function: Callable[[], object]) -> None:
         """Begin the call, unless it was begun before. Its error is left for the real caller."""
 
@@ -38,5 +33,6 @@ class HeadStart:
 
     def wait(self) -> None:
         """Block until the call has ended, if it was begun."""
-        if self._thread and self._thread.is_alive() and not self.is_its_thread:
-            self._thread.join()
+        thread = self._thread
+        if thread and thread.is_alive() and thread is not threading.current_thread():
+            thread.join()

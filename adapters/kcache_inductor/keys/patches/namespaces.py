@@ -50,7 +50,7 @@ _code_of = attrgetter("__code__")
 _searches: dict[int, "_Search"] = {}
 """Each search, by the id of its module, class or table. Many modules import one table."""
 _modules: dict[str, "_Search"] = {}
-_module_count = 0
+_module_names: list[str] = []
 
 
 class Found(NamedTuple):
@@ -64,10 +64,9 @@ class Found(NamedTuple):
 
 def search_modules() -> Found:
     """Find the patches and pattern matchers in the imported modules that a compile reads."""
-    global _module_count
-    if _module_count != len(sys.modules):
-        _module_count = len(sys.modules)
-        for name in filterfalse(_modules.__contains__, filter(is_searched, list(sys.modules))):
+    if (names := list(sys.modules)) != _module_names:
+        _module_names[:] = names
+        for name in filterfalse(_modules.__contains__, filter(is_searched, names)):
             if type(module := sys.modules.get(name)) is ModuleType:  # not one of settings
                 _modules[name] = _search_of(name, module)
     patches, matchers = _run_searches(list(_modules.values()))
