@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._config.settings import Settings as Settings
     from ._config.values import parse_switch as parse_switch
     from ._config.variables import Variable as Variable
+    from ._events.events import Bypass as Bypass
     from ._events.events import Load as Load
     from ._events.journal import MissReason as MissReason
     from ._format.entry import Entry as Entry
@@ -64,7 +65,7 @@ _EXPORTS = {
     "_config.settings": "Settings",
     "_config.values": "parse_switch",
     "_config.variables": "Variable",
-    "_events.events": "Load",
+    "_events.events": "Bypass Load",
     "_events.journal": "MissReason",
     "_format.entry": "Entry",
     "_format.key": "Key Kind Policy checked_parts digest",

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ._base.errors import SettingError, StrictError
+from ._base.forks import PerProcess
 from ._config import variables
 from ._config.settings import Settings
 from ._config.variables import Mode
@@ -42,6 +44,7 @@ class _Process:
 
 
 _process = _Process()
+_activating = PerProcess(threading.RLock)
 
 
 def active_cache(adapter: Adapter | None = None) -> Cache | None:
@@ -51,8 +54,10 @@ def active_cache(adapter: Adapter | None = None) -> Cache | None:
     turned on from the environment if nothing has done so yet, and the result is None also when that
     adapter is disabled or its library is untested.
     """
-    if adapter is not None and not _process.has_read_settings:
-        activate_from_environment()
+    if adapter is not None:
+        with _activating():  # so that a second thread waits for the first one's cache
+            if not _process.has_read_settings:
+                activate_from_environment()
     if _process.strict_error:
         raise SettingError(str(StrictError(_process.strict_error)))
     if adapter is None or (cache := _process.cache) is None:

@@ -32,7 +32,7 @@ from ._write.uploads import Uploads
 T = TypeVar("T")
 Parts = Mapping[str, str]
 
-# A nearer tier may hold a bad entry that the store has since replaced, and so on.
+# Each of the three tiers may hold a different entry that fails to load.
 _MOST_LOADS = 3
 # An error in loading that has one of these is the host's, and says nothing of the entry.
 _HOST_ERRNOS = (errno.EACCES, errno.EDQUOT, errno.EMFILE, errno.ENOMEM, errno.ENOSPC, errno.EROFS)
@@ -171,7 +171,7 @@ class Cache:
         return None
 
     def put(self, key: Key, entry: Entry) -> None:
-        """Share fresh work. It is signed and on disk when this returns, and is sent afterwards.
+        """Sign fresh work and queue its upload. It waits on disk, or in memory if it does not fit.
 
         The store keeps the first entry for a key and variant. This one replaces it only if that
         is damaged, or is the one that this process got. A host that only reads stores nothing.
@@ -237,7 +237,7 @@ class Cache:
             self._last_seen[key, signed.record.variant] = signed
 
     def _prepare_to_write(self, outcome: Hit | Miss) -> None:
-        """After a writer's get: expect a compile, or pass a hit on to tiers that may lack it."""
+        """On a miss, start the courier. On a hit, queue it for shared tiers that may lack it."""
         queue = self.uploads.queue()  # what its workers leave unsent, this process sends at exit
         if isinstance(outcome, Miss):
             self.uploads.expect_entries()
@@ -246,10 +246,10 @@ class Cache:
             queue.submit(Upload(outcome.signed, in_store=in_store, was_hit=not outcome.refusals))
 
     def _send(self, upload: Upload) -> None:
-        """Hand a packed entry to the uploads. One that hosts wait for goes after its kernels."""
+        """Hand a packed entry to the uploads. If hosts wait for it, it follows earlier uploads."""
         record = upload.signed.record
         self._last_seen[record.key, record.variant] = upload.signed
-        self.uploads.send(upload, last=self._flights.note_upload(record.key, upload.id))
+        self.uploads.send(upload, after_earlier=self._flights.note_upload(record.key, upload.id))
 
     def _note_event(self) -> None:
         if self._sender:

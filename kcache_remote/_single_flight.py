@@ -100,15 +100,16 @@ class Flights:
         token, last_outcome, waits = ours + uuid.uuid4().hex[:8], "", 0
         while self._is_on and not (self._tiers.store.guarded.reads.fault or redis.reads.fault):
             state = self._take_or_read(lease, last_outcome, token)
-            if state == token:
+            if state == token:  # this host took the lease, so it compiles
                 self._hold(flight, key, lease, token)
                 return
             if state.startswith(HELD) and not state.startswith(ours) and waits < _MOST_WAITS:
+                # Another process holds it: wait for that to change.
                 log.info("kcache: waiting for the host that compiles %s", name)
                 state = self._wait_for_change(lease, state, started)
                 waits += bool(state)
             elif not state.startswith(DONE) or state == last_outcome:
-                return
+                return  # no newly finished compile to look for
             yield
             last_outcome = state if state.startswith(DONE) else ""
             if self._clock.monotonic() - started > self._settings.wait:

@@ -71,7 +71,10 @@ def _link_flags() -> list[str]:
 
 @cpp_kernels.wraps(f"{_CODECACHE}:CppCodeCache.load_async", "optimized_code", "extra_flags")
 def _load(call: Call) -> Any:
-    """Set `_loading` while Inductor names and builds a library, unless it cannot be cached."""
+    """Mark the C++ library that Inductor is about to build as one to cache, in `_loading`.
+
+    If a flag names a path, it is built unshared and counted as a bypass.
+    """
     if caches_are_disabled():
         return call.proceed()
     if any("/" in flag for flag in (*call["extra_flags"], *_link_flags())):

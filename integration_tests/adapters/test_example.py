@@ -103,16 +103,26 @@ def test_an_edited_header_misses_and_what_no_key_covers_is_bypassed(host):
     use(host("writer"))
     assert use(edited := host("writer", by=2))[:2] == (10, 1)
     (explanation,) = json.loads(edited.kcache("explain", "--json").stdout)["explanations"]
-    assert explanation["causes"] == ["a header is different"]
-    result, builds, run = use(host("writer"), "-include", "stdio.h")
+    assert explanation["causes"] == ["a header, or a macro that the source uses, is different"]
+    result, builds, run = use(host("writer"), "-Wl,-O1")
     assert (result, builds, run.stats.writes) == (5, 1, 0)
-    assert run.stats.bypasses == {"the flag -include reads what no key covers": 1}
+    assert run.stats.bypasses == {"the flag -Wl,-O1 reads what no key covers": 1}
 
 
 def test_of_hosts_that_start_together_one_builds(host):
     with ThreadPoolExecutor() as pool:
         outcomes = list(pool.map(use, [host("writer") for _ in range(4)]))
     assert sorted(each[:2] for each in outcomes) == [(5, 0), (5, 0), (5, 0), (5, 1)]
+
+
+def test_threads_that_ask_at_once_all_get_the_cache(host):
+    code = """
+import concurrent.futures, kcache_cc, kcache_remote
+with concurrent.futures.ThreadPoolExecutor(8) as pool:
+    caches = set(pool.map(kcache_remote.active_cache, [kcache_cc.ADAPTER] * 8))
+print([int(cache is not None) for cache in caches])
+"""
+    assert host("writer").python(code).report == [1]
 
 
 @pytest.mark.parametrize(

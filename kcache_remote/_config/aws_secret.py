@@ -43,6 +43,10 @@ class Secret:
     """One secret, by its ARN. Making the object asks no server and imports no library."""
 
     def __init__(self, arn: str, clock: Clock = SYSTEM_CLOCK) -> None:
+        """Check the ARN, and find or make the program's shared file. Raises `SettingError`.
+
+        A new file's path is put in `os.environ`, for the processes that this one starts.
+        """
         match = _ARN.fullmatch(arn)
         if match is None:
             raise SettingError(

@@ -52,8 +52,7 @@ class Settings:
 
         url, redis_url, key = read(v.URL), read(v.REDIS_URL), read(v.SIGNING_KEY)
         listed, directory = read(v.TRUSTED_KEYS), read(v.DIR) or v.cache_directory({})
-        names = (*(each.name for each in v.VARIABLES), *v.other_names(environment))
-        texts = {name: environment.get(name, "") for name in names}
+        texts = {name: text for name, text in environment.items() if name.startswith("KCACHE_")}
         settings = cls(
             url=url,
             redis_url=redis_url,

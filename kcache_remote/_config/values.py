@@ -7,7 +7,7 @@ from .._base.errors import SettingError
 from .._base.files import absolute_path
 from .._base.redact import redact
 
-_ON, _OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+ON, OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 
 
@@ -26,9 +26,9 @@ def parse_list(text: str) -> list[str]:
 
 def parse_switch(text: str) -> bool:
     """Read 1, true, yes or on, and their opposites."""
-    if text.lower() not in _ON + _OFF:
+    if text.lower() not in ON + OFF:
         raise SettingError(f"{redact(text)!r} is neither on nor off. Use 1 or 0.")
-    return text.lower() in _ON
+    return text.lower() in ON
 
 
 def parse_namespace(text: str) -> str:
@@ -68,14 +68,14 @@ def parse_age(text: str) -> float:
 
 def parse_wait(text: str) -> float:
     """Read a length of time, a bare number of seconds, or "off" for none."""
-    if text.lower() in _OFF:
+    if text.lower() in OFF:
         return 0.0
     return float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else parse_age(text)
 
 
 def parse_share(text: str) -> float:
     """Read a share such as 0.05 or 5%, or "off" for none."""
-    if text.lower() in _OFF:
+    if text.lower() in OFF:
         return 0.0
     match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e-\d+)?) *(%?)", text)
     if match is None or (share := float(match[1]) / (100 if match[2] else 1)) > 1:

@@ -44,7 +44,7 @@ class Variable(Generic[T]):
 
     name: str
     parse: Callable[[str], T]
-    """Gets the text without spaces and quotes. May raise `SettingError` or `ValueError`."""
+    """Gets the text without spaces and quotes. If it raises, the setting is wrong."""
     default: T
 
     def text(self, environment: Mapping[str, str]) -> str:
@@ -58,7 +58,7 @@ class Variable(Generic[T]):
             return self.parse(text) if text else self.default
         except SettingError as error:
             raise SettingError(f"{self.name}: {error}") from None
-        except ValueError:  # whose message could quote a secret
+        except Exception:  # whose message could quote a secret
             raise SettingError(
                 f"{self.name}: {redact(text)!r} is not a valid value. Correct it, or unset it."
             ) from None
@@ -88,7 +88,8 @@ def _parse_namespaces(text: str) -> tuple[str, ...]:
 
 
 def _parse_names(text: str) -> tuple[str, ...]:
-    return tuple(name for item in parse_list(text.lower()) for name in item.split())
+    names = (name for item in parse_list(text.lower()) for name in item.split())
+    return tuple(name for name in names if name not in ("none", *values.OFF))
 
 
 URL = Variable("KCACHE_URL", _parse_url, "")
@@ -138,7 +139,7 @@ def is_on(environment: Mapping[str, str]) -> bool:
 
 
 def other_names(environment: Mapping[str, str]) -> list[str]:
-    """The KCACHE_ variables that are set and are not the core's: adapters' own, or typos."""
+    """The KCACHE_ variables that are neither the core's nor Kubernetes': adapters', or typos."""
     known = {variable.name for variable in VARIABLES}
     others = (name for name in environment if name.upper().startswith("KCACHE_"))
     return sorted(n for n in others if n not in known and not _SERVICE_VARIABLE.search(n))

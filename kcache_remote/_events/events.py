@@ -61,11 +61,11 @@ class Events:
 
         Write it as "NAME" or "NAME (FILE:LINE)". An empty text changes nothing.
         """
-        return scoped(_function, function) if function else nullcontext()
+        return scoped(_function, str(function)) if function else nullcontext()
 
     def bypass(self, kind: Kind, reason: str) -> None:
         """Count work that cannot be cached. Equal reasons count together, so keep paths out."""
-        event = Event(Outcome.BYPASS, kind.name, reason=reason, function=_function.get())
+        event = Event(Outcome.BYPASS, kind.name, reason=str(reason), function=_function.get())
         self._journal.record(event)
 
     @contextmanager

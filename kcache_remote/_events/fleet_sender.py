@@ -1,6 +1,6 @@
 """Adds this host's events to the fleet's counts, in the background, each at most once.
 
-The journal is the queue. A mark in KCACHE_DIR/unreported names each run that has new events, and
+The journal is the queue. A flag file in KCACHE_DIR/unreported names each run with new events, and
 whichever process gets there first sends them. So what a killed worker or an outage leaves is sent
 later, and an exit has no reason to wait long.
 """
@@ -42,25 +42,25 @@ class FleetSender:
     ) -> None:
         self._fleet, self._redis, self._background = fleet, redis, background
         self._runs = run.parent
-        self._mark = run.parents[1] / "unreported" / fleet / run.name
+        self._flag = run.parents[1] / "unreported" / fleet / run.name
         self._is_allowed, self._has_failed = True, False
 
     def note_event(self) -> None:
-        """Mark this run as having new events, and have them sent soon or at exit."""
+        """Flag this run as having new events, and have them sent soon or at exit."""
         if self._is_allowed:
             with suppress(OSError):
-                if not self._mark.exists():
-                    self._leave_mark()
+                if not self._flag.exists():
+                    self._leave_flag()
                 background = self._background()
                 background.schedule(self._try_to_send, _PAUSE_SECONDS)
                 background.at_exit(ExitStep.SEND_COUNTS, self._send_at_exit)
 
-    def _leave_mark(self) -> None:
-        """Create this run's mark, and remove the oldest, which would pile up in an outage."""
-        self._mark.parent.mkdir(parents=True, exist_ok=True)
-        for old in named_as_runs(self._mark.parent)[:-RUNS_KEPT]:
+    def _leave_flag(self) -> None:
+        """Create this run's flag, and remove the oldest, which would pile up in an outage."""
+        self._flag.parent.mkdir(parents=True, exist_ok=True)
+        for old in named_as_runs(self._flag.parent)[:-RUNS_KEPT]:
             old.unlink(missing_ok=True)
-        self._mark.touch()
+        self._flag.touch()
 
     def _send_at_exit(self) -> None:
         """Send the last events, unless Redis is down or its library would have to be loaded."""
@@ -83,7 +83,7 @@ class FleetSender:
 
     def _send(self) -> None:
         """Send all that this host has not reported yet. Raises `StoreError`."""
-        if not (marks := named_as_runs(self._mark.parent)):
+        if not (flags := named_as_runs(self._flag.parent)):
             return
         with importing():  # not before, since a start has no use for them
             from .counts import Tally
@@ -91,24 +91,24 @@ class FleetSender:
         # Events are taken only once Redis answers, since a failed send cannot safely be repeated.
         self._redis.backend.send(("PING",))
         hours = Tally(HOUR)
-        for mark in marks:
+        for flag in flags:
             with suppress(OSError, ValueError):
-                for hour, counts in self._take(mark).items():
+                for hour, counts in self._take(flag).items():
                     for series, amount in counts.items():
                         hours.add(hour, series, amount)
         FleetStats(self._redis.backend, self._fleet, self._redis.clock).add(hours)
 
-    def _take(self, mark: Path) -> Timeline:
-        """Count a marked run's new events, and record that no other process is to send them."""
+    def _take(self, flag: Path) -> Timeline:
+        """Count a flagged run's new events, and record that no other process is to send them."""
         from .counts import Tally
 
         tally = Tally()
-        if not (run := self._runs / mark.name).is_dir():
-            mark.unlink()
+        if not (run := self._runs / flag.name).is_dir():
+            flag.unlink()
             return tally
         cursor = run / "reported.json"
         with FileLock(run / "reported.lock", timeout=_LOCK_SECONDS):
-            mark.unlink()
+            flag.unlink()
             offsets = json.loads(cursor.read_text()) if cursor.exists() else {}
             tally.add_run(run, offsets)
             write_atomically(cursor, json.dumps(offsets))

@@ -88,6 +88,8 @@ def checked_parts(parts: Mapping[str, str]) -> Mapping[str, str]:
     if not parts:
         raise UncertainError("its key has no parts")
     for name, part in parts.items():
-        if not (isinstance(part, str) and part.strip()):
+        if not isinstance(part, str):
+            raise UncertainError(f"the part `{name}` of its key is not a text")
+        if not part.strip():
             raise UncertainError(f"the part `{name}` of its key is empty")
     return parts

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,63 +14,62 @@ from typing import Literal
 
 from .._base.errors import UncertainError
 from .._format.key import digest
-from .headers import HeaderScanner
 from .native import abi_parts, ask_tool
 
-# The flags whose whole effect lies in their text, or in the headers that they make visible.
-_PLAIN_FLAG = re.compile(
-    r"-[DU]\w+(=[^\"<]*|=\"[^\"./]*\")?|-(O|g|std=|m|f(?!\S*(plugin|profile|module|list)))[^\s/@]*"
-    r"|-W(?![alp],)\S*|-Wl,(-z,\w+|--(no-)?as-needed|--gc-sections)|-l(c|m|dl|rt|pthread)"
+_SUFFIXES = (".c", ".C", ".cc", ".cpp", ".cxx", ".c++")
+# These patterns are compiled at their first use, which most programs never reach.
+# Flags whose whole effect lies in their text.
+_PLAIN_FLAG = (
+    r"-[DU].+|-(O|g(?!split)|std=|m|f)[^\s/@]*|-W(?![alp],)\S*|-l.+"
+    r"|-Wl,(-z,\w+|--(no-)?as-needed|--gc-sections)"
     r"|-(c|s|w|ansi|pedantic|pipe|pthread|shared|rdynamic)"
 )
-_FOLDER_FLAG = re.compile(r"(?:^|\0)(-I|-isystem)\0?([^\0]+)")
-# What makes a source read more than its text and its named headers.
-_UNSEEN_INPUT = re.compile(
-    rb"__(?:DATE|TIME|TIMESTAMP)__|\.incbin|^[ \t]*#[ \t]*(?:embed|import|include\b(?![ \t]*[<\"]))"
-    rb"|\.include\b[ \t]*\\\"",
-    re.MULTILINE,
+# Flags whose whole effect shows in the preprocessed source. Each has a path.
+_HEADER_FLAG = r"(?:^|\0)(-I|-isystem|-iquote|-idirafter|-include|-imacros)\0?([^\0]+)"
+# Options that read a file which no key covers, such as a library that is not the compiler's own.
+_READING_OPTION = (
+    r"-f[\w-]*(plugin|profile|probabilities|module|list).*|-specs.*"
+    r"|-l(?!(c|m|dl|rt|pthread|gcc|gcc_s|gcc_eh|gomp|atomic|stdc\+\+|c\+\+)$).+"
 )
+_READING_LINE = rb"\.incbin|\.include\s*\\\"|pch_preprocess"
+_LINE_MARKER = rb'(?m)^(# \d+ ")[^"\n]*/'
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_TOOL_VARIABLES = ("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
 class Compiler:
-    """A GCC or Clang driver, such as `cc` or `g++`. It is asked about itself, and builds nothing.
+    """A GCC or Clang driver, such as `cc` or `g++`. It is asked questions, and builds nothing.
 
     Methods raise `UncertainError` where its answer leaves a doubt.
     """
 
     command: str
     language: Literal["c", "c++"] = "c"
+    """For the methods that are given no source."""
 
-    def key_parts(self, source: Path, flags: Sequence[str] = ()) -> dict[str, str]:
-        """All the key parts for building one source file with these flags. Leave out `-o`.
+    def key_parts(
+        self, source: str | os.PathLike[str], flags: Sequence[str] = ()
+    ) -> dict[str, str]:
+        """All the key parts for building one C or C++ file with these flags. Leave out `-o`.
 
-        They cover the file's name and text, every header that it could include, the flags, the
-        compiler, the machine that it targets and the C library. Raises `UncertainError` for a flag
-        or a line that reads anything else, such as `-lfoo`, `#include MACRO` or `__DATE__`.
+        They cover the file as the compiler's own preprocessor expands it, the flags, the compiler
+        with all that it would run, the machine that it targets, and libc. The builds of the
+        assembler and the linker are not covered. Raises `UncertainError` for a flag or a line that
+        reads another file, such as `-lfoo`, `.incbin` or a precompiled header.
         """
-        plain = [flag for flag in _FOLDER_FLAG.sub("", "\0".join(flags)).split("\0") if flag]
-        for flag in itertools.filterfalse(_PLAIN_FLAG.fullmatch, plain):
-            raise UncertainError(f"the flag {flag.partition('/')[0][:20]} reads what no key covers")
-        text, scanner = source.read_bytes(), HeaderScanner()
-        search = [text], self.include_folders(flags), str(source.absolute().parent)
-        system = tuple(f"{os.path.realpath(each)}/" for each in self._own_folders(()))
-        own = [
-            path for path in scanner.paths(*search) if not os.path.realpath(path).startswith(system)
-        ]
-        for content in (text, *(Path(path).read_bytes() for path in own)):
-            if unseen := _UNSEEN_INPUT.search(content):
-                raise UncertainError(
-                    f"its source uses {unseen[0].decode().strip()} in a way that no key covers"
-                )
+        source, flags = Path(source), list(map(os.fspath, flags))
+        if source.suffix not in _SUFFIXES:
+            raise UncertainError("its source is neither C nor C++")
+        plain = list(filter(None, re.sub(_HEADER_FLAG, "", "\0".join(flags)).split("\0")))
+        _check_flags(plain)
         return {
-            "source": digest(os.fsencode(source.name) + b"\0" + text),
-            "headers": scanner.digest(*search),
-            "flags": shlex.join(plain) or "none",
+            "source": digest(os.fsencode(source.name) + b"\0" + source.read_bytes()),
+            "preprocessed": self._preprocessed(source, flags),
+            "flags": " ".join(map(_without_value, plain)) or "none",
             "compiler": self.version(),
             "machine": self.machine(plain),
-            "defaults": self.default_options(plain),
+            "defaults": self._commands(source),
             "libc": abi_parts()["libc"],
         }
 
@@ -90,20 +90,52 @@ class Compiler:
 
     def default_options(self, flags: Sequence[str]) -> str:
         """A digest of the options that it adds by itself, or that a script around it adds."""
-        plan = re.sub(r"(?<!\S)-([DU]) ", r"-\1", " ".join(_words_of(self._plan(flags))))
-        options = re.findall(r"(?<!\S)-[DUOf](?!diagnostics)[^\s/]*(?!\S)", plan)
-        return digest(" ".join(options))[:16]
+        words = _words_of(self._plan(flags))
+        joined = re.sub(r"\0-([DU])\0", "\0-\\1", "\0".join(words)).split("\0")
+        options = [w for w in joined if re.fullmatch(r"-[DU].*|-(O|std=|f(?!diagnostics))[^/]*", w)]
+        forced = (
+            path for flag, path in itertools.pairwise(words) if flag in ("-include", "-imacros")
+        )
+        return digest(" ".join((*options, *map(_content_of, forced))))[:16]
 
     def include_folders(self, flags: Sequence[str]) -> tuple[str, ...]:
-        """The folders in which it looks for headers under these flags, in its order."""
-        named = _FOLDER_FLAG.findall("\0".join(flags))
+        """The folders in which it looks for `<headers>` under these flags, in its order."""
+        named = re.findall(_HEADER_FLAG, "\0".join(flags))
         plain, system = ([f for flag, f in named if flag == each] for each in ("-I", "-isystem"))
         variables = tuple((name, os.environ.get(name, "")) for name in _SEARCH_VARIABLES)
         cpath = os.environ["CPATH"].split(os.pathsep) if os.environ.get("CPATH") else []
         # A system folder keeps its later place, whatever else names it.
-        early = [each for each in (*plain, *cpath) if each not in (*system, *self._own_folders(()))]
+        late = set(map(os.path.realpath, (*system, *self._own_folders(()))))
+        early = [each for each in (*plain, *cpath) if os.path.realpath(each) not in late]
         ordered = *early, *system, *self._own_folders(variables)
         return tuple(dict.fromkeys(str(Path(each).absolute()) for each in ordered))
+
+    def _preprocessed(self, source: Path, flags: Sequence[str]) -> str:
+        """A digest of the source with its headers and macros expanded, less their folders."""
+        command = [*shlex.split(self.command), *flags, "-E", "-fpch-preprocess", str(source)]
+        answer = subprocess.run(command, capture_output=True)
+        if answer.returncode:
+            raise UncertainError("its source does not preprocess")
+        if line := re.search(_READING_LINE, answer.stdout):
+            what = "a precompiled header" if line[0].startswith(b"pch") else "an assembler's file"
+            raise UncertainError(f"its source reads {what}, which no key covers")
+        return digest(re.sub(_LINE_MARKER, rb"\1", answer.stdout))
+
+    def _commands(self, source: Path) -> str:
+        """A digest of all that it would run for a source without any flag, with no folder in it.
+
+        That tells C from C++, and holds what `command`, or a script that it names, adds.
+        """
+        plan = ask_tool([*shlex.split(self.command), "-###", str(source), "-o", "out"])
+        words = [word for word in _words_of(plan) if word not in (str(source), source.name, "out")]
+        for option in filter(re.compile(_READING_OPTION).fullmatch, words):
+            raise UncertainError(f"the compiler adds {_flag_name(option)}, which no key covers")
+        parts = [
+            word if "-D" in (before, word[:2]) else (_base_name(word), _content_of(word))
+            for before, word in itertools.pairwise(["", *words])
+            if not re.fullmatch(r"-f(debug|coverage)-compilation-dir=.*", word)
+        ]
+        return digest(repr((parts, [os.environ.get(name) for name in _TOOL_VARIABLES])))[:16]
 
     def _own_folders(self, variables: tuple[tuple[str, str], ...]) -> list[str]:
         """The folders that it searches without any flag, if only these variables name others."""
@@ -128,8 +160,37 @@ class Compiler:
 _remembered = functools.cache(ask_tool)
 
 
-@functools.cache
+def _check_flags(flags: Sequence[str]) -> None:
+    """Raise `UncertainError` for the first flag whose effect does not lie in its text."""
+    for flag in flags:
+        if not re.fullmatch(_PLAIN_FLAG, flag) or re.fullmatch(_READING_OPTION, flag):
+            raise UncertainError(f"the flag {_flag_name(flag)} reads what no key covers")
+
+
+def _flag_name(flag: str) -> str:
+    """A flag without its value or path, for the reason of a bypass."""
+    return re.split("[=/]", flag)[0][:30]
+
+
+def _without_value(flag: str) -> str:
+    """A flag with any macro's value as a digest, since key parts are stored in the clear."""
+    name, equals, value = flag.partition("=")
+    return f"{name}=#{digest(value)[:16]}" if equals and flag.startswith("-D") else flag
+
+
+def _base_name(word: str) -> str:
+    """A word of a command without its folder. Empty for the name of a temporary file."""
+    name = word.rpartition("/")[2]
+    return "" if re.fullmatch(r"(cc\w{6}|.+-[0-9a-f]{6})\.(s|o|res)", name) else name
+
+
+def _content_of(word: str) -> str:
+    """The digest of the file that a word names. Empty for any other word, and for a program."""
+    is_input = os.path.isfile(word) and not os.access(word, os.X_OK)  # noqa: PTH113
+    return digest(Path(word).read_bytes()) if is_input else ""
+
+
 def _words_of(plan: str) -> list[str]:
-    """The words of the commands in a plan."""
+    """The words of the commands that the compiler has printed."""
     commands = (line for line in plan.splitlines() if line.startswith(" "))
     return [word for command in commands for word in shlex.split(command)]

@@ -16,13 +16,14 @@ from .._format.entry import Entry
 _FILE = "folder.tar"
 
 
-def pack_folder(folder: Path) -> Entry:
+def pack_folder(folder: str | os.PathLike[str]) -> Entry:
     """Make an entry of a folder's files, subfolders and links, up to 2 GiB in all.
 
+    Everything in it is shared with the fleet, so have the build fill an empty folder.
     It keeps whether a file is executable, and no owner or time, so equal trees give equal bytes.
     Raises `KcacheError` for a tree that is too large, or has a link that leads out of it.
     """
-    folder = folder.resolve(strict=True)
+    folder = Path(folder).resolve(strict=True)
     members = [_describe(folder, path) for path in _paths_below(folder)]
     if (size := sum(member.size for member in members)) > MAX_ENTRY_BYTES:
         raise EntryError(Refusal.TOO_LARGE, f"{size} bytes is above the cap of {MAX_ENTRY_BYTES}")
@@ -37,19 +38,21 @@ def pack_folder(folder: Path) -> Entry:
     return Entry({_FILE: packed.getvalue()})
 
 
-def unpack_folder(entry: Entry, folder: Path) -> Path:
+def unpack_folder(entry: Entry, folder: str | os.PathLike[str]) -> Path:
     """Write what `pack_folder` packed into a folder, and return that folder.
 
     Each file appears whole, by a rename, so a process that has the old one open is not harmed.
     Other files in the folder stay. Raises `KcacheError` for a name that would leave it.
     """
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
     root = folder.resolve()
     with tarfile.open(fileobj=io.BytesIO(entry.files[_FILE]), mode="r:") as archive:
         for member in archive:
             path = root / member.name
             _require_inside(root, path.parent, member.name)
             if member.isdir():
+                if path.is_symlink() or path.is_file():  # as an earlier entry may have left
+                    path.unlink()
                 _require_inside(root, path, member.name)
                 path.mkdir(exist_ok=True)
                 continue

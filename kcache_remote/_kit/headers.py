@@ -40,32 +40,26 @@ class HeaderScanner:
         """A digest of the names and contents of all headers that the sources could include.
 
         `folders` are those that the compiler searches, in its order. A name in quotes is first
-        looked for in the folder `beside`. Where a header lies does not count.
+        looked for in the folder `beside`. Where a header lies does not count. It cannot follow
+        `#include MACRO`, so use it for generated source, and `Compiler.key_parts` for a user's.
         """
-        return self._scan(_includes_of(sources), folders, beside)[0]
-
-    def paths(
-        self, sources: Iterable[bytes], folders: tuple[str, ...], beside: str = ""
-    ) -> list[str]:
-        """The paths of the headers that `digest` covers."""
-        return self._scan(_includes_of(sources), folders, beside)[1]
+        return self._scan(_includes_of(sources), folders, beside)
 
     def _scan_anew(
         self, includes: tuple[_Include, ...], folders: tuple[str, ...], source_folder: str
-    ) -> tuple[str, list[str]]:
-        """Visit each header that can be reached. Returns their digest and their paths."""
+    ) -> str:
+        """Visit each header that can be reached. Returns their digest."""
         waiting = [(source_folder if each.is_quoted else "", each) for each in includes]
-        asked, lines, paths = set(waiting), [], []
+        asked, lines = set(waiting), []
         for beside, include in waiting:
             for path, header in self._find(include, (beside, *folders) if beside else folders):
                 lines.append(f"{include.name} {header.digest}")
-                paths.append(path)
                 folder = os.path.dirname(path)  # noqa: PTH120
                 for each in header.includes:
                     if (request := (folder if each.is_quoted else "", each)) not in asked:
                         asked.add(request)
                         waiting.append(request)
-        return digest("\n".join(lines)), paths
+        return digest("\n".join(lines))
 
     def _find(self, include: _Include, folders: Iterable[str]) -> Iterator[tuple[str, _Header]]:
         """Yield the first header of that name in the folders, or all for an `#include_next`."""

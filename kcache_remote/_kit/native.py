@@ -25,6 +25,7 @@ PART_WORDS = {
     "machine": "the machine that the compiler targets",
     "nvcc": "the nvcc release",
     "nvcc-variables": "one of nvcc's variables",
+    "preprocessed": "a header, or a macro that the source uses,",
     "python": "the Python version",
     "source": "the source",
 }
@@ -63,10 +64,10 @@ def gpu_model(properties: Any) -> str:
     return f"{properties.name} {capability} x{properties.multi_processor_count}"
 
 
-def library_identity(library: Path) -> str:
+def library_identity(library: str | os.PathLike[str]) -> str:
     """A key part for a shared library: the linker's build id and the size, or else its digest."""
-    status = library.stat()
-    return _library_identity(library, status.st_size, status.st_mtime_ns)
+    status = Path(library).stat()
+    return _library_identity(Path(library), status.st_size, status.st_mtime_ns)
 
 
 def ask_tool(command: Sequence[str], environment: Iterable[tuple[str, str]] = ()) -> str:

@@ -15,7 +15,7 @@ from .._format.key import Key, Policy
 from .._format.names import blob_name, record_name
 from .._format.record import SignedRecord
 from .._stores.guarded import FOREGROUND
-from .._tiers.tier import Held, Role, Tier
+from .._tiers.tier import Role, SlotContent, Tier
 from .._tiers.tiers import Tiers
 from .download_lock import turn_to_download
 from .outcome import Hit, Miss, Refused
@@ -76,7 +76,7 @@ class Lookup:
                 self._reasons.append(MissReason.NOT_INDEXED)
                 return
 
-    def _in_each_namespace(self, tier: Tier) -> Iterator[Held]:
+    def _in_each_namespace(self, tier: Tier) -> Iterator[SlotContent]:
         """Yield what a tier holds for the key, namespace by namespace.
 
         A shared tier's are asked for side by side, so that more namespaces cost no more time.
@@ -87,7 +87,7 @@ class Lookup:
             return chain.from_iterable(map(chain, firsts, slots))
         return chain.from_iterable(slots)
 
-    def _slots(self, tier: Tier) -> Iterator[Held]:
+    def _slots(self, tier: Tier) -> Iterator[SlotContent]:
         """Yield what the key's slots hold in one namespace, the first from the buffer if it can."""
         name = record_name(tier.namespace, self.key, 0)
         first = self.prefetched.first_slots.take((tier.role, name))
@@ -111,7 +111,7 @@ class Lookup:
     def _fetch(self, tier: Tier, signed: SignedRecord) -> Hit | None:
         """Fetch and unpack a record's blobs, and keep it in the local tier. None if that fails."""
         record, self._sources = signed.record, [(tier, len(signed.data))]
-        if tier.role is not Role.LOCAL:  # before the blobs, which are then worth a longer wait
+        if tier.role is not Role.LOCAL:  # now, so that the blobs get a longer deadline
             for each in self.tiers.shared:
                 each.guarded.delays.credit(record.compile_seconds)
         try:

@@ -84,7 +84,7 @@ class Lookups:
         self._events.hit(key, outcome.farthest.label, outcome.bytes_read, record.compile_seconds)
         self._uses.note(record.namespace, key)
         if outcome.record_from is Role.STORE and key.kind.policy is not Policy.STATE:
-            self._sweeps.note_gap_in_index()  # which never holds state
+            self._sweeps.note_gap_in_index()  # it lacked the entry; only state is never there
 
     def report_compiler_hit(self, key: Key) -> None:
         """Count a hit in the compiler's own disk cache, and mark the key as used."""

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from .._base.errors import StoreError
 from .._format.blobs import BlobRef
-from .._tiers.tier import Held, Role, Tier
+from .._tiers.tier import Role, SlotContent, Tier
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -75,6 +75,6 @@ class Pending(Generic[K, V]):
 class Prefetched:
     """One process's buffer."""
 
-    first_slots: Pending[tuple[Role, str], list[Held]] = field(default_factory=Pending)
+    first_slots: Pending[tuple[Role, str], list[SlotContent]] = field(default_factory=Pending)
     """By tier and name, what a key's slot 0 holds. The list is empty if the slot is."""
     blobs: Pending[str, Download] = field(default_factory=Pending)

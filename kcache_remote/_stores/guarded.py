@@ -99,7 +99,9 @@ class GuardedStore:
         """Read at most `limit` bytes. None if the name is absent or forbidden."""
         with unless_forbidden():
             request = partial(self.backend.get, name, limit)
-            return self.read(request, priority, expected_size=expected_size, has_fallback=True)
+            return self.read(
+                request, priority, expected_size=expected_size, fallback_could_answer=True
+            )
         return None
 
     def get_many(self, limits: Mapping[str, int], priority: Priority) -> dict[str, bytes | None]:
@@ -131,11 +133,11 @@ class GuardedStore:
         priority: Priority = BACKGROUND,
         *,
         expected_size: int = 0,
-        has_fallback: bool = False,
+        fallback_could_answer: bool = False,
     ) -> T:
         """Make any request of the backend under the policy for reads. It may run more than once.
 
-        `has_fallback` says that the fallback store could have answered it.
+        `fallback_could_answer` says that the fallback store, if any, has the same answer.
         """
         if priority is BEST_EFFORT:
             return self._connected(lambda: self._with_retries(request, priority))
@@ -144,14 +146,15 @@ class GuardedStore:
         # A store that is only too slow to wait for still takes uploads, which read as they go.
         fault, is_upload = self.reads.fault, priority is BACKGROUND and not self._fallback
         if fault and not (is_upload and fault.detail == _TOO_SLOW):
+            # The breaker is open: fail at once, unless a trial is due and succeeds.
             slow_request = self._slow_request
             trial = self._trial_if_due(slow_request or request, priority)
             if trial is None:
                 raise StoreError(fault.reason, fault.detail)
             answer: T = trial.result()
-            if slow_request is None:
+            if slow_request is None:  # the trial ran this request, and not the earlier slow one
                 return answer
-        timed = partial(self._timed, request, priority, expected_size, has_fallback)
+        timed = partial(self._timed, request, priority, expected_size, fallback_could_answer)
         try:
             return self._tripping(self.reads, timed, priority)
         finally:
@@ -200,7 +203,7 @@ class GuardedStore:
         request: Callable[[], T],
         priority: Priority,
         expected_size: int = 0,
-        has_fallback: bool = False,
+        fallback_could_answer: bool = False,
     ) -> T:
         """Make a request and note its latency. In the foreground it gets what is left of the
         store's timeout, which late answers use up just as one that never comes does."""
@@ -210,10 +213,10 @@ class GuardedStore:
         answer = run(lambda: self._with_retries(request, priority))
         self.delays.note_answer(deadline.latency)
         if priority is FOREGROUND:
-            self._charge(deadline.latency, answer, has_fallback)
+            self._charge(deadline.latency, answer, fallback_could_answer)
         return answer
 
-    def _charge(self, latency: float, answer: object, has_fallback: bool) -> None:
+    def _charge(self, latency: float, answer: object, fallback_could_answer: bool) -> None:
         """Count a wait of the program's against the store, and give the store up if due."""
         delays, fallback, before = self.delays, self._fallback, self.delays.wasted
         if is_in_vain(latency, answer):
@@ -221,7 +224,9 @@ class GuardedStore:
         elif latency > FAR_SECONDS and not fallback:
             delays.charge_until_repaid(latency)
         # On a helper thread, times tell more of the GIL than of a store.
-        elif has_fallback and fallback and not (fallback.reads.fault or is_helper_thread()):
+        elif (
+            fallback_could_answer and fallback and not (fallback.reads.fault or is_helper_thread())
+        ):
             delays.compare(max(latency, 0.0), fallback.delays.latency)
         if fallback and delays.suspected > _SUSPECTED_SECONDS:
             fallback._measure_latency()

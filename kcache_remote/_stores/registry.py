@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from .._base.errors import SettingError
 from .._base.files import absolute_path
-from .._base.redact import redact
+from .._base.redact import redact, scrub
 from .store import Store
 
 _EXAMPLES = "Use s3://BUCKET/PREFIX, redis://HOST:PORT, rediss://HOST:PORT or a folder's path."
@@ -37,7 +37,15 @@ def store_for(url: str) -> Store:
     if scheme not in _entry_points:  # listing the installed packages is slow
         _entry_points.update({e.name: e for e in reversed([*entry_points(group="kcache.stores")])})
     if scheme in _entry_points:
-        store: Store = _entry_points[scheme].load()(url)
+        try:
+            store: Store = _entry_points[scheme].load()(url)
+        except SettingError:
+            raise
+        except Exception as error:
+            raise SettingError(
+                f"the store for {scheme}:// does not load ({scrub(repr(error))}). "
+                f"Reinstall the package of {_entry_points[scheme].module}."
+            ) from None
         return store
     hint = " An S3 server's address goes in AWS_ENDPOINT_URL." if scheme.startswith("http") else ""
     raise SettingError(f"no store handles {redact(scheme)}://. {_EXAMPLES}{hint}")

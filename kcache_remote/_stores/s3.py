@@ -125,7 +125,7 @@ class S3Store(Store):
                     if _code(error) != "NotImplemented" and _status(error) != 501:
                         raise
                     self._has_conditional_writes = False
-            # Without them, the last of the writers that come at the same moment wins.
+            # Without conditional writes, the last of the writers that come at once wins.
             if not replace and self.get(name, 1) is not None:
                 return False
             client.put_object(**request, Body=_body(data))
@@ -154,7 +154,7 @@ class S3Store(Store):
         if session.exception():
             self._session.forget()
         client = _client_for(session.result(), self._endpoint, serves_command=self.serves_command)
-        if "amazonaws.com" not in client.meta.endpoint_url:  # only credentials are read anew
+        if "amazonaws.com" not in client.meta.endpoint_url:  # keep it for a later sign-in
             self._endpoint = client.meta.endpoint_url
         return client
 

@@ -29,7 +29,7 @@ class Store(ABC):
 
     The constructor does no I/O and raises `SettingError` for a bad URL. Every other method raises
     only `StoreError`, makes one attempt, and is safe across threads and forks.
-    `kcache_remote.testing.check_store` tests all of that.
+    `kcache_remote.testing.check_store` tests what can be tested while the server works.
     """
 
     label: str

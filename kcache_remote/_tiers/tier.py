@@ -17,7 +17,7 @@ from .._stores.guarded import BACKGROUND, GuardedStore, Priority
 from .._stores.store import Listed, Store
 from .index import LARGEST_BLOB_BYTES
 
-Held = SignedRecord | EntryError
+SlotContent = SignedRecord | EntryError
 """What a slot holds: a verified record, or the reason for refusing its bytes."""
 
 _SLOTS_WITH_GAPS = 8  # a removal looks at so many, since an index may have evicted any of them
@@ -58,7 +58,9 @@ class Tier:
         """The name in the store of a path inside this namespace."""
         return name_in(self.namespace, path)
 
-    def records(self, key: Key, priority: Priority = BACKGROUND, start: int = 0) -> Iterator[Held]:
+    def records(
+        self, key: Key, priority: Priority = BACKGROUND, start: int = 0
+    ) -> Iterator[SlotContent]:
         """Yield what each of the key's slots holds. A slot is read only when it is asked for."""
         for slot in range(start, SLOTS):
             if (held := self._read(key, slot, priority)) is None:
@@ -68,7 +70,7 @@ class Tier:
     def scan(self, kind: Kind) -> Iterator[SignedRecord]:
         """Yield every trusted record of a kind, from a listing."""
 
-        def read(listed: Listed) -> Held | None:
+        def read(listed: Listed) -> SlotContent | None:
             place = parse_record_name(listed.name)
             return place and self._read(*place)
 
@@ -80,7 +82,7 @@ class Tier:
         """A slot's bytes, not verified. None if it is empty."""
         return self._get(record_name(self.namespace, key, slot), MAX_RECORD_BYTES + 1, priority)
 
-    def verify(self, key: Key, data: bytes) -> Held:
+    def verify(self, key: Key, data: bytes) -> SlotContent:
         """Check that a slot's bytes are a trusted record for this key and namespace."""
         try:
             signed = self.trusted.verify(data)
@@ -146,9 +148,10 @@ class Tier:
         keeps: Callable[[SignedRecord], bool] = lambda rival: False,
         blobs: Callable[[BlobRef], bytes] | None = None,
     ) -> SignedRecord | None:
-        """Write a record's `blobs`, then the record, unless this `keeps` a rival for its variant.
+        """Write a record's `blobs`, and then the record into one of its key's slots.
 
-        Returns the rival that stays, or None if the record was written. With no slot free, the
+        If a record of the same variant is there and `keeps(rival)` is true, nothing is written and
+        that rival is returned. Otherwise the result is None. With no slot free, the
         newest variant gives way: programs ask in the order in which they wrote, so to drop the
         oldest would have each miss push out the next one that is needed.
         """
@@ -161,7 +164,7 @@ class Tier:
             name = record_name(self.namespace, record.key, slot)
             return self.guarded.put(name, signed.data, replace=replace)
 
-        ages: dict[int, float] = {}
+        created_at: dict[int, float] = {}
         for slot in range(SLOTS):
             held = self._read(record.key, slot)
             if held is None:
@@ -171,19 +174,21 @@ class Tier:
             if isinstance(held, EntryError) and held.reason is Refusal.NEWER_FORMAT:
                 continue
             if isinstance(held, EntryError) and held.reason is Refusal.UNKNOWN_SIGNER:
-                ages[slot] = math.inf  # other hosts may trust it, so it stays while there is room
+                created_at[slot] = (
+                    math.inf
+                )  # other hosts may trust it, so it stays while there is room
                 continue
             if isinstance(held, SignedRecord):
                 if held.record.variant != record.variant:
-                    ages[slot] = held.record.created
+                    created_at[slot] = held.record.created
                     continue
                 if keeps(held):
                     return held
             write(slot)
             return None
-        if not ages:
+        if not created_at:
             raise EntryError(Refusal.NEWER_FORMAT, "newer records fill every slot")
-        write(max(ages, key=ages.__getitem__))
+        write(max(created_at, key=created_at.__getitem__))
         return None
 
     def raw_slots(self, key: Key) -> list[bytes | None]:
@@ -204,7 +209,7 @@ class Tier:
             if held[slot] is not None:
                 self.guarded.delete(record_name(self.namespace, key, slot))
 
-    def _read(self, key: Key, slot: int, priority: Priority = BACKGROUND) -> Held | None:
+    def _read(self, key: Key, slot: int, priority: Priority = BACKGROUND) -> SlotContent | None:
         data = self.raw(key, slot, priority)
         return None if data is None else self.verify(key, data)
 

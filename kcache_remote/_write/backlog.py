@@ -22,7 +22,7 @@ class Backlog:
     def __init__(self, queue: UploadQueue, outbox: Outbox) -> None:
         self.is_asked = False
         """Whether a pass that was asked for has yet to end."""
-        self.is_left = False
+        self.stopped_at_fault = False
         """Whether the last pass ended at a fault."""
         self._queue, self._outbox = queue, outbox
         self._thread = queue.has_threads and start_thread(self._run_forever, "upload")
@@ -39,7 +39,7 @@ class Backlog:
             with changed:
                 was_asked = changed.wait_for(lambda: self.is_asked, RETRY_SECONDS)
             try:
-                if was_asked or is_first or self.is_left:
+                if was_asked or is_first or self.stopped_at_fault:
                     is_first = False
                     self._send()
             except Exception as error:
@@ -50,7 +50,7 @@ class Backlog:
 
     def _send(self) -> None:
         """Make one pass over the backlog."""
-        backlog, self.is_left = self._outbox.backlog(), False
-        while not self.is_left and (batch := list(islice(backlog, _BATCH))):
+        backlog, self.stopped_at_fault = self._outbox.backlog(), False
+        while not self.stopped_at_fault and (batch := list(islice(backlog, _BATCH))):
             random.SystemRandom().shuffle(batch)
-            self.is_left = not self._queue.send_for_others(batch)
+            self.stopped_at_fault = not self._queue.send_for_others(batch)

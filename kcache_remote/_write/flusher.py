@@ -32,7 +32,7 @@ class Flusher:
         has_losses, unsent.has_new_losses = unsent.has_new_losses, False
         if not (is_left := self.queue.unfinished or unsent.uploads):
             self.courier.dismiss()
-        return not (is_left or self.backlog.is_asked or self.backlog.is_left or has_losses)
+        return not (is_left or self.backlog.is_asked or self.backlog.stopped_at_fault or has_losses)
 
     def flush_at_exit(self) -> None:
         """Send what the `ExitDeadline` allows, and warn of this program's uploads that are left."""
@@ -62,7 +62,9 @@ class Flusher:
         was_slow = store.is_slow
         self._send_all(is_time_up)
         has_waited = is_time_up() or (store.is_slow and not was_slow)
-        has_failures = self.queue.unsent.uploads or (retries_backlog and self.backlog.is_left)
+        has_failures = self.queue.unsent.uploads or (
+            retries_backlog and self.backlog.stopped_at_fault
+        )
         if has_failures and not has_waited and store.has_recovered():
             self._send_all(is_time_up)
 

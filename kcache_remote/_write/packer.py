@@ -66,7 +66,7 @@ class Packer:
         assert self.settings.signing_key is not None
         sizes = {name: len(content) for name, content in entry.files.items()}
         check_listing(sizes)
-        refs, held_blobs = self._compress(entry.files, sum(sizes.values()))
+        refs, blobs_in_memory = self._compress(entry.files, sum(sizes.values()))
         notes = {"host": platform.node(), **self.notes_for_explain(key), **entry.notes}
         notes.pop(AFTER_NOTE, None)
         if entry.links:
@@ -86,21 +86,21 @@ class Packer:
         if is_fresh and (names := self.tiers.purges.names_before(record)):
             record = replace(record, notes=notes | {AFTER_NOTE: names})
         signed = sign(record, self.settings.signing_key)
-        if not held_blobs:
+        if not blobs_in_memory:
             with suppress(StoreError, EntryError):
                 self.tiers.local.place(signed)
-        return Upload(signed, held_blobs)
+        return Upload(signed, blobs_in_memory)
 
     def _compress(
         self, files: Mapping[str, bytes], size: int
     ) -> tuple[tuple[BlobRef, ...], dict[BlobRef, bytes]]:
         """Write the files' blobs to the local tier. Returns them all, and those it did not take."""
-        refs, held_blobs = [], {}
+        refs, blobs_in_memory = [], {}
         for blob in pack(files):
             refs.append(ref := BlobRef.of(blob))
-            held_blobs[ref] = blob
+            blobs_in_memory[ref] = blob
             if size < self.settings.dir_size // 2:
                 with suppress(StoreError):
                     self.tiers.local.put_blob(ref, blob)
-                    del held_blobs[ref]
-        return tuple(refs), held_blobs
+                    del blobs_in_memory[ref]
+        return tuple(refs), blobs_in_memory

@@ -64,7 +64,7 @@ class Publisher:
             return store.outranks(rival, signed, self._is_withdrawn, by_size=upload.was_hit)
 
         if rival := store.place(signed, keeps=keeps, blobs=partial(self._blob, upload)):
-            # The same record may have been signed anew, with a key that will outlast ours.
+            # Pass on the store's copy even for the same id: it may have been signed anew since.
             return replace(upload, signed=rival)
         key, size = signed.record.key, len(signed.data) + sum(b.size for b in signed.record.blobs)
         self._journal.record(
@@ -88,7 +88,7 @@ class Publisher:
         with self._confirming():
             if self._tiers.clock.monotonic() >= self._confirm_at:
                 self._store_id = self._tiers.identity.confirm()
-                self._tiers.register_index(BEST_EFFORT)  # its rights may end at its namespace
+                self._tiers.register_index(BEST_EFFORT)  # it may not write outside its namespace
                 self._confirm_at = self._tiers.clock.monotonic() + _CONFIRM_ID_SECONDS
             return self._store_id
 
@@ -98,8 +98,8 @@ class Publisher:
 
     def _blob(self, upload: Upload, ref: BlobRef) -> bytes:
         """Get a blob to send: from memory, the local tier, or else the store."""
-        if ref in upload.held_blobs:
-            return upload.held_blobs[ref]
+        if ref in upload.blobs_in_memory:
+            return upload.blobs_in_memory[ref]
         with suppress(StoreError, EntryError):
             return self._tiers.local.blob(ref)
         return self._tiers.store.blob(ref)

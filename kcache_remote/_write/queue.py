@@ -68,15 +68,15 @@ class UploadQueue:
         with self.changed:
             return self.unfinished.difference(self._of_backlog)
 
-    def submit(self, upload: Upload, *, last: bool = False) -> None:
-        """Queue an upload, unless it is queued. With `last`, it waits for all before it to end."""
+    def submit(self, upload: Upload, *, after_earlier: bool = False) -> None:
+        """Queue an upload once. With `after_earlier`, it waits for all before it to end."""
         with self.changed:
             if upload.id not in self.unfinished:
                 self.unsent.remove(upload)
                 if (record := upload.signed.record).replaces == ANY_OLDER:
                     newest = self._newest_state.get(name := _name_of(upload), 0.0)
                     self._newest_state[name] = max(newest, record.created)
-                self._queue.append((upload, last))
+                self._queue.append((upload, after_earlier))
                 self.unfinished.add(upload.id)
                 self._has_work.notify()
 
@@ -152,14 +152,14 @@ class UploadQueue:
         upload, started = self._take_next(), self._store.clock.monotonic()
         is_settled = self._try(upload)
         with self.changed:
-            is_last = len(self.unfinished) == len(self._queue) + 1
+            was_only_one = len(self.unfinished) == len(self._queue) + 1
             is_quick = self._store.clock.monotonic() - started < SETTLE_SECONDS
             if not is_settled and upload.id in self._of_backlog:
                 self._of_backlog[upload.id] = True
             elif not is_settled:
                 self.unsent.add(upload)
                 self._background.schedule(self._retry, RETRY_SECONDS)
-            elif is_last and is_quick and self.activity.accepted_at > started:
+            elif was_only_one and is_quick and self.activity.accepted_at > started:
                 self._pause.waits_for_uploads = True
             self.unfinished.discard(upload.id)
             self._under_way.discard(_name_of(upload))
@@ -190,8 +190,8 @@ class UploadQueue:
 
         Two versions of an entry never go at once, or the older could land last.
         """
-        for place, (upload, is_last) in enumerate(self._queue):
-            if is_last and not self._is_idle():
+        for place, (upload, after_earlier) in enumerate(self._queue):
+            if after_earlier and not self._is_idle():
                 break
             if _name_of(upload) not in self._under_way:
                 return place

@@ -17,21 +17,21 @@ class Unsent:
         self.lost: set[str] = set()
         self.has_new_losses = False
         self._journal = journal
-        self._held_bytes = 0
+        self._bytes_in_memory = 0
 
     def add(self, upload: Upload) -> None:
         """Keep an upload. Past the bound, the oldest go, and are lost unless they are on disk."""
         self.uploads[upload.id] = upload
-        self._held_bytes += upload.held_bytes
-        while self._held_bytes > _HELD_BYTES and len(self.uploads) > 1:
+        self._bytes_in_memory += upload.bytes_in_memory
+        while self._bytes_in_memory > _HELD_BYTES and len(self.uploads) > 1:
             self.remove(oldest := next(iter(self.uploads.values())))
-            if oldest.held_blobs:
+            if oldest.blobs_in_memory:
                 self.lose(oldest)
 
     def remove(self, upload: Upload) -> None:
         """Stop keeping an upload, if it is kept."""
         if kept := self.uploads.pop(upload.id, None):
-            self._held_bytes -= kept.held_bytes
+            self._bytes_in_memory -= kept.bytes_in_memory
 
     def lose(self, upload: Upload) -> None:
         """Count and warn of an upload whose blobs are gone."""

@@ -9,10 +9,10 @@ from .._format.record import SignedRecord
 
 @dataclass(frozen=True)
 class Upload:
-    """A signed record to send, and what is known of it. Its blobs are in the local tier."""
+    """A signed record to send, and what is known of it. Most keep their blobs in the local tier."""
 
     signed: SignedRecord
-    held_blobs: Mapping[BlobRef, bytes] = field(default_factory=dict)
+    blobs_in_memory: Mapping[BlobRef, bytes] = field(default_factory=dict)
     """The blobs that the local tier could not keep."""
     in_store: bool = False
     """It was just read from the store, so only the index can lack it."""
@@ -30,6 +30,6 @@ class Upload:
         return self.signed.id
 
     @property
-    def held_bytes(self) -> int:
+    def bytes_in_memory(self) -> int:
         """The memory that it takes while it waits."""
-        return len(self.signed.data) + sum(map(len, self.held_blobs.values()))
+        return len(self.signed.data) + sum(map(len, self.blobs_in_memory.values()))

@@ -59,12 +59,12 @@ class Uploads:
         """This process's queue. The first call starts its threads, and has it flushed at exit."""
         return self._flusher().queue
 
-    def send(self, upload: Upload, *, last: bool = False) -> None:
-        """Put an upload in the outbox and the queue. With `last`, it follows those before it."""
-        if not upload.held_blobs:
+    def send(self, upload: Upload, *, after_earlier: bool = False) -> None:
+        """Put an upload in the outbox and the queue, where it can wait `after_earlier` ones."""
+        if not upload.blobs_in_memory:
             upload = self._outbox.add(upload)
             self.expect_entries()
-        self.queue().submit(upload, last=last)
+        self.queue().submit(upload, after_earlier=after_earlier)
         if self._settings.strict:  # a failed upload must reach the caller
             self.flush()
 

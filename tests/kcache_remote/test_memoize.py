@@ -1,6 +1,7 @@
 """What `Cache.memoize` does with each thing that can go wrong."""
 
 import errno
+from pathlib import Path
 
 import pytest
 
@@ -61,13 +62,14 @@ def test_a_result_that_is_false_is_still_a_hit(host, result):
     [
         (fail(UncertainError("it reads the date")), {"it reads the date": 1}, 0),
         ({"name": "a", "cpu": " "}, {"the part `cpu` of its key is empty": 1}, 0),
+        ({"jobs": 4}, {"the part `jobs` of its key is not a text": 1}, 0),
         ({}, {"its key has no parts": 1}, 0),
         (fail(OSError("no such compiler")), {"its key could not be completed": 1}, 1),
         (lambda: None, {}, 0),
     ],
 )
 def test_without_a_certain_key_it_builds_and_stores_nothing(host, key, bypasses, errors):
-    assert memoize(cache := host("host"), key=key) == ("built", 1)
+    assert memoize(cache := host("host"), key=key, name=Path("a.c")) == ("built", 1)
     total = stats(cache)
     assert (total.bypasses, total.errors.total()) == (bypasses, errors)
     assert (total.misses, total.writes) == ({}, 0)

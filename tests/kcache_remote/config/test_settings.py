@@ -1,9 +1,12 @@
+from importlib.metadata import EntryPoint
+
 import pytest
 
-from kcache_remote import Fault, SettingError, StoreError
+from kcache_remote import Fault, SettingError, StoreError, Variable
 from kcache_remote._base.redact import redact
 from kcache_remote._config.settings import Settings
 from kcache_remote._config.variables import is_on, with_absolute_paths
+from kcache_remote._stores import registry
 
 
 @pytest.fixture
@@ -38,6 +41,8 @@ def read(key_path, tmp_path, monkeypatch):
         ("verify", "5 %", 0.05),
         ("verify", "1e-05", 0.00001),
         ("verify", "Off", 0),
+        ("disable", " Triton, 'inductor.timings' ", ("triton", "inductor.timings")),
+        ("disable", "0", ()),
         ("strict", "True", True),
         ("strict", '"0"', False),
     ],
@@ -123,3 +128,17 @@ def test_secrets_are_hidden(value, shown):
 def test_a_library_s_message_loses_its_passwords():
     error = StoreError(Fault.UNREACHABLE, 'no route to "http://me:hunter2@127.0.0.1:1/b": sorry')
     assert error.detail == 'no route to "http://me:***@127.0.0.1:1/b": sorry'
+
+
+def test_an_adapter_s_variable_is_read_whatever_its_name_and_its_parser_s_error(read):
+    port = Variable("KCACHE_TRITON_PORT", {"9": 9}.__getitem__, 1)
+    assert read(port.name, " '9' ").value(port) == 9
+    with pytest.raises(SettingError, match="KCACHE_TRITON_PORT: 'x' is not a valid value"):
+        read(port.name, "x").value(port)
+
+
+def test_a_store_that_does_not_import_is_a_wrong_setting(read, monkeypatch):
+    broken = EntryPoint("broken", "no_such_module:Store", "kcache.stores")
+    monkeypatch.setitem(registry._entry_points, "broken", broken)
+    with pytest.raises(SettingError, match="Reinstall the package of no_such_module"):
+        read("KCACHE_URL", "broken://x")

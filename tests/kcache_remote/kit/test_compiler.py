@@ -41,12 +41,13 @@ def test_the_place_of_the_files_and_headers_that_are_not_read_do_not_count(parts
 @pytest.mark.parametrize("name", ["a.c", "beside.h", "include/named.h", "include/stdio.h"])
 def test_an_edit_is_seen_within_one_process(parts, tmp_path, name):
     before = parts(root=tmp_path / "same")
-    after = parts(root=tmp_path / "same", files={name: TREE.get(name, "") + "\n// edited"})
-    assert changed(before, after) == {"source" if name == "a.c" else "headers"}
+    after = parts(root=tmp_path / "same", files={name: TREE.get(name, "") + "\nint edited;"})
+    assert changed(before, after) == {"preprocessed", *["source"] * (name == "a.c")}
 
 
 def test_flags_count_and_native_is_spelt_out(parts):
-    assert "flags" in changed(parts("-O2"), parts("-O3"))
+    assert changed(parts("-O2"), parts("-O3")) == {"flags"}
+    assert "hunter2" not in str(parts("-DTOKEN=hunter2"))
     assert "flags" in changed(parts("-DN=1"), parts("-DN=2"))
     assert "machine" in changed(parts(), native := parts("-march=native"))
     assert "native" not in native["machine"]
@@ -59,14 +60,14 @@ def test_what_a_script_or_a_variable_adds_counts(parts, tmp_path, monkeypatch):
     assert changed(plain, parts(command=str(script))) == {"defaults"}
     (tmp_path / "stdio.h").write_text("")
     monkeypatch.setenv("C_INCLUDE_PATH", str(tmp_path))
-    assert changed(plain, parts()) == {"headers"}
+    assert changed(plain, parts()) == {"preprocessed"}
 
 
 @pytest.mark.parametrize(
     "flags",
     [
-        *("-lfoo", "other.c", "@flags", "-include x.h", "-iquote inc", "-Wl,-T,script", "-specs=x"),
-        *("-fprofile-use", "-fplugin=x.so", '-DCONFIG="my.h"', "-DCONFIG=<my.h>", "-Wp,-include,x"),
+        *("-lfoo", "other.c", "@flags", "-fbranch-probabilities", "-Wl,-T,script", "-specs=x"),
+        *("-fprofile-use", "-fplugin=x.so", "-Wp,-include,x"),
     ],
 )
 def test_a_flag_that_reads_something_else_makes_it_uncertain(parts, flags):
@@ -74,11 +75,57 @@ def test_a_flag_that_reads_something_else_makes_it_uncertain(parts, flags):
         parts(*flags.split())
 
 
-@pytest.mark.parametrize("name", ["a.c", "include/named.h"])
-@pytest.mark.parametrize("line", ["#include NAME", "char *d = __DATE__;", 'asm(".incbin x");'])
-def test_so_does_a_line_that_does(parts, name, line):
-    with pytest.raises(UncertainError, match="no key covers"):
-        parts(files={name: line})
+def test_so_does_a_line_a_precompiled_header_or_a_script_that_does(parts, tmp_path):
+    with pytest.raises(UncertainError, match="an assembler's file"):
+        parts(files={"include/named.h": 'asm(".incbin x");'})
+    with pytest.raises(UncertainError, match="adds -lmpi"):
+        parts(command="cc -lmpi")
+    parts(root=tmp_path, files=(files := {"a.c": '#include "beside.h"'}))
+    subprocess.run(["cc", tmp_path / "beside.h"], check=True)
+    with pytest.raises(UncertainError, match="a precompiled header"):
+        parts(root=tmp_path, files=files)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "command"),
+    [
+        ('#define NAME "v.h"\n/* a comment */ #include NAME', [], "cc"),
+        ("#include NAME", ['-DNAME="v.h"'], "cc"),
+        ("", ["-include", "{root}/v.h"], "cc"),
+        ("", [], "cc -include {root}/v.h"),
+        ("#include <err.h>", ["-I/usr/include/", "-I{root}"], "cc"),
+    ],
+)
+def test_a_header_counts_however_it_is_reached(parts, tmp_path, source, flags, command):
+    def with_header(text):
+        files = {"a.c": source, "v.h": text, "err.h": text}
+        filled = (flag.format(root=tmp_path) for flag in flags)
+        return parts(*filled, files=files, root=tmp_path, command=command.format(root=tmp_path))
+
+    assert with_header("int n = 1;") == with_header("int n = 1;") != with_header("int n = 2;")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("gcc", "g++"), ("cc -std=gnu99", "cc -std=gnu11"), ("cc -DP=/a/x", "cc -DP=/b/x")],
+)
+def test_the_front_end_and_the_options_in_the_command_count(parts, one, other):
+    bare = {"a.c": "int n;"}
+    assert "defaults" in changed(parts(files=bare, command=one), parts(files=bare, command=other))
+
+
+def test_the_linker_s_variables_and_a_path_that_is_compiled_in_count(parts, monkeypatch):
+    assert parts(files=(files := {"a.c": "char *f = __FILE__;"})) != parts(files=files)
+    plain = parts()
+    monkeypatch.setenv("LD_RUN_PATH", "/opt/lib")
+    assert changed(plain, parts()) == {"defaults"}
+
+
+def test_without_a_source_it_still_sees_a_script_s_options_and_the_order_of_folders(tmp_path):
+    commands = ["cc", "cc -std=gnu99", "cc -DP=/a", "cc -DP=/b"]
+    assert len({Compiler(command).default_options([]) for command in commands}) == len(commands)
+    folders = Compiler("cc").include_folders(["-I/usr/include/", f"-I{tmp_path}"])
+    assert folders.index(str(tmp_path)) < folders.index("/usr/include")
 
 
 @pytest.mark.parametrize("build_id", ["sha1", "none"])

@@ -78,3 +78,11 @@ def test_no_name_in_an_entry_leaves_the_folder(tmp_path, name, link):
     with pytest.raises(KcacheError, match="leads out of its folder"):
         unpack_folder(Entry({"folder.tar": packed.getvalue()}), folder)
     assert [each.name for each in (*tmp_path.iterdir(), *folder.iterdir())] == ["folder", "planted"]
+
+
+def test_a_folder_takes_the_place_of_a_link_that_an_earlier_entry_left(tree, tmp_path):
+    there = unpack_folder(pack_folder(str(tree)), str(tmp_path / "there"))
+    (tree / "to-a").unlink()
+    (tree / "to-a" / "empty").mkdir(parents=True)
+    (tree / "to-a" / "own").write_text("own")
+    assert listing(unpack_folder(pack_folder(tree), there)) == listing(tree)

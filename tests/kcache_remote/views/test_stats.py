@@ -112,10 +112,10 @@ def test_a_file_name_that_is_not_utf8_fails_no_command(kcache, record, tmp_path)
     kcache("report", tmp_path / "page.html")
 
 
-def test_a_host_that_never_reports_keeps_no_more_marks_than_runs(tmp_path):
+def test_a_host_that_never_reports_keeps_no_more_flags_than_runs(tmp_path):
     for _ in range(RUNS_KEPT + 5):
         run = tmp_path / "runs" / new_run()
-        FleetSender("fleet", run, redis=None, background=None)._leave_mark()
+        FleetSender("fleet", run, redis=None, background=None)._leave_flag()
     marks = [mark.name for mark in (tmp_path / "unreported" / "fleet").iterdir()]
     assert (len(marks), run.name in marks) == (RUNS_KEPT + 1, True)
 

@@ -50,7 +50,7 @@ def test_a_graph_does_not_wait_for_a_kernel_that_is_queued_again_behind_it(host,
     uploader = cache.uploads.queue()
     uploader.submit(quick)
     uploader.submit(slow)
-    uploader.submit(graph, last=True)
+    uploader.submit(graph, after_earlier=True)
     gates[quick.signed.id].set()
     assert uploader.wait_until_tried({quick.signed.id}, 60)
     uploader.submit(quick)

@@ -161,7 +161,10 @@ def _sort_functions(functions: list[FunctionType]) -> tuple[list[Any], list[Any]
 
 
 def _sort_by_module(named: list[Any]) -> tuple[list[Any], list[Any]]:
-    """Pick the classes or built-in functions whose `__module__` is outside. They wrap nothing."""
+    """Return the classes or built-in functions that are not PyTorch's own, by `__module__`.
+
+    As a `Sorter` it also returns the values that the rest wrap, which here are none.
+    """
     homes = list(map(_module_of, named))
     outside = {home for home in set(homes) if not is_own_module(home)}
     return list(compress(named, map(outside.__contains__, homes))) if outside else [], []
