@@ -7,7 +7,9 @@ from .harness.hosts import Fleet
 from .harness.servers import aws_environment, free_port, running_minio, running_redis
 from .harness.stores import new_store
 
-pytest.register_assert_rewrite("integration_tests.harness.edit_table")
+pytest.register_assert_rewrite(
+    "integration_tests.harness.construct_table", "integration_tests.harness.edit_table"
+)
 # A client that a background thread makes after its test has ended must stay on loopback too.
 os.environ.update(aws_environment(free_port()))
 

@@ -7,14 +7,14 @@ from kcache_triton.api import TORCH, TRITON
 
 from . import cpp, kinds, lockstep, pgo, remote_cache
 from .commands.doctor import check_switches
-from .graphs import binaries, debug_texts, entries, leases, links
-from .keys import capture, hook
+from .graphs import binaries, debug_texts, deferred, entries, leases, links, pass_through
+from .keys import admissions, capture, hook
 from .recovery import repairs, retries
 from .startup import gc_pause, hashing, prefetch, workers
 from .tuning import best_configs, find_winner, timings
 
 # These add wrappers to hooks that other modules define.
-for _module in ("keys.guards", "keys.donations", "tuning.save_winner"):
+for _module in ("keys.guards", "keys.donations", "keys.stand_ins", "tuning.save_winner"):
     import_module(f"{__name__}.{_module}")
 
 ADAPTER = Adapter(
@@ -23,6 +23,9 @@ ADAPTER = Adapter(
         debug_texts.debug_texts,
         entries.graphs,
         hook.graph_keys,
+        admissions.admissions,
+        pass_through.pass_through,
+        deferred.deferred,
         best_configs.autotune,
         best_configs.bundled_autotune,
         find_winner.winners,

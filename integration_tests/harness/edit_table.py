@@ -15,6 +15,11 @@ def named(run, fact):
     return {name for name, case in run.report["cases"].items() if case[fact]}
 
 
+def causes(run):
+    """The reasons for its bypasses, without the places that they name."""
+    return {re.sub(r"^in .*?:\d+\), ", "", reason) for reason in run.stats.bypasses}
+
+
 class EditTable:
     certain: dict
     uncertain: dict
@@ -44,15 +49,9 @@ class EditTable:
         host = fleet.reader(store, USER="other", LOGNAME="other", PYTHONHASHSEED="7")
         run = self.run(host, 2, comment="a comment\n\n    # and a blank line")
         assert failures(run) == {}
-        expected = set(self.certain)
-        if any("call_function target <function _enter_autocast" in r for r in run.stats.bypasses):
-            expected -= {
-                name for name in expected if "autocast" in name
-            }  # PyTorch 2.13's own bypass
-        assert named(run, "aot_hit") == expected
+        assert named(run, "aot_hit") == set(self.certain)
         assert named(run, "lowered") <= {"lowering_that_reads_the_environment"}
-        reasons = {reason for _, reason in self.uncertain.values() if reason}
-        assert reasons <= set(run.stats.bypasses) == set(cold.stats.bypasses)
+        assert {reason for _, reason in self.uncertain.values()} <= causes(run) == causes(cold)
 
     @pytest.mark.adapter
     def test_no_edit_is_served_stale_on_a_fresh_host(self, fleet, filled):

@@ -222,13 +222,7 @@ def f(x):
         return op(x)
 """,
     "dynamic_shapes": "op, DYNAMIC = traced(lambda x: x * (x.shape[0] + <V>)), True",
-}
-
-# These give up a level. Each comes with the reason that is counted.
-UNCERTAIN = {
-    # PyTorch saves no AOTAutograd entry for this one.
-    "unused_backward_that_fixes_a_size": (
-        """
+    "unused_backward_that_fixes_a_size": """
 op, GRAD = traced(lambda x: x * <V>), True
 op.register_autograd(lambda ctx, g: g * int(g.shape[0]))
 def prepare(x):
@@ -236,10 +230,7 @@ def prepare(x):
     return x
 def f(x): return op(x).detach() + x
 """,
-        None,
-    ),
-    "in_an_autograd_function": (
-        """
+    "in_an_autograd_function": """
 op, GRAD = traced(lambda x: x * <V>), True
 class Scale(torch.autograd.Function):
     @staticmethod
@@ -248,20 +239,7 @@ class Scale(torch.autograd.Function):
     def backward(ctx, g): return op(g)
 def f(x): return Scale.apply(x)
 """,
-        "Unsupported call_function target autograd_function_apply.",
-    ),
-    "under_vmap": (
-        "op = traced(lambda x: x * <V>)\nop.register_vmap(lambda info, dims, x: (x * <V>, 0))\nf = lambda x: torch.vmap(op)(x)",
-        "lazy_load_decompositions may change how a custom op is traced",
-    ),
-    "lowering_that_reads_the_environment": (
-        LOWERING
-        + "os.environ['<NS>'] = '<V>'\n"
-        + "lower(lambda x: lowerings[torch.ops.aten.mul](x, int(os.environ['<NS>'])))",
-        "what the module os gives is not known",
-    ),
-    "tensor_subclass": (
-        """
+    "tensor_subclass": """
 from torch.testing._internal.two_tensor import TwoTensor
 class Pair(TwoTensor):
     @staticmethod
@@ -273,7 +251,19 @@ class Pair(TwoTensor):
 def prepare(x): return Pair(x, x.clone())
 def f(x): return x.sin()
 """,
-        "the tensor subclass Pair brings code of its own",
+}
+
+# These give up a level. Each comes with the reason that is counted.
+UNCERTAIN = {
+    "under_vmap": (
+        "op = traced(lambda x: x * <V>)\nop.register_vmap(lambda info, dims, x: (x * <V>, 0))\nf = lambda x: torch.vmap(op)(x)",
+        "lazy_load_decompositions may change how a custom op is traced",
+    ),
+    "lowering_that_reads_the_environment": (
+        LOWERING
+        + "os.environ['<NS>'] = '<V>'\n"
+        + "lower(lambda x: lowerings[torch.ops.aten.mul](x, int(os.environ['<NS>'])))",
+        "what the module os gives is not known",
     ),
 }
 
@@ -302,11 +292,10 @@ op = opaque(body)
 JIT_MODULE = "import triton, triton.language as tl\n"
 
 GPU = {
-    # First, since PyTorch's AOTAutograd key holds how many kernels the process met before.
+    "kernel_behind_a_helper": KERNEL + SCALE % "<V>" + LAUNCH % "scale",
     "kernel_called_directly": KERNEL
     + SCALE % "<V>"
     + "def f(x):\n    y = torch.empty_like(x)\n    scale[(1,)](x, y)\n    return y + 1",
-    "kernel_behind_a_helper": KERNEL + SCALE % "<V>" + LAUNCH % "scale",
     "kernel_in_another_module": {
         "": KERNEL + "import <OTHER>\n" + LAUNCH % "<OTHER>.scale",
         "other": JIT_MODULE + SCALE % "<V>",

@@ -118,7 +118,7 @@ def test_a_program_goes_on_without_its_store_unless_it_is_strict(compilers, flee
     (warning,) = run.warnings
     assert "unreachable" in warning
     (reason,) = run.summary.kinds["aot-autograd"].bypasses
-    assert reason.startswith("Unsupported call_function target")
+    assert reason == "Cannot cache a graph with freezing enabled"
 
 
 @pytest.mark.adapter

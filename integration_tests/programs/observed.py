@@ -8,6 +8,7 @@ gc.disable()  # a third of a short program's time, most of it during imports
 
 import torch
 from torch._dynamo.utils import counters
+from torch._functorch import aot_autograd
 from torch._inductor.graph import GraphLowering
 
 work = Counter()
@@ -23,6 +24,7 @@ def count(owner, method, name):
     setattr(owner, method, counted)
 
 
+count(aot_autograd, "create_aot_state", "aot_traces")
 count(GraphLowering, "codegen", "lowerings")
 count(torch.cuda.Event, "elapsed_time", "timings")
 

@@ -84,11 +84,8 @@ def cpp_wrapper():
 
 
 def uncacheable():
-    @torch.compiler.allow_in_graph
-    def product(x):
-        return x @ x
-
-    check(lambda x: product(x), torch.randn(8, 8, device=DEVICE))
+    with torch.no_grad():
+        check(lambda x: x @ x, torch.randn(8, 8, device=DEVICE), options={"freezing": True})
 
 
 if __name__ == "__main__":

@@ -14,6 +14,9 @@ from ..tuning import best_configs
 
 _LINKED_KINDS = (CPP_KERNEL, LAUNCHER, AUTOTUNE, BUNDLED_AUTOTUNE)
 
+DEFERRED = "deferred"
+"""Stands in an AOTAutograd entry for the FX key of a backward graph that is not compiled yet."""
+
 links = Hook("inductor.links", "links each graph to its kernels and their tuning results")
 links.needs("torch._inductor.runtime.triton_heuristics:CachingAutotuner.is_statically_launchable")
 links.needs("torch._inductor.runtime.runtime_utils:triton_cache_dir", "device")

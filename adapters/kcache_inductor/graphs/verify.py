@@ -4,13 +4,14 @@ import difflib
 import re
 import shutil
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from kcache_remote import Cache, Key, PerCache
 
 from ..keys.complete import shared_key
 from ..kinds import FX_GRAPH
-from .links import halves_of
+from .links import DEFERRED, halves_of
 
 # Comments hold paths and the order in which graphs were compiled. "#pragma" has no space.
 _COMMENT = re.compile(r"^\s*# .*\n", re.MULTILINE)
@@ -20,7 +21,8 @@ _COMMENT = re.compile(r"^\s*# .*\n", re.MULTILINE)
 class _HeldHit:
     """What the cache would have served for a hit that is being verified."""
 
-    code: str = ""
+    codes: tuple[str, ...]
+    """The generated code of an FX graph, or of each in an AOTAutograd entry."""
     fx_keys: tuple[str, ...] = ()
     """The FX keys in an AOTAutograd entry."""
 
@@ -40,9 +42,9 @@ def hold_for_verifying(cache: Cache, text: str, key: Key, graph: Any) -> bool:
         return False
     held_halves.discard(text)
     if key.kind is FX_GRAPH:
-        held[text] = _HeldHit(code=graph.source_code)
+        held[text] = _HeldHit((graph.source_code,))
     elif fx_keys := halves_of(graph):
-        held[text] = _HeldHit("".join(map(_stored_code, fx_keys)), fx_keys)
+        held[text] = _HeldHit(tuple(map(_stored_code, fx_keys)), fx_keys)
         held_halves.update(fx_keys)
     return text in held
 
@@ -56,11 +58,14 @@ def is_confirmed(cache: Cache, text: str, graph: Any) -> bool:
     if hit is None or key is None:
         return False
     if key.kind is FX_GRAPH:
-        difference = _difference(hit.code, graph.source_code)
-    elif (fx_keys := halves_of(graph)) != hit.fx_keys:
-        difference = _difference(hit.code, "".join(map(_stored_code, fx_keys)))
+        difference = _difference(hit.codes[0], graph.source_code)
     else:
-        difference = ""
+        halves = zip_longest(hit.codes, hit.fx_keys, halves_of(graph), fillvalue="")
+        difference = "".join(
+            _difference(code, _stored_code(fresh))
+            for code, held, fresh in halves
+            if held != fresh and DEFERRED not in (held, fresh)
+        )
     cache.events.verified(key, difference)
     if difference:  # the fresh entry takes its place, on disk and in the store
         shutil.rmtree(_disk_of(key)._get_tmp_dir_for_key(text), ignore_errors=True)
@@ -76,9 +81,14 @@ def _disk_of(key: Key) -> Any:
 
 
 def _stored_code(text: str) -> str:
-    """The generated code of the first FX graph under PyTorch's key, or an empty text."""
+    """The generated code of the first FX graph under PyTorch's key, or an empty text.
+
+    The key of a graph that has no generated code is given as it is.
+    """
     from torch._inductor.codecache import FxGraphCache
 
+    if not text.startswith("f"):
+        return text
     candidates = FxGraphCache.iterate_over_candidates(True, FxGraphCache.get_remote_cache(), text)
     return next((graph.source_code for graph, _, _ in candidates), "")
 

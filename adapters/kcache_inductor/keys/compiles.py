@@ -30,6 +30,7 @@ class Lowering:
 
     traces: Sequence[Trace]
     """The AOTAutograd traces that the graph may belong to."""
+    graph: Any = None
     watch: Watch = field(default_factory=Watch)
     guards_before: int = 0
     """How many guards on sizes there were when its key was made."""
@@ -129,7 +130,7 @@ def _track_lowering(call: Call) -> Any:
     compile runs a change to PyTorch that has no digest.
     """
     outer = trace.get()
-    current = Lowering([outer] if outer else traces_of_frame())
+    current = Lowering([outer] if outer else traces_of_frame(), call["gm"])
     tells = True
     with call.cache.faults.catch("look for storage offsets in a graph"):
         from .inputs import tells_offsets

@@ -18,7 +18,7 @@ from . import compiles
 from .capture import explained
 from .compiles import Lowering, Trace
 from .hook import graph_keys
-from .pickles import stable_pickles
+from .pickles import keying
 
 if TYPE_CHECKING:
     from .survey import Survey
@@ -54,7 +54,7 @@ def _fx_key(call: Call) -> Any:
 
     If that is uncertain, bypass the graph and its traces: give a key that nothing matches.
     """
-    with stable_pickles():
+    with keying():
         stock_key, debug_lines = call.proceed()
     current = compiles.lowering.get() or Lowering(())
     with call.cache.events.bypass_on_error(FX_GRAPH, "complete an FX graph's key") as bypass:
@@ -68,15 +68,17 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
 
     It also starts to watch the compile for changes to PyTorch that have no digest.
     """
+    from torch._inductor.decomposition import select_decomp_table
     from torch._inductor.utils import get_donated_idxs
 
-    from . import inputs
+    from . import frozen, inputs
     from .custom_ops import digests
     from .patches import changes
 
     graph, examples = call["gm"], call["example_inputs"]
     survey = _survey(graph, examples)
     digests.digest_lowered(survey)
+    frozen.digest_weights(survey, graph)
     parts = _parts(stock_key, survey, examples)
     if inputs.tells_offsets(graph) or (inputs.share_memory(examples) and inputs.mutates(graph)):
         parts["placement"] = digest(inputs.placement(examples))
@@ -92,6 +94,9 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
     state = _state(survey, examples, changed.of_process)
     if is_backward:
         _doubt_traces_if_state_changed(current, state)
+    if (table := call["fx_kwargs"].get("get_decomp_fn")) not in (None, select_decomp_table):
+        changed = changes.find(decompositions=table())
+        state = _state(survey, examples, changed.of_process | changed.of_call)
     key = _make_key(call.cache, "f", parts, state)
     if compiles.lowering.get():
         current.guards_before = len(getattr(compiles.shape_env(), "guards", ()))
@@ -121,7 +126,7 @@ def _aot_key(call: Call) -> Any:
 
     If that is uncertain, bypass the graph: give a key that nothing matches.
     """
-    with stable_pickles():
+    with keying():
         stock_key, debug_lines = call.proceed()
     with call.cache.events.bypass_on_error(AOT_AUTOGRAD, "complete an AOTAutograd graph's key"):
         module = call.get("gm") if call.get("mod") is None else call["mod"]  # `gm` on torch 2.11
@@ -147,8 +152,9 @@ def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, co
     trace, decompositions = compiles.trace.get() or Trace(), config.decompositions or {}
     survey = _survey(graph, examples)
     if survey.foreign or survey.subclasses:
-        digests.digest_traced(survey, graph, decompositions)
+        digests.digest_traced(survey, graph, examples, decompositions)
     digests.digest_constants(survey, graph)
+    digests.digest_policies(survey, graph)
     parts = _parts(stock_key, survey, examples)
     changed = changes.find(survey.module_classes, decompositions, trace.compilers)
     state = _state(survey, examples, changed.of_process | changed.of_call)

@@ -18,7 +18,7 @@ from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCachePickle
 from torch._inductor.codecache import FxGraphCachePickler
 from torch.fx.node import map_arg
 
-from .pickles import stable_pickles
+from .pickles import keying
 from .survey import name_of, nodes_of
 
 _PARTS = {
@@ -34,6 +34,13 @@ _DIGESTS = {
     "placement": ("derived", "the offset of an input in its storage"),
     "donated": ("rest", "the set of saved tensors that the backward pass may overwrite"),
     "annotations": ("rest", "an annotation on a node of the graph"),
+}
+_CODE_SUBJECTS = {
+    "constants": "the values of a constant tensor in the graph",
+    "checkpoint policies": "the code of a checkpoint's policy",
+    "frozen weights": "a frozen scalar, or the tying of frozen weights,",
+    "tensor subclasses": "the code or the fields of a tensor subclass",
+    "triton kernels": "the code of a Triton kernel that the graph launches",
 }
 _STATE = {
     "grad_enabled": ("modes", ["grad mode"]),
@@ -80,10 +87,9 @@ def describe(
     them. `hashed` is what PyTorch pickled for its own key.
     """
     is_aot = hasattr(hashed, "aot_config")
-    pickler = (AOTAutogradCachePickler if is_aot else FxGraphCachePickler)(hashed.gm)
     sections: dict[str, dict[str, str]] = {}
-    # A process keeps these for each graph that it compiled, and most texts repeat.
-    with stable_pickles():
+    with keying():
+        pickler = (AOTAutogradCachePickler if is_aot else FxGraphCachePickler)(hashed.gm)
         for section, subject, value in (
             *_of_parts({name: part for name, part in parts.items() if name not in spelt_out}),
             *_of_named_parts(spelt_out),
@@ -91,6 +97,7 @@ def describe(
             *_of_inputs(hashed),
             *_of_graph(hashed.gm),
         ):
+            # A process keeps these for each graph that it compiled, and most texts repeat.
             sections.setdefault(section, {})[sys.intern(subject)] = sys.intern(value)
     return sections
 
@@ -140,11 +147,8 @@ def _of_named_parts(spelt_out: Mapping[str, Mapping[str, str]]) -> Iterator[tupl
 
 def _code_subject(name: str) -> str:
     """The subject for the key part "code of `name`"."""
-    if name == "constants":
-        return "the values of a constant tensor in the graph"
-    if name == "triton kernels":
-        return "the code of a Triton kernel that the graph launches"
-    return f"the code behind `{name.removesuffix('.default').replace('.', '::', 1)}`"
+    op = name.removesuffix(".default").replace(".", "::", 1)
+    return _CODE_SUBJECTS.get(name, f"the code behind `{op}`")
 
 
 def _of_state(state: dict[str, Any], hasher: Hasher) -> Iterator[tuple[str, str, str]]:

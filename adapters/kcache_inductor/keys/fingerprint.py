@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 
 from kcache_remote import UncertainError
 from kcache_triton.api import TritonFingerprint
@@ -69,6 +69,9 @@ class TorchFingerprint(TritonFingerprint):
             return f"symbol {value}"
         if isinstance(value, FakeTensor):
             return layout_of(value)
+        if is_traceable_wrapper_subclass(value):
+            outline, inner = flattened(value)
+            return outline, *inner
         if isinstance(value, torch.Tensor):
             return layout_of(value), _content_digest(value)
         if value is torch.ops or isinstance(value, torch._ops._OpNamespace):
@@ -108,6 +111,25 @@ class TorchFingerprint(TritonFingerprint):
     def enter(self, namespace: Any) -> None:
         if not isinstance(namespace, OpOverloadPacket):
             super().enter(namespace)
+
+
+class _FieldFingerprint(TorchFingerprint):
+    """The fingerprint of a tensor subclass's fields, in which classes and functions go by name.
+
+    An entry holds them by name too, and what their code does shows in the calls that are traced.
+    """
+
+    def describe(self, value: Any) -> str | tuple[Any, ...]:
+        if isinstance(value, type | FunctionType):
+            return f"{value.__module__}.{value.__qualname__}"
+        return super().describe(value)
+
+
+def flattened(tensor: Any) -> tuple[str, list[Any]]:
+    """A wrapper subclass's class, layout and fields as text, and the tensors that it wraps."""
+    names, fields = tensor.__tensor_flatten__()
+    outline = type(tensor), layout_of(tensor), tensor.requires_grad, tuple(names), fields
+    return _FieldFingerprint().text(outline), [getattr(tensor, name) for name in names]
 
 
 def layout_of(tensor: torch.Tensor) -> str:

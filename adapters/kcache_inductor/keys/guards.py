@@ -32,8 +32,10 @@ def _save_fx(call: Call) -> Any:
     """Let PyTorch save an FX graph, under a key that nothing matches if it must be bypassed.
 
     It is bypassed, with its AOTAutograd traces, if the compile ran a change to PyTorch that has no
-    digest, or turned a float argument into a constant.
+    digest, turned a float argument into a constant, or copied frozen weights.
     """
+    from .frozen import check_no_weights_in
+
     if shared_key(call["key"]) is None:
         return call.proceed()
     current, action = compiles.lowering.get(), "complete an FX graph's guards"
@@ -42,6 +44,7 @@ def _save_fx(call: Call) -> Any:
             raise UncertainError(reason if current else _FAILED)
         if _float_guards()[1] >= current.guards_before:
             raise UncertainError("Inductor turned a float argument into a constant")
+        check_no_weights_in(call["compiled_graph"], current.graph)
     if not bypass.reason:
         return call.proceed()
     if current is not None:

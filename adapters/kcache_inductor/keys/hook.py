@@ -15,8 +15,8 @@ graph_keys = Hook(
 )
 # What its helpers use, by module. They import torch, so they load only with the first key.
 _NEEDS = {
-    "": "Tensor._base Tensor._has_symbolic_sizes_strides Tensor._is_view Tensor._is_zerotensor"
-    " Tensor._version",
+    "": "Tensor._backward_hooks Tensor._base Tensor._has_symbolic_sizes_strides Tensor._is_view"
+    " Tensor._is_zerotensor Tensor._version",
     "._C": "DispatchKey _autograd._get_current_graph_task_keep_graph _dispatch_dump"
     " _dispatch_get_all_op_names _dispatch_has_kernel_for_dispatch_key"
     " _dynamo.guards.compute_overlapping_tensors _functorch.is_functorch_wrapped_tensor"
@@ -31,8 +31,9 @@ _NEEDS = {
     "._higher_order_ops.triton_kernel_wrap": "kernel_side_table",
     "._inductor.config": "cpp.dynamic_threads cpp.threads",
     "._inductor.cpu_vec_isa": "pick_vec_isa x86_isa_checker",
-    "._inductor.decomposition": "decompositions",
+    "._inductor.decomposition": "decompositions select_decomp_table",
     "._inductor.exc": "InvalidCxxCompiler",
+    "._inductor.freezing_utils": "has_frozen_params is_frozen_param",
     "._inductor.lowering": "lowerings maybe_layout_constraints tag_to_layout_constraint",
     "._inductor.output_code": "OutputCode._fx_graph_cache_key",
     "._inductor.pattern_matcher": "PatternEntry PatternExpr PatternMatcherPass.patterns",
@@ -40,8 +41,10 @@ _NEEDS = {
     "._inductor.utils": "get_donated_idxs",
     "._inductor.virtualized": "V",
     "._library.autograd": "Info._backward_fn Info._setup_context_fn",
-    "._library.custom_ops": "CustomOpDef._opoverload CustomOpDef._torch_dispatch_fns OPDEFS",
-    "._library.simple_registry": "find_torch_dispatch_rule",
+    "._library.custom_ops": "CustomOpDef._abstract_fn CustomOpDef._opoverload"
+    " CustomOpDef._torch_dispatch_fns OPDEFS",
+    "._library.fake_class_registry": "FakeScriptObject",
+    "._library.simple_registry": "find_torch_dispatch_rule singleton",
     "._library.utils": "get_layout_constraint_tag",
     "._meta_registrations": "_meta_lib_dont_use_me_use_register_meta._op_impls",
     "._ops": "HigherOrderOperator OpOverload._defined_in_python OpOverload._name OpOverload._schema"
@@ -60,7 +63,7 @@ _NEEDS = {
     ".utils._config_module": "ConfigModule._config",
     ".utils._mode_utils": "no_dispatch",
     ".utils._python_dispatch": "TorchDispatchMode _disable_current_modes"
-    " _get_current_dispatch_mode_stack is_traceable_wrapper_subclass",
+    " _get_current_dispatch_mode_stack is_traceable_wrapper_subclass transform_subclass",
     ".utils._pytree": "tree_flatten tree_leaves",
     ".utils._sympy.symbol": "SymT.FLOAT symbol_is_type",
     ".utils._triton": "has_triton_package triton_hash_with_backend",

@@ -4,7 +4,20 @@ import copyreg
 import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+from kcache_remote import scoped
+
+is_keying: ContextVar[bool] = ContextVar("is_keying", default=False)
+"""Whether PyTorch is pickling for a key that gets completed, and so may take stand-ins."""
+
+
+@contextmanager
+def keying() -> Iterator[None]:
+    """Mark the block as one that makes or describes PyTorch's part of a completed key."""
+    with stable_pickles(), scoped(is_keying, True):
+        yield
 
 
 @contextmanager

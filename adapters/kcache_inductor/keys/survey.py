@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._library.fake_class_registry import FakeScriptObject
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
@@ -17,6 +18,8 @@ from kcache_remote import UncertainError
 
 from .fingerprint import COLLECTIVES, TorchFingerprint, is_custom_op, namespace_of
 
+POLICY = "_checkpoint_context_fn"
+"""Where Dynamo notes the policy of a checkpointed region, in its subgraph's `meta`."""
 _BUILTIN_HOMES = {"torch", "builtins", "operator", "_operator", "math"}
 _ANNOTATIONS = ("custom", "low_precision_pointwise_barrier", "user_visible_output_idxs")
 
@@ -48,6 +51,7 @@ class Survey:
             if notes := _annotations_of(node):
                 self.annotations.append(f"{place} {TorchFingerprint().text(notes)}")
             if node.op == "call_function":
+                _check_effect(node)
                 self.depends_on_rank |= _is_distributed(node.target)
                 if is_foreign(node.target) or launches_triton(node) or any(foreign_arguments(node)):
                     self.foreign.append(node)
@@ -69,7 +73,7 @@ class Survey:
                 self.depends_on_rank |= type(value).__module__.startswith("torch.distributed")
                 if is_traceable_wrapper_subclass(value):
                     self.add_values(getattr(value, name) for name in value.__tensor_flatten__()[0])
-                    if not _is_builtin(type(value)):
+                    if is_outside_subclass(value):
                         self.subclasses.add(type(value))
                 elif isinstance(value, torch.Tensor):
                     self._add_device(value, value.device)
@@ -88,6 +92,15 @@ class Survey:
             raise UncertainError(f"no key holds the traits of {device.type} devices")
 
 
+def _check_effect(node: Node) -> None:
+    """Raise `UncertainError` if the node has an effect on an object, or through unknown code."""
+    if isinstance(node.target, HigherOrderOperator) and node.target.name() == "with_effects":
+        op, values = node.args[1], map(value_of, node.all_input_nodes)
+        is_opaque = isinstance(op, HigherOrderOperator) and not op.cacheable()
+        if is_opaque or any(isinstance(v, FakeScriptObject | torch.ScriptObject) for v in values):
+            raise UncertainError(f"{name_of(op)} has an effect on an object of the program's")
+
+
 def _annotations_of(node: Node) -> tuple[Any, ...]:
     """The names and values in a node's `meta` that steer later steps of the compile."""
     meta = node.meta
@@ -104,6 +117,15 @@ def nodes_of(graph: GraphModule) -> Iterator[Node]:
             yield from module.graph.nodes
 
 
+def subgraphs_of(node: Node) -> Iterator[GraphModule]:
+    """Yield the subgraphs among a node's arguments, in their order."""
+    for each in node.all_input_nodes:
+        if each.op == "get_attr":
+            value = getattr(node.graph.owning_module, each.target, None)
+            if isinstance(value, GraphModule):
+                yield value
+
+
 def value_of(node: Node) -> Any:
     """A node's fake result, or None. Dynamo and AOTAutograd keep it under different names."""
     meta = node.meta
@@ -113,6 +135,17 @@ def value_of(node: Node) -> Any:
 def launches_triton(node: Node) -> bool:
     """Whether the node launches a user's Triton kernel."""
     return isinstance(node.target, HigherOrderOperator) and "kernel_idx" in node.kwargs
+
+
+def holds_outside_object(node: Node) -> bool:
+    """Whether the node launches a Triton kernel, or calls an outside function that is no op."""
+    is_function = node.op == "call_function" and not namespace_of(node.target)
+    return is_function and (launches_triton(node) or is_foreign(node.target))
+
+
+def is_outside_subclass(value: Any) -> bool:
+    """Whether the value is a tensor that wraps others, of a class from outside PyTorch."""
+    return is_traceable_wrapper_subclass(value) and not _is_builtin(type(value))
 
 
 def foreign_arguments(node: Node) -> Iterator[Any]:
@@ -130,6 +163,12 @@ def is_foreign(target: Any) -> bool:
 def name_of(target: Any) -> str:
     """The name of an op or callable, for key parts and messages."""
     return str(target) if namespace_of(target) else getattr(target, "__name__", "a callable")
+
+
+def short_name(node: Node) -> str:
+    """The name of what a node calls, without an op's namespace and overload."""
+    name: str = node.target if isinstance(node.target, str) else name_of(node.target)
+    return name.split(".")[1] if namespace_of(node.target) else name
 
 
 def _is_builtin(target: Any) -> bool:

@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -130,6 +131,22 @@ def of_region() -> dict[str, str]:
         ("opt_einsum", einsum.is_available() and einsum.enabled and einsum.strategy),
     ]
     return {name: str(value) for name, value in read}
+
+
+def of_attention() -> list[str]:
+    """Read the switches of attention's back ends, and inference mode, which a graph can switch."""
+    return [*map(str, _getters(ATTENTION)), str(torch.is_inference_mode_enabled())]
+
+
+@contextmanager
+def attention_restored() -> Iterator[None]:
+    """Set the switches of attention's back ends back to what they were, after the block."""
+    before = {setter: read() for setter, g in ATTENTION.items() if (read := _getter(setter, g))}
+    try:
+        yield
+    finally:
+        for setter, value in before.items():
+            getattr(torch._C, setter)(value)
 
 
 def _getters(table: dict[str, str]) -> Switches:

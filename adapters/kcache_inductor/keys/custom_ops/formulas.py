@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._library.custom_ops import OPDEFS
+from torch._library.simple_registry import singleton
 from torch._ops import OpOverload
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
@@ -65,7 +67,12 @@ class Formulas:
         if self._in_cpp:
             raise UncertainError("a backward formula in C++ may branch on which gradients arrive")
         functions = (_user_functions(node._forward_cls) for node in self._in_python)
-        return _FormulaFingerprint(body_of).digest(tuple(functions))
+        return digest_code(tuple(functions), body_of)
+
+
+def digest_code(code: Any, body_of: Callable[[OpOverload], Any]) -> str:
+    """Digest functions or ops by their code, with the body that is traced for each custom op."""
+    return _FormulaFingerprint(body_of).digest(code)
 
 
 def _user_functions(function: Any) -> tuple[Any, ...]:
@@ -79,8 +86,16 @@ def _user_functions(function: Any) -> tuple[Any, ...]:
     return cells["info"]._setup_context_fn, cells["info"]._backward_fn
 
 
+def _fake_function(op: OpOverload) -> Any:
+    """The function that gives the shapes of a custom op's results, if it is written in Python."""
+    if definition := OPDEFS.get(op.name()):
+        return definition._abstract_fn
+    kernel = singleton.find(op.name()).fake_impl.kernel
+    return kernel and kernel.func
+
+
 class _FormulaFingerprint(TorchFingerprint):
-    """A fingerprint that describes a custom op together with the body that is traced for it."""
+    """A fingerprint that describes a custom op together with its traced body and fake function."""
 
     def __init__(self, body_of: Callable[[OpOverload], Any] = lambda op: None) -> None:
         super().__init__()
@@ -90,5 +105,5 @@ class _FormulaFingerprint(TorchFingerprint):
         if isinstance(value, OpOverload) and is_custom_op(value):
             if (body := self._body_of(value)) == value.decompose:
                 raise UncertainError(f"a backward formula may call {value.name()} in some branch")
-            return super().describe(value), body
+            return super().describe(value), body, _fake_function(value)
         return super().describe(value)

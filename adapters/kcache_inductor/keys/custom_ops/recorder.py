@@ -1,4 +1,4 @@
-"""Records the operations that a custom op runs, as AOTAutograd would see them."""
+"""Records the operations that outside code runs, as AOTAutograd would see them."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 from kcache_remote import UncertainError
 
-from ..fingerprint import COLLECTIVES, is_custom_op, layout_of, triton_launch
+from ..fingerprint import COLLECTIVES, flattened, is_custom_op, layout_of, triton_launch
+from ..survey import is_outside_subclass
+from . import subclasses
 from .pointwise import PointwiseResults
 
 _KEYS = torch._C.DispatchKey
@@ -39,6 +41,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.steps: list[Any] = []
         self.tensors: list[torch.Tensor] = []
         self.has_collectives = False
+        self.dispatched: list[type] = []
+        """The class of each tensor subclass that an operation was handed to, in order."""
+        self.in_backward: dict[type, None] = {}
+        """Those that a backward pass reached, or gave as a gradient."""
 
     def observe(self, work: Callable[[], Any]) -> Any:
         """Run `work` under this mode, record its operations and result, and return the result."""
@@ -54,7 +60,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def name(self, values: Iterable[Any]) -> None:
         """Give each new tensor among the values a name, such as "%3", for steps to refer to."""
         for value in values:
-            if isinstance(value, torch.Tensor) and id(value) not in self._names:
+            if is_outside_subclass(value):  # which may swap its parts, so it gets no name itself
+                self.name(flattened(value)[1])
+            elif isinstance(value, torch.Tensor) and id(value) not in self._names:
                 self._names[id(value)] = f"%{len(self._names)}"
                 self.tensors.append(value)
 
@@ -66,20 +74,23 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        """Record an op and run it. For a custom op with a body to trace, record that too."""
+        """Record an op and run it. For a custom op with a body to trace, record that too.
+
+        An op on a tensor subclass is left to the subclass, whose own ops then come here.
+        """
         kwargs = kwargs or {}
         if op is _DEVICE_OF:
             return args[0].fake_device if type(args[0]) is FakeTensor else op(*args)
-        if not all(kind is FakeTensor for kind in types):
-            raise UncertainError("a custom op makes a tensor subclass")
         if isinstance(op, HigherOrderOperator):
-            return self._launch(op, kwargs)
+            return self._higher_order(op, args, kwargs)
+        if not all(kind is FakeTensor for kind in types):
+            return self._leave_to_subclass(op, tree_leaves((args, kwargs)))
         if not is_custom_op(op):
             self.has_collectives |= op.namespace in COLLECTIVES
             self.steps.append((str(op), self._refer((args, kwargs))))
             return self._call(op, args, kwargs)
         self.steps.append((op, self._refer((args, kwargs))))
-        if body := self.body_of(op):
+        if body := body_of(op, self._decompositions):
             with self:
                 return body(*args, **kwargs)
         result = self._call(op, args, kwargs)  # stays one call, which its fake function shapes
@@ -87,6 +98,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             tuple(layout_of(t) if isinstance(t, FakeTensor) else t for t in tree_leaves(result))
         )
         return result
+
+    def _leave_to_subclass(self, op: OpOverload, arguments: list[Any]) -> Any:
+        """Note the subclasses among an op's arguments, and return what makes PyTorch ask them."""
+        others = [t for t in arguments if torch.is_tensor(t) and type(t) is not FakeTensor]
+        if not all(map(is_outside_subclass, others)):
+            raise UncertainError(f"{op.name()} is given a tensor that cannot be traced alone")
+        if any(find_torch_dispatch_rule(op, type(each)) for each in others):
+            raise UncertainError(f"{op.name()} has a rule of its own for a tensor subclass")
+        self.dispatched += map(type, subclasses.among(others))
+        return NotImplemented
 
     def _call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         """Run an op on fake tensors, and name its results.
@@ -103,29 +124,17 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.name([result] if isinstance(result, torch.Tensor) else tree_leaves(result))
         return result
 
-    def body_of(self, op: OpOverload) -> Callable[..., Any] | None:
-        """The function that AOTAutograd traces in a custom op's place, or None if it stays a call.
-
-        Raises `UncertainError` if the op has a rule that this mode cannot follow.
-        """
-        if op.python_key_table or find_torch_dispatch_rule(op, ProxyTorchDispatchMode):
-            raise UncertainError(f"{op.name()} has a tracing rule of its own")
-        if find_torch_dispatch_rule(op, FunctionalTensorMode):
-            return _triton_op_body(op)
-        if _has_kernel(op, _KEYS.Functionalize):
-            raise UncertainError(f"{op.name()} has a functionalization of its own")
-        if _has_kernel(op, _KEYS.CompositeImplicitAutograd):
-            return op.decompose  # type: ignore[no-any-return]
-        if op._schema.is_mutable and op in self._decompositions:
-            raise UncertainError(f"{op.name()} both mutates and has a decomposition")
-        return self._decompositions.get(op)
-
-    def _launch(self, op: HigherOrderOperator, kwargs: dict[str, Any]) -> None:
-        """Record a Triton launch. Any other higher-order op raises `UncertainError`."""
+    def _higher_order(self, op: HigherOrderOperator, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Record a Triton launch, or run `out_dtype`. Any other such op raises `UncertainError`."""
+        if op.name() == "out_dtype" and not (is_custom_op(args[0]) or subclasses.among(args)):
+            self.steps.append((op, self._refer(args)))
+            self.name([result := op(*args)])
+            return result
         if op.name() != "triton_kernel_wrapper_mutation":
-            raise UncertainError(f"a custom op calls {op.name()}")
+            raise UncertainError(f"outside code calls {op.name()}")
         arguments = {name: value for name, value in kwargs.items() if not name.endswith("_idx")}
         self.steps.append(("launch", triton_launch(kwargs), self._refer(arguments)))
+        return None
 
     def _refer(self, values: Any) -> Any:
         """The values as nested tuples, with each known tensor replaced by its name."""
@@ -135,9 +144,31 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return tuple((name, self._refer(value)) for name, value in sorted(values.items()))
         if id(values) in self._names:
             return self._names[id(values)]
+        if is_outside_subclass(values):
+            return self._refer(flattened(values))
         if isinstance(values, FakeTensor):
-            raise UncertainError("a custom op keeps a tensor from an earlier trace")
+            raise UncertainError("outside code keeps a tensor from an earlier trace")
         return values
+
+
+def body_of(
+    op: OpOverload, decompositions: Mapping[Any, Callable[..., Any]]
+) -> Callable[..., Any] | None:
+    """The function that AOTAutograd traces in a custom op's place, or None if it stays a call.
+
+    Raises `UncertainError` if the op has a rule that a `Recorder` cannot follow.
+    """
+    if op.python_key_table or find_torch_dispatch_rule(op, ProxyTorchDispatchMode):
+        raise UncertainError(f"{op.name()} has a tracing rule of its own")
+    if find_torch_dispatch_rule(op, FunctionalTensorMode):
+        return _triton_op_body(op)
+    if _has_kernel(op, _KEYS.Functionalize):
+        raise UncertainError(f"{op.name()} has a functionalization of its own")
+    if _has_kernel(op, _KEYS.CompositeImplicitAutograd):
+        return op.decompose  # type: ignore[no-any-return]
+    if op._schema.is_mutable and op in decompositions:
+        raise UncertainError(f"{op.name()} both mutates and has a decomposition")
+    return decompositions.get(op)
 
 
 def _has_kernel(op: OpOverload, key: Any) -> bool:

@@ -1,6 +1,6 @@
-"""Runs a custom op and its backward on fake inputs, leaving no mark on the compile around it.
+"""Runs outside code and its backward on fake inputs, leaving no mark on the compile around it.
 
-Whatever the op reads, from wherever, matters only through the operations that it leads to.
+Whatever the code reads, from wherever, matters only through the operations that it leads to.
 """
 
 import warnings
@@ -15,14 +15,17 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd.graph import GradientEdge
 from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import transform_subclass
 from torch.utils._pytree import tree_leaves
 
 from kcache_remote import UncertainError
 
-from ..fingerprint import is_custom_op, layout_of, overloads_of
-from .formulas import Formulas
+from ..fingerprint import flattened, is_custom_op, layout_of, overloads_of
+from ..survey import is_outside_subclass
+from . import modes, subclasses
+from .formulas import Formulas, digest_code
 from .pointwise import PointwiseResults
-from .recorder import Recorder
+from .recorder import Recorder, body_of
 
 _LAYOUT_QUESTIONS = {"is_contiguous", "stride", "storage_offset", "dim_order"}
 
@@ -36,15 +39,26 @@ class Tracer:
     def __init__(self, decompositions: Mapping[Any, Callable[..., Any]]) -> None:
         self._decompositions = decompositions
         self._results = PointwiseResults()
-        self._autocast = _autocast_state()
+        self._autocast = modes.autocast_state()
         self._tangents: dict[tuple[int, str], torch.Tensor] = {}
 
-    def trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Recorder:
-        """Run a call and its backward on fake inputs, and return the record of what they did."""
+    def body_of(self, op: Any) -> Callable[..., Any] | None:
+        """The function that AOTAutograd traces in a custom op's place, if any."""
+        return body_of(op, self._decompositions)
+
+    def trace(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, *, by_code_too: bool = False
+    ) -> Recorder:
+        """Run a call and its backward on fake inputs, and return the record of what they did.
+
+        `by_code_too` is for a call that may meet other layouts, or another autocast state, than
+        these. Its code is digested as well.
+        """
         examples = {id(t): t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)}
-        if not all(map(_is_plain, examples.values())):
-            raise UncertainError("a custom op takes a tensor subclass, or runs under a transform")
-        mode = next(iter(examples.values())).fake_mode if examples else _current_fake_mode()
+        parts = [part for tensor in examples.values() for part in _parts_of(tensor)]
+        if not all(map(_is_plain, parts)):
+            raise UncertainError("outside code gets one of PyTorch's subclasses, or a transform")
+        mode = parts[0].fake_mode if parts else _current_fake_mode()
         recorder = Recorder(self._decompositions, self._results)
         with mode, _without_side_effects(mode.shape_env, recorder):
             inputs = _independent_inputs(examples)
@@ -52,7 +66,14 @@ class Tracer:
             versions = {id(t): t._version for t in inputs.values() if t.requires_grad}
             recorder.name(inputs.values())
             args, kwargs = map_aggregate((args, kwargs), lambda each: inputs.get(id(each), each))
+            before = modes.current()
             result = recorder.observe(lambda: function(*args, **kwargs))
+            if modes.current() != before:
+                raise UncertainError("a mode such as autocast is left switched")
+            if any(tensor._backward_hooks for tensor in inputs.values()):
+                raise UncertainError("an argument has a hook on its gradient")
+            if by_code_too:
+                recorder.steps.append(digest_code(function, self.body_of))
             mutated = [
                 t for t in inputs.values() if id(t) in versions and t._version != versions[id(t)]
             ]
@@ -60,11 +81,13 @@ class Tracer:
                 id(t): t for t in (*tree_leaves(result), *mutated) if getattr(t, "grad_fn", None)
             }
             if outputs and sources:
-                with _under_autocast(self._autocast):
-                    self._trace_backward(recorder, list(outputs.values()), sources)
+                with modes.under_autocast(self._autocast):
+                    self._trace_backward(recorder, list(outputs.values()), sources, by_code_too)
         return recorder
 
-    def _trace_backward(self, recorder: Recorder, outputs: list[Any], sources: list[Any]) -> None:
+    def _trace_backward(
+        self, recorder: Recorder, outputs: list[Any], sources: list[Any], by_code_too: bool
+    ) -> None:
         """Record the backward pass from `outputs` to `sources`, with several trial gradients.
 
         Which gradients will really arrive, and how they are laid out, is not known yet. So a
@@ -82,12 +105,14 @@ class Tracer:
         if watch.was_asked or watch.custom_ops:
             for layout in (_contiguous, _broadcast, _transposed, _channels_last):
                 _backward(recorder, outputs, list(map(layout, outputs)), sources)
-        may_ask = watch.was_asked or any(map(recorder.body_of, watch.custom_ops))
-        if may_ask or (formulas.saw_no_gradient and len(outputs) > 2):
-            recorder.steps.append(formulas.digest(recorder.body_of))
+        may_ask = watch.was_asked or any(map(self.body_of, watch.custom_ops))
+        if by_code_too or may_ask or (formulas.saw_no_gradient and len(outputs) > 2):
+            recorder.steps.append(formulas.digest(self.body_of))
 
     def _tangent(self, place: int, output: torch.Tensor) -> torch.Tensor:
         """A fake gradient for an output, reused for outputs of the same index and layout."""
+        if is_outside_subclass(output):
+            return transform_subclass(output, lambda _, inner: torch.empty_like(inner))
         if (kind := (place, layout_of(output))) not in self._tangents:
             self._tangents[kind] = torch.empty_like(output)
         return self._tangents[kind]
@@ -103,11 +128,15 @@ def _backward(
     run = torch.autograd.Variable._execution_engine.run_backward
     arguments = tuple(outputs), tuple(tangents), True, False, tuple(sources), True
     recorder.name(tangents)
+    recorder.dispatched.clear()
     try:
-        recorder.observe(lambda: run(*arguments, accumulate_grad=False))
+        gradients = recorder.observe(lambda: run(*arguments, accumulate_grad=False))
     except RuntimeError as error:
         if "no autograd formula was registered" not in str(error):
             raise
+    else:
+        recorder.in_backward |= dict.fromkeys(recorder.dispatched)
+        recorder.in_backward |= subclasses.classes(subclasses.among(gradients))
 
 
 class _LayoutWatch(TorchFunctionMode):  # type: ignore[misc]
@@ -161,6 +190,13 @@ def _edge(tensor: torch.Tensor) -> Any:
     return tensor if tensor.is_leaf else GradientEdge(tensor.grad_fn, tensor.output_nr)
 
 
+def _parts_of(tensor: Any) -> list[Any]:
+    """The tensors that an outside subclass wraps, however deep, or else the tensor alone."""
+    if not is_outside_subclass(tensor):
+        return [tensor] if torch.is_tensor(tensor) else []
+    return [part for inner in flattened(tensor)[1] for part in _parts_of(inner)]
+
+
 def _is_plain(tensor: torch.Tensor) -> bool:
     """Whether it is a bare fake tensor: not a subclass, functorch wrapper or zero tensor."""
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
@@ -191,24 +227,3 @@ def _without_side_effects(shapes: Any, recorder: Recorder) -> Iterator[None]:
             shapes.evaluate_expr = recorded
             stack.callback(delattr, shapes, "evaluate_expr")
         yield
-
-
-def _autocast_state() -> dict[str, tuple[bool, Any]]:
-    return {d: (torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in ("cpu", "cuda")}
-
-
-@contextmanager
-def _under_autocast(state: dict[str, tuple[bool, Any]]) -> Iterator[None]:
-    """Run the block under a state from `_autocast_state`, and then restore the earlier one."""
-
-    def apply(state: dict[str, tuple[bool, Any]]) -> None:
-        for device, (is_enabled, dtype) in state.items():
-            torch.set_autocast_enabled(device, is_enabled)
-            torch.set_autocast_dtype(device, dtype)
-
-    before = _autocast_state()
-    apply(state)
-    try:
-        yield
-    finally:
-        apply(before)

@@ -36,11 +36,14 @@ _SKIPPED = re.compile(
     r"torch\.(_inductor\.(runtime\.(compile_tasks\.|caching)|compile_worker|debug|metrics)"
     r"|autograd\.(profiler|gradcheck)|fx\.passes\.(graph_drawer|net_min|splitter)).*"
 )
-# These run around a compile or apart from it, and libraries do patch them.
+# These run around a compile or apart from it, and libraries do patch them. The last two are
+# PyTorch's own doing: Dynamo keeps what it compiles in the frame's module, and unpickling a graph
+# leaves its code in a class.
 NEVER_READ = re.compile(
     r"torch\.(compile|load|save|manual_seed|seed|set_printoptions"
     r"|(_tensor\.)?Tensor\.(backward|__repr__|__str__|__format__)"
-    r"|cuda\.(empty_cache|synchronize|manual_seed\w*|(max_|reset_\w+_)?memory_\w+))"
+    r"|cuda\.(empty_cache|synchronize|manual_seed\w*|(max_|reset_\w+_)?memory_\w+)"
+    r"|(.*\.)?__(compiled_fn|resume_at)_\d\w*|fx\.graph_module\._CodeOnlyModule\.forward)"
 )
 _WRITTEN_IN_PYTHON, _IMMUTABLE = 1 << 9, 1 << 8
 _AT_ONCE = 32  # most modules hold no outside code, and are cleared faster together

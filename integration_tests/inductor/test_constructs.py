@@ -1,0 +1,29 @@
+"""Ordinary model code that PyTorch's own caches refuse is shared, and an edit behind it misses."""
+
+import pytest
+
+from ..harness import constructs
+from ..harness.construct_table import ConstructTable
+
+
+class TestConstructsOnCpu(ConstructTable):
+    certain = constructs.CERTAIN
+
+
+@pytest.mark.adapter
+def test_digesting_does_not_grow_with_the_layers(compilers, fleet, empty_store):
+    calls = compilers.run(fleet.reader(empty_store("folder")), "deep_models.py", 2, 12).report
+    assert calls["2"] == calls["12"]
+    assert set(calls["2"]) == {"op", "allowed", "subclass"}
+
+
+@pytest.mark.adapter
+@pytest.mark.triton
+def test_keys_and_entries_of_gpu_graphs_hold_nothing_of_the_process(compilers, fleet, empty_store):
+    pytest.importorskip("triton")
+    assert compilers.run(fleet.reader(empty_store("folder")), "stand_ins.py").report == {
+        "keys of one launch under two numbers": 1,
+        "keys of launches with two grids": 2,
+        "keys of generators with two seeds": 1,
+        "kernel and constants of a loaded launch": ["second", {"K": 3}],
+    }
