@@ -4,3 +4,4 @@ from ..harness.construct_table import ConstructTable
 
 class TestConstructsOnGpu(ConstructTable):
     certain = constructs.ON_GPU | constructs.CERTAIN
+    uncertain = constructs.UNCERTAIN

@@ -1,6 +1,7 @@
 """The checks that the CPU and GPU tables of constructs share, against an uncached compile."""
 
 import re
+import struct
 
 import pytest
 
@@ -15,11 +16,12 @@ def bits(run):
 @pytest.mark.adapter
 class ConstructTable:
     certain: dict
-    uncertain = {name: case for name, (case, _) in constructs.UNCERTAIN.items()}  # noqa: RUF012
+    uncertain: dict
 
     @classmethod
     def run(cls, host, value, comment="", cases=None, **variables):
-        cases = cases or constructs.FROZEN_WEIGHTS | cls.uncertain | cls.certain
+        uncertain = {name: case for name, (case, _) in cls.uncertain.items()}
+        cases = cases or constructs.FROZEN_WEIGHTS | uncertain | cls.certain
         return host.run(*edits.write(cases, host.home / "code", value, comment), **variables)
 
     @pytest.fixture(scope="class")
@@ -30,25 +32,38 @@ class ConstructTable:
         cold = cls.run(writer, 2)
         assert not failures(cold), str(failures(cold))
         assert not cold.warnings
-        return store, writer
+        return store, writer, cold
 
-    def test_a_fresh_host_compiles_nothing_and_gets_stock_s_results(self, fleet, filled):
-        store, writer = filled
-        stock = self.run(writer, 2, KCACHE_MODE="off")
-        assert named(stock, "traced") == set(stock.report["cases"])
-
+    def test_a_fresh_host_compiles_nothing_and_gets_the_same_bits(self, fleet, filled):
+        store, _, cold = filled
+        assert named(cold, "traced") == set(cold.report["cases"])
         host = fleet.reader(store, USER="other", LOGNAME="other", PYTHONHASHSEED="7")
         run = self.run(host, 2, comment="a comment")
         assert failures(run) == {}
-        assert bits(run) == bits(stock)
+        assert bits(run) == bits(cold)
         assert named(run, "traced") == {*constructs.FROZEN_WEIGHTS, *self.uncertain}
-        assert named(run, "lowered") == set()
+        assert named(run, "lowered") <= set(constructs.ON_CPU)
         assert not run.builds
         assert not run.warnings
-        reasons = [reason for _, reason in constructs.UNCERTAIN.values()]
+        reasons = [reason for _, reason in self.uncertain.values()]
         reasons.append("Cannot cache a graph with freezing enabled")
         assert len(run.stats.bypasses) == len(reasons)
         assert [r for r in reasons if not any(re.match(r, s) for s in run.stats.bypasses)] == []
+
+    def test_digesting_changes_no_result_and_no_random_state(self, filled):
+        _, writer, cold = filled
+        cases = {name: case for name, case in self.certain.items() if "RANDOM" in case}
+        stock = self.run(writer, 2, cases=cases, KCACHE_MODE="off")
+        assert len(cases) > 1
+        assert bits(stock) == {name: bits(cold)[name] for name in cases}
+
+    def test_no_entry_holds_frozen_weights(self, filled):
+        _, writer, _ = filled
+        writer.kcache("inspect", "--kind", "fx-graph", "--extract", "found")
+        pickles = [path.read_bytes() for path in writer.home.glob("found/**/graph.pickle")]
+        frozen = [each for each in pickles if b"_frozen_param" in each]
+        assert any(b"relu" in each for each in frozen)  # the one with those weights
+        assert not any(struct.pack("f", constructs.WEIGHT) in each for each in frozen)
 
     def test_every_edit_misses_and_gives_the_new_result(self, fleet, filled):
         run = self.run(fleet.reader(filled[0]), 3)

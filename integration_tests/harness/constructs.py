@@ -64,21 +64,20 @@ class Packed(Tensor):
 def pack(x, scale): return Packed(torch.arange(24, device=x.device).view(8, 3).to(torch.int8), scale)
 def use(function, x):
     y = function(x, pack(x, %s))
-    return (y, *torch.autograd.grad(y.T, x, torch.ones_like(y.T).contiguous())) if x.requires_grad else y
+    return (y, *torch.autograd.grad(y, x, torch.ones_like(y))) if x.requires_grad else y
 def f(x, w): return x @ w
 """
+WEIGHT = 0.123456
 FROZEN = """
-OPTIONS = {"options": {"freezing": True}}
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.first, self.second = (torch.nn.Parameter(torch.full((4, 8), 0.5).cumsum(1)) for _ in "12")
         self.scale, self.linear = torch.nn.Parameter(torch.tensor(2.0)), torch.nn.Linear(8, 16)
     def forward(self, x): return %s
-f = Model()
+f = Model().to("cuda" if torch.cuda.is_available() else "cpu")
 def use(function, x):
-    f.to(x.device)
-    with torch.no_grad(): return function(x)
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True): return function(x)
 """
 OWN_TABLE = """
 from torch._inductor.compile_fx import compile_fx
@@ -102,7 +101,7 @@ CERTAIN = {
     + FUNCTION % ("op(x)", "g"),
     "op_in_a_function_backward": "op = traced(lambda x: x * (1 if x.is_contiguous() else <V>))"
     + FUNCTION % ("x.clone()", "op(g)")
-    + "def f(x): return Scale.apply(x).T * x.new_ones(8, 4)",
+    + "def f(x): return Scale.apply(x).sum(0)",
     "checkpoint_with_dropout": CHECKPOINT
     + "RANDOM = True\n"
     + "def f(x): return checkpoint(lambda x: torch.dropout(x * <V>, 0.5, True).sin(), x, use_reentrant=False)",
@@ -116,6 +115,9 @@ CERTAIN = {
     + ATTENTION % ("SDPBackend.MATH", "op(x)"),
     "inference_mode": "def f(x):\n    with torch.inference_mode(): return x * <V>",
     "allowed": "GRAD = True\n" + ALLOWED + "def op(x): return x.sin() * <V>",
+    "allowed_with_dropout": "RANDOM = True\n"
+    + ALLOWED
+    + "def op(x): return torch.dropout(x, 1 / <V>, True)",
     "allowed_in_another_order": "a, b = (torch.compiler.allow_in_graph(lambda x, k=k: x * k) for k in (2, 3))\n"
     + "def f(x): return a(x) + b(x) + (a if <V> == 2 else b)(x)",
     "allowed_function": FUNCTION % ("x * x", "g * <V>") + "torch.compiler.allow_in_graph(Scale)",
@@ -154,7 +156,7 @@ def f(x): return torch.sin(x)
     "subclass_field": QUANTIZED % ("1", "<V>"),
     "subclass_in_a_backward": "GRAD = True"
     + QUANTIZED % ("(1 if x.is_contiguous() else <V>)", "1")
-    + "def f(x, w): return (x @ w).T.contiguous().T",
+    + "def f(x, w): return (x @ w).sum(0)",
     "subclass_that_needs_gradients": """
 from torch.testing._internal.two_tensor import TwoTensor
 GRAD = True
@@ -189,7 +191,8 @@ def use(function, x):
 
 FROZEN_WEIGHTS = {
     "frozen_linear": FROZEN % "self.linear(x) * <V>",
-    "frozen_to_other_values": FROZEN % "self.linear(x).relu()" + "f.linear.weight.data *= <V>",
+    "frozen_to_other_values": FROZEN % "self.linear(x).relu()"
+    + f"f.linear.weight.data.fill_({WEIGHT} * <V> / 2)",
     "frozen_scalar": FROZEN % "x * self.scale" + "f.scale.data.fill_(<V>)",
     "frozen_and_tied": FROZEN % "(x * self.first).sin() * self.second"
     + "f.second.data = f.first.data if <V> == 2 else f.first.data + 1",
@@ -212,6 +215,18 @@ UNCERTAIN = {
         r"in the tensor subclass Packed \(case_subclass_\w+.py:\d+\), what the module os",
     ),
 }
+
+ON_CPU = {
+    "frozen_and_repacked": (
+        FROZEN.replace(
+            "freezing=True", "freezing=True, max_autotune=True, max_autotune_gemm_backends='CPP'"
+        )
+        % "self.linear(x)"
+        + f"f.linear.weight.data.fill_({WEIGHT} * <V> / 2)",
+        "Inductor has copied frozen weights",
+    ),
+}
+"""More that are uncertain. Inductor's own GEMM kernels pack the weights as they compile."""
 
 ON_GPU = {
     "kernels_in_a_function": KERNEL

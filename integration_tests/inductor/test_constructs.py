@@ -8,6 +8,7 @@ from ..harness.construct_table import ConstructTable
 
 class TestConstructsOnCpu(ConstructTable):
     certain = constructs.CERTAIN
+    uncertain = constructs.UNCERTAIN | constructs.ON_CPU
 
 
 @pytest.mark.adapter

@@ -30,10 +30,11 @@ class Lowering:
 
     traces: Sequence[Trace]
     """The AOTAutograd traces that the graph may belong to."""
-    graph: Any = None
     watch: Watch = field(default_factory=Watch)
     guards_before: int = 0
     """How many guards on sizes there were when its key was made."""
+    storable: list[Any] | None = None
+    """If the graph has frozen weights, its other constants, whose values are in its key."""
 
     def doubt_traces(self, reason: str) -> None:
         """Mark each of its traces for bypass. One that already has a reason keeps it."""
@@ -130,7 +131,7 @@ def _track_lowering(call: Call) -> Any:
     compile runs a change to PyTorch that has no digest.
     """
     outer = trace.get()
-    current = Lowering([outer] if outer else traces_of_frame(), call["gm"])
+    current = Lowering([outer] if outer else traces_of_frame())
     tells = True
     with call.cache.faults.catch("look for storage offsets in a graph"):
         from .inputs import tells_offsets

@@ -95,11 +95,13 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
     if is_backward:
         _doubt_traces_if_state_changed(current, state)
     if (table := call["fx_kwargs"].get("get_decomp_fn")) not in (None, select_decomp_table):
+        # A back end's own table, which PyTorch's key cannot hold.
         changed = changes.find(decompositions=table())
         state = _state(survey, examples, changed.of_process | changed.of_call)
     key = _make_key(call.cache, "f", parts, state)
     if compiles.lowering.get():
         current.guards_before = len(getattr(compiles.shape_env(), "guards", ()))
+        current.storable = frozen.storable_constants(graph)
         current.watch.start(changed.unknown)
     return key
 

@@ -3,6 +3,7 @@
 PyTorch leaves frozen weights out of the key and the entry: each host folds and packs its own.
 """
 
+from itertools import filterfalse
 from operator import attrgetter
 from typing import Any
 
@@ -36,15 +37,18 @@ def digest_weights(survey: Survey, graph: GraphModule) -> None:
         survey.add_digest("frozen weights", (tuple(ties), tuple(scalars)))
 
 
-def check_no_weights_in(compiled: Any, graph: GraphModule) -> None:
-    """Raise `UncertainError` if Inductor has made a constant of its own from frozen weights.
+def storable_constants(graph: GraphModule) -> list[torch.Tensor] | None:
+    """The constants that the entry of a graph with frozen weights may hold. Otherwise None."""
+    return [*filterfalse(is_frozen_param, _constants(graph))] if has_frozen_params(graph) else None
+
+
+def check_no_weights_in(compiled: Any, storable: list[torch.Tensor]) -> None:
+    """Raise `UncertainError` if Inductor has made a constant of its own, as from a frozen weight.
 
     The entry would hold it, and the key would not.
     """
-    if has_frozen_params(graph):
-        keyed = set(map(id, _constants(graph)))
-        if not keyed.issuperset(map(id, compiled.constants.values())):
-            raise UncertainError("Inductor has copied frozen weights into the compiled graph")
+    if not set(map(id, compiled.constants.values())) <= set(map(id, storable)):
+        raise UncertainError("Inductor has copied frozen weights into the compiled graph")
 
 
 def _constants(graph: GraphModule) -> list[torch.Tensor]:

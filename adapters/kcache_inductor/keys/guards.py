@@ -44,7 +44,8 @@ def _save_fx(call: Call) -> Any:
             raise UncertainError(reason if current else _FAILED)
         if _float_guards()[1] >= current.guards_before:
             raise UncertainError("Inductor turned a float argument into a constant")
-        check_no_weights_in(call["compiled_graph"], current.graph)
+        if current.storable is not None:
+            check_no_weights_in(call["compiled_graph"], current.storable)
     if not bypass.reason:
         return call.proceed()
     if current is not None:

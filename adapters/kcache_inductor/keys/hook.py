@@ -64,7 +64,7 @@ _NEEDS = {
     ".utils._mode_utils": "no_dispatch",
     ".utils._python_dispatch": "TorchDispatchMode _disable_current_modes"
     " _get_current_dispatch_mode_stack is_traceable_wrapper_subclass transform_subclass",
-    ".utils._pytree": "tree_flatten tree_leaves",
+    ".utils._pytree": "TreeSpec tree_flatten tree_leaves",
     ".utils._sympy.symbol": "SymT.FLOAT symbol_is_type",
     ".utils._triton": "has_triton_package triton_hash_with_backend",
 }

@@ -15,7 +15,7 @@ from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_flatten, tree_leaves
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves
 
 from kcache_remote import UncertainError
 
@@ -205,7 +205,8 @@ def _call_of(node: Node) -> tuple[Any, Any, Any]:
 
 
 def _signature(args: Any, kwargs: Any) -> str:
-    """A call's arguments as text, which is equal for calls that would trace alike."""
+    """A call's arguments as text, equal only for this graph's calls that would trace alike."""
     leaves, nesting = tree_flatten((args, kwargs))
     wants_grad = tuple(getattr(leaf, "requires_grad", None) for leaf in leaves)
+    leaves = [id(leaf) if callable(leaf) or isinstance(leaf, TreeSpec) else leaf for leaf in leaves]
     return TorchFingerprint().text((tuple(leaves), wants_grad, repr(nesting)))
