@@ -1,8 +1,8 @@
-"""How long the digests of a graph's custom ops take, with 20 of them.
+"""How long the digests of a graph's custom ops take: with 20 of them, and by a model's depth.
 
     python benchmarks/digests.py
 
-Each sample is the first compile of a new process on a warm cache, which is when the cost matters.
+Each sample of the 20 ops is the first compile of a new process on a warm cache, which is when the cost matters.
 """
 
 import json
@@ -13,10 +13,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 SAMPLES = 5
 OPS = 20
+LAYERS = (4, 40)
+DEEP_MODELS = Path(__file__).parents[1] / "integration_tests" / "programs" / "deep_models.py"
 
 
 def measure(training: bool) -> float:
@@ -57,6 +60,19 @@ def measure(training: bool) -> float:
     return sum(spent) * 1000
 
 
+def compare_depths(command: list[str], environment: dict[str, str]) -> None:
+    """Key models of each depth by turns in one process, after one that does the imports."""
+    arguments = map(str, (1, *LAYERS * SAMPLES))
+    run = subprocess.run([*command, *arguments], env=environment, capture_output=True, check=True)
+    _, *samples = json.loads(run.stdout)
+    for place, layers in enumerate(LAYERS):
+        own = samples[place :: len(LAYERS)]
+        times = [seconds * 1000 for _, seconds in own]
+        name = f"{layers} layers, {sum(own[0][0].values())} runs of their code"
+        spread = f"{min(times):.1f} to {max(times):.1f}"
+        print(f"{name:28} {statistics.median(times):6.1f} ms  ({spread})")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         kcache = [sys.executable, "-m", "kcache_remote", "run", "--", sys.executable, __file__]
@@ -75,6 +91,7 @@ def main() -> None:
             )
             spread = f"{min(samples):.1f} to {max(samples):.1f}"
             print(f"{name:28} {statistics.median(samples):6.1f} ms  ({spread})")
+        compare_depths([*kcache[:-1], str(DEEP_MODELS)], environment)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from .startup import gc_pause, hashing, prefetch, workers
 from .tuning import best_configs, find_winner, timings
 
 # These add wrappers to hooks that other modules define.
-for _module in ("keys.guards", "keys.donations", "keys.stand_ins", "tuning.save_winner"):
+for _module in ("keys.guards", "keys.donations", "tuning.save_winner"):
     import_module(f"{__name__}.{_module}")
 
 ADAPTER = Adapter(

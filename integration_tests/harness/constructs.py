@@ -118,6 +118,13 @@ CERTAIN = {
     "allowed_with_dropout": "RANDOM = True\n"
     + ALLOWED
     + "def op(x): return torch.dropout(x, 1 / <V>, True)",
+    "allowed_with_a_shortcut_for_fakes": """
+from torch._subclasses import FakeTensor
+def only_shapes(x): return isinstance(x, FakeTensor)
+def scale(x): return x * <V>
+@torch.compiler.allow_in_graph
+def op(x): return torch.empty_like(x) if only_shapes(x) else scale(x)
+""",
     "allowed_in_another_order": "a, b = (torch.compiler.allow_in_graph(lambda x, k=k: x * k) for k in (2, 3))\n"
     + "def f(x): return a(x) + b(x) + (a if <V> == 2 else b)(x)",
     "allowed_function": FUNCTION % ("x * x", "g * <V>") + "torch.compiler.allow_in_graph(Scale)",

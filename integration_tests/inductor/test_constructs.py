@@ -13,9 +13,10 @@ class TestConstructsOnCpu(ConstructTable):
 
 @pytest.mark.adapter
 def test_digesting_does_not_grow_with_the_layers(compilers, fleet, empty_store):
-    calls = compilers.run(fleet.reader(empty_store("folder")), "deep_models.py", 2, 12).report
-    assert calls["2"] == calls["12"]
-    assert set(calls["2"]) == {"op", "allowed", "subclass"}
+    run = compilers.run(fleet.reader(empty_store("folder")), "deep_models.py", 1, 4)
+    (shallow, _), (deep, _) = run.report
+    assert shallow == deep
+    assert set(deep) == {"op", "allowed", "subclass"}
 
 
 @pytest.mark.adapter

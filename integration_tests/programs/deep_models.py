@@ -1,4 +1,4 @@
-"""For each number of layers, counts how often outside code runs while a model's key is made."""
+"""For each number of layers, counts and times the runs of outside code for a model's key."""
 
 import json
 import sys
@@ -78,13 +78,13 @@ def model(x, weights):
 
 
 def measure(layers):
-    """The calls that digesting made, and the seconds that it took."""
+    """The calls that digesting made, and the CPU seconds that it took."""
     found = []
 
     def counted(*arguments):
-        before, started = calls.copy(), time.perf_counter()
+        before, started = calls.copy(), time.process_time()
         digest_traced(*arguments)
-        found.extend((calls - before, time.perf_counter() - started))
+        found.extend((calls - before, time.process_time() - started))
 
     def stop(*arguments, **options):
         try_load(*arguments, **options)
@@ -102,5 +102,4 @@ def measure(layers):
 
 
 digest_traced, try_load = digests.digest_traced, autograd_cache.AOTAutogradCache.try_load
-if __name__ == "__main__":
-    print(json.dumps({layers: measure(int(layers))[0] for layers in sys.argv[1:]}))
+print(json.dumps([measure(int(layers)) for layers in sys.argv[1:]]))

@@ -54,7 +54,7 @@ def _outputs(graph: Any) -> list[dict[str, Any]] | None:
         return None
     places = {node: {"argument": place} for place, node in enumerate(inputs)}
     results = output.args[0]
-    if not all(type(each) in (type(None), bool, int) or each in inputs for each in results):
+    if not all(type(each) in (type(None), bool, int) or each in places for each in results):
         return None
     return [places.get(each, {"constant": each}) for each in results]
 

@@ -4,10 +4,12 @@ Each construct here is spelt out in the graph, or is digested by the completed k
 turns out to be uncertain, the graph is bypassed after all.
 """
 
+from contextlib import suppress
 from typing import Any
 
-from kcache_remote import Call, Hook
+from kcache_remote import Call, Hook, UncertainError
 
+from . import pickles
 from .hook import graph_keys
 
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -33,7 +35,6 @@ admissions = Hook(
     inside=["inductor.graph-keys"],
 )
 admissions.needs("torch.fx._graph_pickler:GraphPickler.dumps GraphPickler.loads Options")
-admissions.needs(f"{_AUTOGRAD_CACHE}:BypassAOTAutogradCache")
 
 
 @admissions.wraps("torch._ops:HigherOrderOperator.cacheable", "self")
@@ -44,33 +45,24 @@ def _admit_operator(call: Call) -> bool:
 
 @admissions.wraps(f"{_AUTOGRAD_CACHE}:check_node_safe", "node")
 def _admit_node(call: Call) -> None:
-    """Run PyTorch's check of a node, unless it switches a mode or calls outside code.
+    """Run PyTorch's check of a node, and overrule it for a switch of a mode or for outside code.
 
-    The completed key traces outside code. PyTorch looks into no subgraph, so those of the ops that
-    are admitted here are checked too.
+    PyTorch looks into no subgraph, so those of the ops that are admitted here are checked too.
     """
-    from .survey import is_foreign, subgraphs_of
-
     nodes = [call["node"]]
     for node in nodes:
+        try:
+            call.proceed(node=node)
+        except Exception as refusal:
+            from .places import place_of
+
+            if not _is_admitted(node):
+                refusal.args = (f"in {place_of(node)}, {refusal}",)
+                raise
         if _is_spelt_out(node.target):
+            from .survey import subgraphs_of
+
             nodes += [each for subgraph in subgraphs_of(node) for each in subgraph.graph.nodes]
-        is_call = node.op == "call_function"
-        if not (is_call and (_full_name(node.target) in _MODE_SWITCHES or is_foreign(node.target))):
-            _check(call, node)
-
-
-def _check(call: Call, node: Any) -> None:
-    """Run PyTorch's check of one node. Its refusal gains the place in the user's code."""
-    from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
-
-    from .places import place_of
-
-    try:
-        call.proceed(node=node)
-    except BypassAOTAutogradCache as refusal:
-        refusal.args = (f"in {place_of(node)}, {refusal}",)
-        raise
 
 
 @admissions.wraps(f"{_AUTOGRAD_CACHE}:_get_context_fn_cache_hash", "context_fn")
@@ -87,12 +79,56 @@ def _admit_packed_weight(call: Call) -> Any:
     return None if is_packed(call["t"]) else call.proceed()
 
 
+@admissions.wraps("torch._inductor.codecache:FxGraphCachePickler.__init__", "self")
+def _use_stand_ins(call: Call) -> None:
+    """Make a pickler, and have it write stand-ins if it is for a key that gets completed."""
+    from . import stand_ins
+
+    call.proceed()
+    if pickles.is_keying.get():
+        stand_ins.use_in(call["self"])
+
+
+@admissions.wraps("torch._inductor.codecache:compiled_fx_graph_hash", "fx_kwargs")
+def _key_without_decompositions(call: Call) -> Any:
+    """Make PyTorch's FX key without the function that gives a back end's own decompositions."""
+    return call.proceed(fx_kwargs=_without_decompositions(call["fx_kwargs"]))
+
+
+@admissions.wraps("torch._inductor.output_code:CompiledFxGraph.prepare_for_serialization", "self")
+def _store_without_decompositions(call: Call) -> Any:
+    """Take that function out of the copy of a graph that will be pickled. No hit calls it."""
+    call["self"].fx_kwargs = _without_decompositions(call["self"].fx_kwargs)
+    return call.proceed()
+
+
+@admissions.wraps("torch._functorch._aot_autograd.aot_autograd_result:serialize_graph_module", "gm")
+def _serialize_backward(call: Call) -> Any:
+    """Pickle the backward graph that an entry keeps for compiled autograd, so that it loads."""
+    from .graph_pickles import pickle_wiring, unpickle_wiring
+    from .survey import launches_triton
+
+    graph, serialized = call["gm"], call.proceed()
+    if list(graph.children()) or any(map(launches_triton, graph.graph.nodes)):
+        with suppress(UncertainError):  # its kernel has no digest, so it is bypassed anyway
+            serialized.fn, serialized.args = unpickle_wiring, pickle_wiring(graph)
+    return serialized
+
+
 def _is_spelt_out(target: Any) -> bool:
-    from torch._ops import HigherOrderOperator
+    """Whether the target is one of PyTorch's higher-order ops that run only their arguments."""
+    kind = type(target)
+    is_operator = kind.__module__.startswith("torch.") and hasattr(kind, "cacheable")
+    return is_operator and target.name() in _SPELT_OUT
 
-    is_pytorch_s = type(target).__module__.startswith("torch.")
-    return isinstance(target, HigherOrderOperator) and is_pytorch_s and target.name() in _SPELT_OUT
+
+def _is_admitted(node: Any) -> bool:
+    """Whether the node switches a mode, or calls outside code, which the completed key traces."""
+    from .survey import is_foreign
+
+    name = f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
+    return node.op == "call_function" and (name in _MODE_SWITCHES or is_foreign(node.target))
 
 
-def _full_name(target: Any) -> str:
-    return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}"
+def _without_decompositions(fx_kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fx_kwargs.items() if name != "get_decomp_fn"}

@@ -20,6 +20,7 @@ from ..fingerprint import COLLECTIVES, flattened, is_custom_op, layout_of, trito
 from ..survey import is_outside_subclass
 from . import subclasses
 from .pointwise import PointwiseResults
+from .witnesses import Witnesses
 
 _KEYS = torch._C.DispatchKey
 _DEVICE_OF = torch.ops.prim.device.default
@@ -41,6 +42,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.steps: list[Any] = []
         self.tensors: list[torch.Tensor] = []
         self.has_collectives = False
+        self.witnesses = Witnesses()
         self.dispatched: list[type] = []
         """The class of each tensor subclass that an operation was handed to, in order."""
         self.in_backward: dict[type, None] = {}
@@ -81,6 +83,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if op is _DEVICE_OF:
             return args[0].fake_device if type(args[0]) is FakeTensor else op(*args)
+        self.witnesses.look_at_stack(Recorder.observe.__code__)
         if isinstance(op, HigherOrderOperator):
             return self._higher_order(op, args, kwargs)
         if not all(kind is FakeTensor for kind in types):
@@ -91,6 +94,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._call(op, args, kwargs)
         self.steps.append((op, self._refer((args, kwargs))))
         if body := body_of(op, self._decompositions):
+            self.witnesses.look_at(body)
             with self:
                 return body(*args, **kwargs)
         result = self._call(op, args, kwargs)  # stays one call, which its fake function shapes

@@ -83,6 +83,9 @@ class Tracer:
             if outputs and sources:
                 with modes.under_autocast(self._autocast):
                     self._trace_backward(recorder, list(outputs.values()), sources, by_code_too)
+        recorder.witnesses.look_at(function)
+        if witnesses := tuple(recorder.witnesses.functions):
+            recorder.steps.append(digest_code(witnesses, self.body_of))
         return recorder
 
     def _trace_backward(
