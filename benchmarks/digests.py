@@ -2,7 +2,7 @@
 
     python benchmarks/digests.py
 
-Each sample of the 20 ops is the first compile of a new process on a warm cache, which is when the cost matters.
+A sample of the 20 ops is a new process's first compile on a warm cache, when the cost matters.
 """
 
 import json
@@ -70,7 +70,7 @@ def compare_depths(command: list[str], environment: dict[str, str]) -> None:
         times = [seconds * 1000 for _, seconds in own]
         name = f"{layers} layers, {sum(own[0][0].values())} runs of their code"
         spread = f"{min(times):.1f} to {max(times):.1f}"
-        print(f"{name:28} {statistics.median(times):6.1f} ms  ({spread})")
+        print(f"{name:32} {statistics.median(times):6.1f} ms  ({spread})")
 
 
 def main() -> None:
@@ -90,7 +90,7 @@ def main() -> None:
                 for _ in range(SAMPLES + 1)
             )
             spread = f"{min(samples):.1f} to {max(samples):.1f}"
-            print(f"{name:28} {statistics.median(samples):6.1f} ms  ({spread})")
+            print(f"{name:32} {statistics.median(samples):6.1f} ms  ({spread})")
         compare_depths([*kcache[:-1], str(DEEP_MODELS)], environment)
 
 
