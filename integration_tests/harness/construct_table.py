@@ -19,9 +19,13 @@ class ConstructTable:
     uncertain: dict
 
     @classmethod
-    def run(cls, host, value, comment="", cases=None, **variables):
+    def cases(cls):
         uncertain = {name: case for name, (case, _) in cls.uncertain.items()}
-        cases = cases or constructs.FROZEN_WEIGHTS | uncertain | cls.certain
+        return constructs.FROZEN_WEIGHTS | uncertain | cls.certain
+
+    @classmethod
+    def run(cls, host, value, comment="", cases=None, **variables):
+        cases = cases or cls.cases()
         return host.run(*edits.write(cases, host.home / "code", value, comment), **variables)
 
     @pytest.fixture(scope="class")
@@ -52,7 +56,7 @@ class ConstructTable:
 
     def test_digesting_changes_no_result_and_no_random_state(self, filled):
         _, writer, cold = filled
-        cases = {name: case for name, case in self.certain.items() if "RANDOM" in case}
+        cases = {name: case for name, case in self.cases().items() if "RANDOM" in case}
         stock = self.run(writer, 2, cases=cases, KCACHE_MODE="off")
         assert len(cases) > 1
         assert bits(stock) == {name: bits(cold)[name] for name in cases}
@@ -69,6 +73,8 @@ class ConstructTable:
         run = self.run(fleet.reader(filled[0]), 3)
         assert failures(run) == {}
         assert named(run, "traced") == set(run.report["cases"])
+        unchanged = {name for name, _ in bits(run).items() & bits(filled[2]).items()}
+        assert [name for name in unchanged if "RANDOM" in self.cases()[name]] == []
         assert named(run, "lowered") >= set(constructs.FROZEN_WEIGHTS) - {"frozen_to_other_values"}
         assert "frozen_to_other_values" not in named(run, "lowered")
 

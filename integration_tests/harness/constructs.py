@@ -121,10 +121,20 @@ CERTAIN = {
     "allowed_with_a_shortcut_for_fakes": """
 from torch._subclasses import FakeTensor
 def only_shapes(x): return isinstance(x, FakeTensor)
-def scale(x): return x * <V>
+K = <V>
+def scale(x): return x * K
 @torch.compiler.allow_in_graph
 def op(x): return torch.empty_like(x) if only_shapes(x) else scale(x)
 """,
+    "allowed_before_an_op_in_place": "GRAD, K = True, <V>\n"
+    + ALLOWED
+    + "def op(x): return x * (1 if x.requires_grad else K)\n"
+    + "def f(x):\n    h = x.detach().clone()\n    y = op(h)\n    h += x\n    return y + h",
+    "allowed_after_a_change_of_state": "K, state = <V>, {}\n"
+    + ALLOWED
+    + "def put(x, first):\n    state['k'] = 1 if first else K\n    return x.clone()\n"
+    + ALLOWED
+    + "def op(x): return x * state['k']\ndef f(x): return op(put(op(put(x, True)), False))",
     "allowed_in_another_order": "a, b = (torch.compiler.allow_in_graph(lambda x, k=k: x * k) for k in (2, 3))\n"
     + "def f(x): return a(x) + b(x) + (a if <V> == 2 else b)(x)",
     "allowed_function": FUNCTION % ("x * x", "g * <V>") + "torch.compiler.allow_in_graph(Scale)",
@@ -184,7 +194,7 @@ def f(x): return x.sin() * x.cos()  # only the sum of its gradients adds
     "forward_that_does_nothing": FUNCTION % ("x.view_as(x)", "g * <V>")
     + "def f(x): return Scale.apply(x)",
     "backward_that_never_runs": NEVER_BACKWARD
-    + "def f(x): return (x * <V>).sin() @ x.T.softmax(0)",
+    + "def f(x): return torch.conv1d((x * <V>).sin()[None], x.view(2, 4, 4)).softmax(1)",
     "own_decompositions": OWN_TABLE,
     # Last, since importing torchao changes PyTorch, and so the keys of the cases after it.
     "torchao": """
@@ -212,6 +222,16 @@ UNCERTAIN = {
         + ALLOWED
         + "def op(x):\n    x.register_hook(lambda g: g * <V>)\n    return x.clone()\nf = lambda x: op(x * 1)",
         r"in op \(case_allowed_with_a_hook.py:\d+\), an argument has a hook",
+    ),
+    "allowed_that_draws_in_python": (
+        "import random\nRANDOM = random.seed(0)\n"
+        + ALLOWED
+        + "def op(x): return x * random.random() * <V>",
+        r"in op \(case_allowed_that_draws_in_python.py:\d+\), outside code draws",
+    ),
+    "subclass_with_a_lambda": (
+        QUANTIZED.replace("w.scale *", "w.scale() *") % ("1", "lambda: <V>"),
+        r"in the tensor subclass Packed \(case_subclass_with_a_lambda.py:\d+\), the class or a field",
     ),
     "policy_that_reads_the_environment": (
         "os.environ['<NS>'] = '<V>'" + SELECTIVE % ("os.environ['<NS>'] == '2'", PARTIAL),

@@ -257,7 +257,7 @@ def f(x): return x.sin()
 UNCERTAIN = {
     "under_vmap": (
         "op = traced(lambda x: x * <V>)\nop.register_vmap(lambda info, dims, x: (x * <V>, 0))\nf = lambda x: torch.vmap(op)(x)",
-        "lazy_load_decompositions may change how a custom op is traced",
+        "vmap may change how outside code is traced",
     ),
     "lowering_that_reads_the_environment": (
         LOWERING

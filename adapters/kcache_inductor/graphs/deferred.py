@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from kcache_remote import Cache, Call, Hook, PerProcess, scoped
+from kcache_remote import Cache, Call, Hook, PerProcess, UncertainError, scoped
 
 from ..keys import compiles
 from ..keys.complete import shared_key
@@ -58,21 +58,35 @@ class _Waiting:
     save: Callable[[Any, Any], Any]
     """PyTorch's function that saves the entry, given the compiled backward and its graph."""
 
+    has_cuda_graphs: bool
+
     def store(self) -> None:
         """Save the entry with its backward graph uncompiled, or else count a bypass."""
+        from ..keys.places import place_of
+
+        action, reason = "store a backward graph", "its backward never ran, and could not be stored"
+        with self.cache.events.bypass_on_error(AOT_AUTOGRAD, action, reason):
+            try:
+                self._save()
+            except UncertainError as doubt:
+                nodes = list(self.backward.bw_module.graph.nodes)
+                place = place_of(next((n for n in nodes if "stack_trace" in n.meta), nodes[0]))
+                raise UncertainError(f"in {place}, the backward never ran, and {doubt}") from None
+
+    def _save(self) -> None:
         from torch._guards import tracing
         from torch._subclasses.fake_tensor import unset_fake_temporarily
 
         from ..keys.graph_pickles import WholeGraph
         from ..keys.inputs import tells_offsets
 
+        if self.has_cuda_graphs:
+            raise UncertainError("its CUDA graphs depend on the forward's compile")
         graph, context = self.backward.bw_module, self.backward.saved_context
-        action, reason = "store a backward graph", "its backward never ran, and could not be stored"
-        with self.cache.events.bypass_on_error(AOT_AUTOGRAD, action, reason), tracing(context):
-            self.trace.tells_offsets |= tells_offsets(graph)
-            with unset_fake_temporarily():
-                copied = copy.deepcopy(graph)  # saving strips it
-                whole = WholeGraph.of(copied, self.backward.placeholder_list, context.fake_mode)
+        self.trace.tells_offsets |= tells_offsets(graph)
+        with tracing(context), unset_fake_temporarily():
+            copied = copy.deepcopy(graph)  # saving strips it
+            whole = WholeGraph.of(copied, self.backward.placeholder_list, context.fake_mode)
             with scoped(_being_saved, whole):
                 self.save(SimpleNamespace(_fx_graph_cache_key=DEFERRED), copied)
 
@@ -107,18 +121,16 @@ def _store_before_reset(call: Call) -> Any:
 )
 def _wait_for_backward(call: Call) -> Any:
     """Make a trace's autograd function, and keep the trace until its backward graph is compiled."""
-    trace, save, forward = (
-        compiles.trace.get(),
-        call["try_save_cache_entry"],
-        call["compiled_fw_func"],
-    )
+    trace, save = compiles.trace.get(), call["try_save_cache_entry"]
     if not (save and trace and shared_key(trace.key) and call.cache.settings.writes):
-        return call.proceed()
-    if getattr(forward, "cudagraph_info", None):  # which tells the backward's compile about itself
         return call.proceed()
     metadata, config = call["fw_metadata"], call["aot_config"]
     waiting = _Waiting(
-        call.cache, trace, call["lazy_backward_info"], lambda *pair: save(*pair, metadata, config)
+        call.cache,
+        trace,
+        call["lazy_backward_info"],
+        save=lambda compiled, graph: save(compiled, graph, metadata, config),
+        has_cuda_graphs=bool(getattr(call["compiled_fw_func"], "cudagraph_info", None)),
     )
 
     def save_compiled(*arguments: Any) -> Any:

@@ -45,4 +45,4 @@ def _copying_donated(backward: Callable[[list[Any]], Any], donated: Collection[i
         return backward(arguments)
 
     vars(run).update(_boxed_call=True)
-    return run
+    return torch.compiler.disable(run)  # the backward pass may be called from a compiled function

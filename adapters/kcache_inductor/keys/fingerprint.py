@@ -75,7 +75,7 @@ class TorchFingerprint(TritonFingerprint):
         if isinstance(value, torch.Tensor):
             return layout_of(value), _content_digest(value)
         if value is torch.ops or isinstance(value, torch._ops._OpNamespace):
-            raise UncertainError("a lowering finds an op by a computed name")
+            raise UncertainError("code finds an op by a computed name")
         if _is_inductor_state(value):
             return "inductor"
         return super().describe(value)
@@ -83,7 +83,7 @@ class TorchFingerprint(TritonFingerprint):
     def reads(self, function: FunctionType) -> tuple[tuple[str, Any], ...]:
         code = function.__code__
         if "torch" in code.co_varnames + code.co_cellvars and "ops" in code.co_names:
-            raise UncertainError("a lowering finds an op through an import of its own")
+            raise UncertainError("code finds an op through an import of its own")
         return super().reads(function)
 
     def remembered(self, memoized: Any) -> str | tuple[Any, ...]:
@@ -117,10 +117,11 @@ class _FieldFingerprint(TorchFingerprint):
     """The fingerprint of a tensor subclass's fields, in which classes and functions go by name.
 
     An entry holds them by name too, and what their code does shows in the calls that are traced.
+    A lambda or a closure has no name of its own, so it goes by its code.
     """
 
     def describe(self, value: Any) -> str | tuple[Any, ...]:
-        if isinstance(value, type | FunctionType):
+        if isinstance(value, type | FunctionType) and "<" not in value.__qualname__:
             return f"{value.__module__}.{value.__qualname__}"
         return super().describe(value)
 
@@ -135,7 +136,7 @@ def flattened(tensor: Any) -> tuple[str, list[Any]]:
 def layout_of(tensor: torch.Tensor) -> str:
     """A tensor's dtype, device, shape, strides and offset, as text. Raises if sparse or nested."""
     if tensor.layout is not torch.strided or tensor.is_nested:
-        raise UncertainError("a custom op takes or gives a sparse or nested tensor")
+        raise UncertainError("outside code takes or gives a sparse or nested tensor")
     shape = f"{tuple(tensor.shape)} {tensor.stride()}+{tensor.storage_offset()}"
     return f"{tensor.dtype} {tensor.device} {shape}"
 
@@ -183,9 +184,9 @@ def _is_inductor_state(value: Any) -> bool:
 def _content_digest(tensor: torch.Tensor) -> str:
     """A digest of a real tensor's values. Raises for a subclass, a meta tensor or a large one."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_meta:
-        raise UncertainError(f"a custom op reads a {type(tensor).__name__}")
+        raise UncertainError(f"outside code reads a {type(tensor).__name__}")
     if tensor.nbytes > _MAX_CONSTANT_BYTES:
-        raise UncertainError("a custom op reads a large tensor that is not one of its arguments")
+        raise UncertainError("outside code reads a large tensor that is not one of its arguments")
     with _disable_current_modes():
         values = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
         return hashlib.sha256(ctypes.string_at(values.data_ptr(), values.nbytes)).hexdigest()

@@ -1,6 +1,7 @@
 """What the FX key of a graph with frozen weights must hold, and which entries would hold weights.
 
 PyTorch leaves frozen weights out of the key and the entry: each host folds and packs its own.
+Only a scalar, or a vector of up to 8 numbers, is written into the code, and so is in both.
 """
 
 from itertools import filterfalse

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from torch._ops import HigherOrderOperator
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule
 from torch.fx._graph_pickler import GraphPickler, Options
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -25,7 +26,6 @@ from .survey import launches_triton, nodes_of
 
 # They say where a node came from, with the program's own text, and change no generated code.
 _ORIGINS = ("stack", "stack_trace", "from_node")
-_NEVER_RAN = "its backward never ran, and"
 
 Launches = list[tuple[str, str]]
 """For each Triton launch in a graph, the digests of its kernel and of its constants."""
@@ -72,11 +72,13 @@ def _digest(value: Any) -> str:
 
 
 class _StaticPickler(GraphPickler):  # type: ignore[misc]
-    """Refuses symbolic sizes, since loading one would replace the loading frame's own."""
+    """Pickles fake tensors of static sizes. A symbolic one would replace the loading frame's."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ShapeEnv):
-            raise UncertainError(f"{_NEVER_RAN} has a dynamic size")
+            raise UncertainError("it has a dynamic size, as a saved random state does")
+        if type(value) is FakeTensor and value._is_view():  # whose base would not pickle
+            value = value.detach()
         return super().reducer_override(value)
 
 
@@ -92,7 +94,7 @@ class WholeGraph:
     def of(cls, graph: GraphModule, inputs: list[Any], fake_mode: Any) -> "WholeGraph":
         """Pickle a graph and its fake inputs. Raises `UncertainError` unless they load again."""
         if any(map(launches_triton, nodes_of(graph))):
-            raise UncertainError(f"{_NEVER_RAN} launches a Triton kernel")
+            raise UncertainError("it launches a Triton kernel")
         targets = {node.target for node in nodes_of(graph)}
         ops = [str(each) for each in targets if namespace_of(each)]
         ops += [f"higher_order.{e.name()}" for e in targets if isinstance(e, HigherOrderOperator)]
@@ -103,7 +105,7 @@ class WholeGraph:
         except UncertainError:
             raise
         except Exception as error:
-            reason = f"{_NEVER_RAN} does not pickle ({type(error).__name__})"
+            reason = f"it does not pickle ({type(error).__name__})"
             raise UncertainError(reason) from error
         return whole
 

@@ -3,12 +3,16 @@
 The completed key holds what a stand-in leaves out.
 """
 
+import pickle
 import re
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
+from kcache_remote import UncertainError
+
+from .custom_ops import subclasses
 from .frozen import is_packed
 from .survey import POLICY, holds_outside_object, is_outside_subclass, launches_triton, value_of
 
@@ -33,11 +37,22 @@ def _stand_in(value: Any, *, is_aot: bool) -> tuple[Any, ...] | None:
     """What to pickle in a value's place, or None if PyTorch's own way serves."""
     if isinstance(value, torch.Tensor):
         if is_aot and is_outside_subclass(value):
+            _check_pickles(value)
             return ("subclass",)
         return ("packed", str(value.shape), str(value.dtype)) if is_packed(value) else None
     if type(value) is torch.Generator and not is_aot:  # an argument, whose state is set as it runs
         return "generator", str(value.device)
     return _graph_stand_in(value) if is_aot and isinstance(value, GraphModule) else None
+
+
+def _check_pickles(tensor: Any) -> None:
+    """Raise `UncertainError` unless an entry could hold a subclass's class and fields."""
+    for each in subclasses.among(tensor):
+        try:
+            pickle.dumps((type(each), each.__tensor_flatten__()[1]))
+        except Exception:
+            label = subclasses.label(type(each))
+            raise UncertainError(f"in {label}, the class or a field does not pickle") from None
 
 
 def _graph_stand_in(module: GraphModule) -> tuple[Any, ...] | None:

@@ -56,7 +56,8 @@ class Replay:
             self._undo.enter_context(switches.attention_restored())
             node.target(*map_arg(node.args, self._backends.__getitem__), **node.kwargs)
         elif not (has_values or name in _HARMLESS):
-            raise UncertainError(f"{name} may change how a custom op is traced")
+            cause = "vmap" if name == "lazy_load_decompositions" else name
+            raise UncertainError(f"{cause} may change how outside code is traced")
 
     def leave_regions(self) -> None:
         """Leave the regions of autocast and inference mode that are still open."""

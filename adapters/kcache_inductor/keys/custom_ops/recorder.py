@@ -94,7 +94,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._call(op, args, kwargs)
         self.steps.append((op, self._refer((args, kwargs))))
         if body := body_of(op, self._decompositions):
-            self.witnesses.look_at(body)
+            self.witnesses.add(body)
             with self:
                 return body(*args, **kwargs)
         result = self._call(op, args, kwargs)  # stays one call, which its fake function shapes

@@ -3,8 +3,11 @@
 Whatever the code reads, from wherever, matters only through the operations that it leads to.
 """
 
+import pickle
+import random
+import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -26,6 +29,7 @@ from . import modes, subclasses
 from .formulas import Formulas, digest_code
 from .pointwise import PointwiseResults
 from .recorder import Recorder, body_of
+from .witnesses import ABOUT_GRADIENTS, QUESTIONS
 
 _LAYOUT_QUESTIONS = {"is_contiguous", "stride", "storage_offset", "dim_order"}
 
@@ -60,7 +64,8 @@ class Tracer:
             raise UncertainError("outside code gets one of PyTorch's subclasses, or a transform")
         mode = parts[0].fake_mode if parts else _current_fake_mode()
         recorder = Recorder(self._decompositions, self._results)
-        with mode, _without_side_effects(mode.shape_env, recorder):
+        questions = QUESTIONS | ABOUT_GRADIENTS if may_have_gained_grad(parts) else QUESTIONS
+        with mode, _drawing_no_numbers(), _without_side_effects(mode.shape_env, recorder):
             inputs = _independent_inputs(examples)
             sources = [_edge(tensor) for tensor in inputs.values() if tensor.requires_grad]
             versions = {id(t): t._version for t in inputs.values() if t.requires_grad}
@@ -83,9 +88,11 @@ class Tracer:
             if outputs and sources:
                 with modes.under_autocast(self._autocast):
                     self._trace_backward(recorder, list(outputs.values()), sources, by_code_too)
-        recorder.witnesses.look_at(function)
-        if witnesses := tuple(recorder.witnesses.functions):
-            recorder.steps.append(digest_code(witnesses, self.body_of))
+        recorder.witnesses.add(function)
+        if asking := recorder.witnesses.asking(questions):
+            recorder.steps.append(digest_code(asking, self.body_of))
+        if not is_custom_op(function) or subclasses.among(list(examples.values())):
+            recorder.steps.append(recorder.witnesses.code())
         return recorder
 
     def _trace_backward(
@@ -200,6 +207,11 @@ def _parts_of(tensor: Any) -> list[Any]:
     return [part for inner in flattened(tensor)[1] for part in _parts_of(inner)]
 
 
+def may_have_gained_grad(tensors: Iterable[Any]) -> bool:
+    """Whether an example needs a gradient and was changed in place, perhaps by a later node."""
+    return any(getattr(each, "requires_grad", False) and each._version for each in tensors)
+
+
 def _is_plain(tensor: torch.Tensor) -> bool:
     """Whether it is a bare fake tensor: not a subclass, functorch wrapper or zero tensor."""
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
@@ -208,6 +220,26 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 def _current_fake_mode() -> Any:
     return torch._guards.TracingContext.get().fake_mode
+
+
+@contextmanager
+def _drawing_no_numbers() -> Iterator[None]:
+    """Raise `UncertainError` if the block draws from Python's or NumPy's generator, and undo that.
+
+    The number would be a constant of the compiled code, and a hit would leave the generator behind.
+    """
+    generators = [(random.getstate, random.setstate)]
+    if numpy := sys.modules.get("numpy.random"):
+        generators.append((numpy.get_state, numpy.set_state))
+    before = [read() for read, _ in generators]
+    try:
+        yield
+    finally:
+        has_drawn = pickle.dumps(before) != pickle.dumps([read() for read, _ in generators])
+        for (_, restore), state in zip(generators, before, strict=True) if has_drawn else ():
+            restore(state)
+    if has_drawn:
+        raise UncertainError("outside code draws a random number as it is traced")
 
 
 @contextmanager

@@ -33,7 +33,8 @@ from ..survey import (
 )
 from . import modes, subclasses
 from .formulas import digest_code
-from .tracer import Tracer
+from .tracer import Tracer, may_have_gained_grad
+from .witnesses import state_of
 
 # These change a tensor's example in place, so it no longer shows what earlier nodes received.
 _RESHAPING_IN_PLACE = {"as_strided_", "detach_", "requires_grad_", "resize_", "resize_as_", "set_"}
@@ -112,6 +113,7 @@ class _Walk:
                     self._digest_node(node, region)
                 else:
                     self._check_not_reshaped(node)
+                    _check_first_order(node)
                     self._replay.follow(node)
             if node.op == "output" and region is not _Region.FORWARD:
                 self._by_code |= self._classes_in(node.all_input_nodes)
@@ -143,17 +145,14 @@ class _Walk:
         tensors = list(filter(torch.is_tensor, tree_leaves((args, kwargs))))
         if region is not _Region.FORWARD and not all(map(subclasses.among, tensors)):
             self._by_code |= classes
-        # A checkpointed region may have turned gradients on.
-        wants_grad = any(getattr(t, "requires_grad", False) for t in tree_leaves(value_of(node)))
-        with torch.set_grad_enabled(wants_grad or torch.is_grad_enabled()):
-            digest = self._digest(function, args, kwargs, region)
+        digest = self._digest(function, args, kwargs, region)
         is_outside = node.op == "call_function" and is_foreign(node.target)
         name = name_of(node.target) if is_outside else "tensor subclasses"
         self._survey.add_digest(name, (self._places[node], digest))
 
     def _digest(self, function: Any, args: Any, kwargs: Any, region: _Region) -> str:
         """The digest of what a call does. It is traced unless an equal one was."""
-        call = function, _signature(args, kwargs), modes.current(), region
+        call = function, state_of(function), _signature(args, kwargs), modes.current(), region
         if call not in self._digests:
             is_outside = function is not subclasses.call_method and is_foreign(function)
             by_code = is_outside and region is not _Region.FORWARD
@@ -171,7 +170,13 @@ class _Walk:
         """Raise `UncertainError` if the node reshapes an argument of a digested call in place."""
         is_reshaping = node.op.startswith("call_") and short_name(node) in _RESHAPING_IN_PLACE
         if is_reshaping and id(value_of(node.all_input_nodes[0])) in self._arguments:
-            raise UncertainError(f"{short_name(node)} changes a custom op's argument in place")
+            raise UncertainError(f"{short_name(node)} changes an argument of outside code in place")
+
+
+def _check_first_order(node: Node) -> None:
+    """Raise `UncertainError` if the node takes a gradient that may be differentiated again."""
+    if node.target is torch.autograd.grad and (node.kwargs.get("create_graph") or node.args[4:]):
+        raise UncertainError("a gradient through outside code is taken with create_graph")
 
 
 @contextmanager
@@ -207,6 +212,7 @@ def _call_of(node: Node) -> tuple[Any, Any, Any]:
 def _signature(args: Any, kwargs: Any) -> str:
     """A call's arguments as text, equal only for this graph's calls that would trace alike."""
     leaves, nesting = tree_flatten((args, kwargs))
-    wants_grad = tuple(getattr(leaf, "requires_grad", None) for leaf in leaves)
+    wants_grad = [getattr(leaf, "requires_grad", None) for leaf in leaves]
+    wants_grad.append(may_have_gained_grad(leaves))
     leaves = [id(leaf) if callable(leaf) or isinstance(leaf, TreeSpec) else leaf for leaf in leaves]
     return TorchFingerprint().text((tuple(leaves), wants_grad, repr(nesting)))
