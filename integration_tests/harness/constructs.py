@@ -197,6 +197,11 @@ def f(x): return x.sin() * x.cos()  # only the sum of its gradients adds
     + "def f(x): return torch.conv1d((x * <V>).sin()[None], x.view(2, 4, 4)).softmax(1)",
     "own_decompositions": OWN_TABLE,
     # Last, since importing torchao changes PyTorch, and so the keys of the cases after it.
+    "torchao_nf4_in_training": """
+from torchao.quantization.quantize_.workflows.nf4.nf4_tensor import linear_nf4, to_nf4
+GRAD, weight = True, to_nf4(torch.randn(16, 8, device="cuda" if torch.cuda.is_available() else "cpu"), 2 ** <V>, 2)
+def f(x): return linear_nf4(x, weight)
+""",
     "torchao": """
 from torchao.quantization import Int8WeightOnlyConfig, PerRow, PerTensor, quantize_
 f = torch.nn.Sequential(torch.nn.Linear(8, 16)).to("cuda" if torch.cuda.is_available() else "cpu")

@@ -23,6 +23,8 @@ QUESTIONS |= {"get_proxy_mode", "fake_mode", "fake_device", "Parameter", "_is_pa
 QUESTIONS |= {"_base", "_is_view", "_version", "grad_fn"}
 ABOUT_GRADIENTS = {"requires_grad", "needs_input_grad"}
 """More, where a later op in place may have made an argument's example need a gradient."""
+# The usual check of the types that `__torch_dispatch__` is given, which treats the two alike.
+_ACCEPTS_BOTH = {"issubclass", "FakeTensor", "FunctionalTensor"}
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -98,6 +100,8 @@ def _with_helpers(function: Any) -> Iterator[FunctionType]:
 def _asks(code: CodeType, questions: Set[str]) -> bool:
     """Whether the code has one of these names, or spells one out for `getattr` or `__name__`."""
     names = _names(code)
+    if names >= _ACCEPTS_BOTH:
+        names -= _ACCEPTS_BOTH
     by_text = not names.isdisjoint(("__name__", "getattr", "hasattr"))
     return not questions.isdisjoint([*names, *(code.co_consts if by_text else ())])
 
