@@ -89,19 +89,6 @@ def _use_stand_ins(call: Call) -> None:
         stand_ins.use_in(call["self"])
 
 
-@admissions.wraps("torch._inductor.codecache:compiled_fx_graph_hash", "fx_kwargs")
-def _key_without_decompositions(call: Call) -> Any:
-    """Make PyTorch's FX key without the function that gives a back end's own decompositions."""
-    return call.proceed(fx_kwargs=_without_decompositions(call["fx_kwargs"]))
-
-
-@admissions.wraps("torch._inductor.output_code:CompiledFxGraph.prepare_for_serialization", "self")
-def _store_without_decompositions(call: Call) -> Any:
-    """Take that function out of the copy of a graph that will be pickled. No hit calls it."""
-    call["self"].fx_kwargs = _without_decompositions(call["self"].fx_kwargs)
-    return call.proceed()
-
-
 @admissions.wraps("torch._functorch._aot_autograd.aot_autograd_result:serialize_graph_module", "gm")
 def _serialize_backward(call: Call) -> Any:
     """Pickle the backward graph that an entry keeps for compiled autograd, so that it loads."""
@@ -128,7 +115,3 @@ def _is_admitted(node: Any) -> bool:
 
     name = f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
     return node.op == "call_function" and (name in _MODE_SWITCHES or is_foreign(node.target))
-
-
-def _without_decompositions(fx_kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fx_kwargs.items() if name != "get_decomp_fn"}

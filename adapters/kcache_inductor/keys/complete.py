@@ -14,7 +14,7 @@ from kcache_triton.api import kernels_are_overridden
 
 from ..host import traits
 from ..kinds import AOT_AUTOGRAD, FX_GRAPH
-from . import compiles
+from . import compiles, own_table
 from .capture import explained
 from .compiles import Lowering, Trace
 from .hook import graph_keys
@@ -55,7 +55,7 @@ def _fx_key(call: Call) -> Any:
     If that is uncertain, bypass the graph and its traces: give a key that nothing matches.
     """
     with keying():
-        stock_key, debug_lines = call.proceed()
+        stock_key, debug_lines = call.proceed(fx_kwargs=own_table.left_out_of(call["fx_kwargs"]))
     current = compiles.lowering.get() or Lowering(())
     with call.cache.events.bypass_on_error(FX_GRAPH, "complete an FX graph's key") as bypass:
         return _complete_fx_key(call, stock_key, current), debug_lines
@@ -68,7 +68,6 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
 
     It also starts to watch the compile for changes to PyTorch that have no digest.
     """
-    from torch._inductor.decomposition import select_decomp_table
     from torch._inductor.utils import get_donated_idxs
 
     from . import frozen, inputs
@@ -94,9 +93,8 @@ def _complete_fx_key(call: Call, stock_key: str, current: Lowering) -> str:
     state = _state(survey, examples, changed.of_process)
     if is_backward:
         _doubt_traces_if_state_changed(current, state)
-    if (table := call["fx_kwargs"].get("get_decomp_fn")) not in (None, select_decomp_table):
-        # A back end's own table, which PyTorch's key cannot hold.
-        changed = changes.find(decompositions=table())
+    if (table := own_table.among(call["fx_kwargs"])) is not None:
+        changed = changes.find(decompositions=table)
         state = _state(survey, examples, changed.of_process | changed.of_call)
     key = _make_key(call.cache, "f", parts, state)
     if compiles.lowering.get():
