@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("kcache")
 
 UNTESTED_REMEDY = "Upgrade kcache-remote, or set KCACHE_ALLOW_UNTESTED=1 to try it anyway."
-_WARNED_VARIABLE = "_KCACHE_WARNED"
+WARNED_VARIABLE = "_KCACHE_WARNED"
+"""The last warning about the settings, which a program's children then do not repeat."""
 
 
 @dataclass
@@ -84,6 +85,8 @@ def enable(
     wait: float | str | None = None,
     allow_untested: bool | None = None,
     disable: str | Iterable[str] | None = None,
+    label: str | None = None,
+    summary: bool | None = None,
 ) -> None:
     """Do what the KCACHE_ variables of the same names do; those not given keep their values.
 
@@ -93,8 +96,7 @@ def enable(
     given = {name: value for name, value in locals().items() if value is not None}
     changes = {f"KCACHE_{name.upper()}": _as_text(value) for name, value in given.items()}
     environment = {**os.environ, **changes}
-    is_off = variables.MODE.text(environment).lower() == Mode.OFF
-    settings = None if is_off else _read_settings(environment)
+    settings = None if variables.is_off(environment) else read_settings(environment)
     os.environ.update(changes)
     _process.has_read_settings, _process.strict_error, _process.cache = True, None, None
     if settings:
@@ -111,14 +113,19 @@ def activate_from_environment() -> None:
             _warn(" ".join(problems))
         return
     try:
-        _activate(_read_settings(os.environ))
+        _activate(read_settings(os.environ))
     except SettingError as error:
-        _warn(f"{error} This program runs uncached.")
+        _warn(uncached(error))
         with suppress(SettingError):
             if variables.STRICT.read(os.environ):  # raised by the first compile, not by the import
                 _process.strict_error = error
                 _adapters().load()
                 _install_hooks()
+
+
+def uncached(cause: object) -> str:
+    """The warning for a program that goes on without the cache."""
+    return f"{cause} This program runs uncached."
 
 
 @contextmanager
@@ -145,7 +152,7 @@ def _adapters() -> InstalledAdapters:
     return InstalledAdapters()
 
 
-def _read_settings(environment: Mapping[str, str]) -> Settings:
+def read_settings(environment: Mapping[str, str]) -> Settings:
     """Read the core's settings, load the adapters, and check theirs. Raises `SettingError`."""
     settings = Settings.read(environment)
     _adapters().load(settings.disable)
@@ -161,7 +168,10 @@ def _activate(settings: Settings) -> None:
     if settings.mode is Mode.READ_WRITE and not settings.writes:
         _warn("KCACHE_MODE is read-write, but this host only reads. Set KCACHE_SIGNING_KEY.")
     os.environ.update(variables.with_absolute_paths(os.environ))
+    is_first_process = RUN_VARIABLE not in os.environ
     _process.cache = cache = Cache(settings, os.environ.setdefault(RUN_VARIABLE, new_run()))
+    if is_first_process:
+        cache.reports.begin_run()
     _adapters().turn_off(settings.disable)
     _install_hooks()
     for name, error in _adapters().failures.items():
@@ -187,13 +197,13 @@ def _cache_if_tested(tested: Iterable[Releases]) -> Cache | None:
     message = f"{problem} {UNTESTED_REMEDY}"
     if cache.settings.strict:
         raise StrictError(message)
-    if UNTESTED_REMEDY not in os.environ.get(_WARNED_VARIABLE, ""):
-        _warn(f"{message} This program runs uncached.")
+    if UNTESTED_REMEDY not in os.environ.get(WARNED_VARIABLE, ""):
+        _warn(uncached(message))
     return None
 
 
 def _warn(message: str) -> None:
     """Log a warning once for a program: the processes that it starts inherit the variable."""
-    if os.environ.get(_WARNED_VARIABLE) != message:
-        os.environ[_WARNED_VARIABLE] = message
+    if os.environ.get(WARNED_VARIABLE) != message:
+        os.environ[WARNED_VARIABLE] = message
         log.warning("kcache: %s", message)

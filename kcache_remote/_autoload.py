@@ -8,7 +8,7 @@ IDLE_WITHOUT_URL = {
     for name in (
         *("REDIS_URL", "SIGNING_KEY", "TRUSTED_KEYS", "MODE", "NAMESPACE", "DIR", "DIR_SIZE"),
         *("STRICT", "EXTRA_KEY", "NORMALIZE", "VERIFY", "READ_NAMESPACES", "WAIT"),
-        *("ALLOW_UNTESTED", "DISABLE"),
+        *("ALLOW_UNTESTED", "DISABLE", "LABEL", "SUMMARY"),
     )
 }
 

@@ -14,8 +14,8 @@ from ._base.forks import PerProcess
 from ._config.settings import Settings
 from ._events.events import Events
 from ._events.faults import Faults
-from ._events.fleet_sender import FleetSender
 from ._events.journal import RUN_VARIABLE, Journal, new_run
+from ._events.reports import Reports
 from ._format.entry import Entry
 from ._format.key import Key, Kind, checked_parts, with_extra
 from ._format.record import SignedRecord
@@ -53,7 +53,7 @@ class Cache:
         """Events are filed under the name `run`. Making a cache reaches no server."""
         self.settings, self.clock = settings, clock
         background = PerProcess(lambda: Background(clock))
-        journal = Journal(settings.dir, run, clock, on_event=self._note_event)
+        journal = Journal(settings.events_dir, run, clock, lambda: self.reports.note_event())
         self.faults = Faults(settings, journal)
         self.events = Events(settings, journal, self.faults, clock)
         self._tiers = Tiers(settings, self.faults.store_fault, clock, outage_folder=journal.folder)
@@ -61,8 +61,7 @@ class Cache:
         self.uploads = Uploads(settings, self._tiers, journal, self.faults, background)
         self._packer = Packer(settings, self._tiers, self.events.notes)
         self._flights = Flights(settings, self._tiers, self.uploads, journal, background)
-        redis = self._tiers.redis
-        self._sender = redis and FleetSender(settings.fleet, journal.folder, redis, background)
+        self.reports: Reports = Reports(settings, journal, self._tiers.redis, background)
         self._last_seen: dict[tuple[Key, str], SignedRecord] = {}
         """By key and variant, the record that this process got or made last."""
 
@@ -177,7 +176,7 @@ class Cache:
         is damaged, or is the one that this process got. A host that only reads stores nothing.
         """
         key = with_extra(key, self.settings.extra_key)
-        self.lookups.report_built(key, entry.compile_seconds)
+        self.lookups.report_built(key, entry.compile_seconds, entry.variant)
         if self.settings.writes:
             with self.faults.catch("store an entry"):
                 links = [with_extra(each, self.settings.extra_key) for each in entry.links]
@@ -190,7 +189,7 @@ class Cache:
         `read` makes the entry. It is called only if the local tier has no copy.
         """
         key = with_extra(key, self.settings.extra_key)
-        self.lookups.report_compiler_hit(key)
+        self.lookups.report_compiler_hit(key, variant)
         if self.settings.writes and (key, variant) not in self._last_seen:
             with self.faults.catch("store an entry"):
                 if upload := self._packer.pack_found(key, variant, read):
@@ -250,10 +249,6 @@ class Cache:
         record = upload.signed.record
         self._last_seen[record.key, record.variant] = upload.signed
         self.uploads.send(upload, after_earlier=self._flights.note_upload(record.key, upload.id))
-
-    def _note_event(self) -> None:
-        if self._sender:
-            self._sender.note_event()
 
 
 def _is_host_error(error: Exception) -> bool:

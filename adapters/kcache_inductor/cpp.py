@@ -2,6 +2,7 @@
 
 import ctypes
 import uuid
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -206,10 +207,16 @@ def _probe(call: Call) -> bool:
         isa = f"{call['self']} {call['self']._arch_flags}"
         return {"source": digest(call["code"]), "isa": isa, **toolchain.parts()}
 
+    def probe() -> bool:
+        if not (works := bool(call.proceed())):
+            with call.cache.faults.catch("record a failed probe"), suppress(UncertainError):
+                call.cache.events.excuse(call.cache.key(CPU_PROBE, key_parts()))
+        return works
+
     return call.cache.memoize(
         CPU_PROBE,
         key=key_parts,
-        build=lambda: bool(call.proceed()),
+        build=probe,
         save=lambda works: Entry({}) if works else None,
         load=lambda entry: True,
         # A CPU graph's key depends on the probes, so they run before its own lease is taken.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from kcache_remote import Details, Kind, Policy, Section, Wording
 
@@ -61,9 +62,11 @@ _OF_GRAPHS = Wording(
 )
 _BROKEN_LINK = "the store had its AOTAutograd entry, but not the FX graph that this refers to"
 
-AOT_AUTOGRAD = Kind("aot-autograd", wording=_OF_GRAPHS)
+_kind = partial(Kind, disk_cache="TORCHINDUCTOR_CACHE_DIR")
+
+AOT_AUTOGRAD = _kind("aot-autograd", wording=_OF_GRAPHS)
 # PyTorch lowers a graph only after it has missed at the level above.
-FX_GRAPH = Kind(
+FX_GRAPH = _kind(
     "fx-graph",
     wording=replace(
         _OF_GRAPHS,
@@ -72,11 +75,11 @@ FX_GRAPH = Kind(
         when_link_is_broken=_BROKEN_LINK,
     ),
 )
-CPP_KERNEL = Kind("cpp-kernel", wording=Wording(_WORDS, work=["source"]))
-CPU_PROBE = Kind("cpu-probe", wording=Wording(_WORDS, work=["source"], are_independent=True))
-AUTOTUNE = Kind("autotune", Policy.CHOICE, Wording(_WORDS, work=["kernel"]))
-BUNDLED_AUTOTUNE = Kind("bundled-autotune", Policy.CHOICE, Wording(_WORDS, work=["code"]))
-TIMINGS = Kind("timings", Policy.CHOICE, Wording(_WORDS, work=["problem"]))
-PROFILE = Kind("dynamo-pgo", Policy.STATE, Wording(_WORDS, work=["job"]))
+CPP_KERNEL = _kind("cpp-kernel", wording=Wording(_WORDS, work=["source"]))
+CPU_PROBE = _kind("cpu-probe", wording=Wording(_WORDS, work=["source"], are_independent=True))
+AUTOTUNE = _kind("autotune", Policy.CHOICE, Wording(_WORDS, work=["kernel"]))
+BUNDLED_AUTOTUNE = _kind("bundled-autotune", Policy.CHOICE, Wording(_WORDS, work=["code"]))
+TIMINGS = _kind("timings", Policy.CHOICE, Wording(_WORDS, work=["problem"]))
+PROFILE = _kind("dynamo-pgo", Policy.STATE, Wording(_WORDS, work=["job"]))
 
 ALL = AOT_AUTOGRAD, FX_GRAPH, CPP_KERNEL, CPU_PROBE, AUTOTUNE, BUNDLED_AUTOTUNE, TIMINGS, PROFILE

@@ -16,10 +16,12 @@ _WORDS = {
     "variables": "one of Triton's variables",
 }
 _ONE_DIGEST = "its code, options, GPU target or Triton build is new: its key is one digest"
+_DISK_CACHE = "TRITON_CACHE_DIR"
 
 KERNEL = Kind(
     "triton-kernel",
     wording=Wording(_WORDS, work=["kernel", "exact"], when_new={"exact": _ONE_DIGEST}),
+    disk_cache=_DISK_CACHE,
 )
-LAUNCHER = Kind("triton-launcher", wording=Wording(_WORDS, work=["source"]))
+LAUNCHER = Kind("triton-launcher", wording=Wording(_WORDS, work=["source"]), disk_cache=_DISK_CACHE)
 TUNING = Kind("triton-autotune", Policy.CHOICE, Wording(_WORDS, work=["kernel"]))

@@ -15,6 +15,7 @@ from .._format.purge_list import Purge
 from .._format.record import MAX_RECORD_BYTES, Record, SignedRecord, claimed_signer
 from .._format.selection import Selection
 from .._format.signing import PublicKey
+from .._stores.remedies import remedy_for
 from .._stores.store import Listed, Store
 from .._tiers.index import Index
 from .._tiers.purges import read_list
@@ -99,7 +100,7 @@ def open_tiers(
 def fail(store: Store, fault: StoreError) -> NoReturn:
     """End the command with a `KcacheError` that gives a store's fault and its remedy."""
     where = store.address
-    raise KcacheError(f"{where} failed ({fault}). {fault.remedy}")
+    raise KcacheError(f"{where} failed ({fault}). {remedy_for(store, fault)}")
 
 
 def listing(tier: Tier, folder: str) -> Iterator[Listed]:

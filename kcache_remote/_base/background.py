@@ -22,7 +22,8 @@ class ExitStep(Enum):
     RELEASE_LEASES = auto()
     """After the uploads, which the hosts that wait on a lease will look for."""
     SEND_COUNTS = auto()
-    """Last, so that they include the events of the other steps."""
+    """After the steps that make events, so that the counts include those."""
+    LOG_SUMMARY = auto()
 
 
 class Background:

@@ -81,8 +81,7 @@ _REMEDIES = {
     Fault.BUSY: "Check the server's load.",
     Fault.BAD_CREDENTIALS: "Check this host's credentials for it.",
     Fault.FORBIDDEN: (
-        "Grant this host the right (on AWS, readers need s3:GetObject and s3:ListBucket), "
-        "or set KCACHE_MODE=read-only if it should not write."
+        "Grant this host the right, or set KCACHE_MODE=read-only if it should not write."
     ),
     Fault.READ_ONLY: "Point writers at a writable store, or set KCACHE_MODE=read-only.",
     Fault.FULL: "Free some space or raise its limit.",

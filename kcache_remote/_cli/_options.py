@@ -16,6 +16,7 @@ from .._config.key_files import read_public_keys
 from .._config.settings import Settings
 from .._config.values import parse_age, parse_namespace
 from .._config.variables import URL, default_store
+from .._format.details import name_of
 from .._format.key import Kind
 from .._format.selection import Selection
 from .._format.signing import SigningKey
@@ -48,10 +49,15 @@ def _select(
     host: Annotated[str | None, _filter("NAME", "Written by this host.")] = None,
     torch: Annotated[str | None, _filter("VERSION", "For this torch, such as 2.14.")] = None,
     gpu: Annotated[str | None, _filter("TEXT", "For this GPU, such as H100.")] = None,
+    name: Annotated[
+        str | None, _filter("TEXT", "Made for this model or function, such as LlamaForCausalLM.")
+    ] = None,
 ) -> Selection:
     """Check the filter options, and turn them into a `Selection`."""
-    for option, text in {"--host": host, "--torch": torch, "--gpu": gpu}.items():
-        if text is not None and not text.strip():  # an unset shell variable must not select all
+    for option, text in {"--host": host, "--torch": torch, "--gpu": gpu, "--name": name}.items():
+        if (
+            text is not None and not name_of(text).strip()
+        ):  # an unset shell variable must not select all
             raise KcacheError(f"{option} is empty. Give it a value, or leave it out.")
     now = time.time()
     since = None if newer_than is None else now - age("--newer-than", newer_than)
@@ -67,6 +73,7 @@ def _select(
         host=host or "",
         torch=torch or "",
         gpu=gpu or "",
+        function=name_of(name or "").strip(),
     )
 
 

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from .._admin.inventory import TRUSTED, Stored
 from .._base.errors import EntryError
-from .._format.selection import gpu_of, torch_of
+from .._format.selection import function_of, gpu_of, torch_of
 from .._views.text import counted, printable
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ def describe(stored: Stored) -> dict[str, Any]:
         "created": record.created,
         "signer": signer.fingerprint if signer else "",
         "host": record.notes.get("host", ""),
-        "name": record.notes.get("function") or record.notes.get("name", ""),
+        "name": function_of(record),
         "torch": torch_of(record),
         "gpu": gpu_of(record),
         "compile_seconds": record.compile_seconds,

@@ -13,7 +13,7 @@ from .._base.errors import KcacheError
 from .._base.redact import redact
 from .._config.settings import Settings
 from .._config.values import parse_age
-from .._config.variables import cache_directory
+from .._config.variables import events_directory
 from .._events.counts import Summary, Timeline, merged, timeline_of
 from .._events.fleet import HOUR, FleetStats
 from .._events.journal import find_run, runs, short_name
@@ -38,6 +38,8 @@ class Scope:
     title: str
     timeline: Timeline
     period: int = 1
+    start: float = 0.0
+    """For the fleet, the Unix time from which it counts."""
 
     @cached_property
     def summary(self) -> Summary:
@@ -50,17 +52,27 @@ def choose(*, last: bool, run: str, fleet: bool, since: str) -> Scope:
     if last + bool(run) + fleet > 1:
         raise KcacheError("--last, --run and --fleet exclude each other. Choose one.")
     since = since or (_FLEET_SINCE if fleet else "")
-    start = time.time() - parse_age(since) if since else 0
+    start = start_of_period(since) if since else 0
     recent = f", last {since}" if since else ""
     if fleet:
         settings = Settings.read(os.environ)
-        title = f"Fleet of {redact(settings.url)}, namespace {settings.namespace}{recent}"
-        return Scope(title, fleet_stats(settings).timeline(start), HOUR)
-    directory = cache_directory(os.environ)
+        timeline = fleet_stats(settings).timeline(start)
+        return Scope(fleet_title(settings, since), timeline, HOUR, start)
+    directory = events_directory(os.environ)
     chosen = [find_run(directory, run)] if run else runs(directory)[-1 if last else 0 :]
     title = f"Run {short_name(chosen[0])} on" if chosen and (run or last) else "Host"
     timeline = {when: counts for when, counts in timeline_of(chosen).items() if when >= start}
     return Scope(f"{title} {platform.node()}{recent}", timeline)
+
+
+def start_of_period(since: str) -> float:
+    """The Unix time that lies the age of --since back."""
+    return time.time() - parse_age(since)
+
+
+def fleet_title(settings: Settings, since: str) -> str:
+    """Name a fleet, and how far back it is looked at."""
+    return f"Fleet of {redact(settings.url)}, namespace {settings.namespace}, last {since}"
 
 
 def fleet_stats(settings: Settings) -> FleetStats:
@@ -68,6 +80,6 @@ def fleet_stats(settings: Settings) -> FleetStats:
     if url := settings.redis_server:
         return FleetStats(RedisStore(url), settings.fleet)
     raise KcacheError(
-        "a fleet's statistics are kept in Redis, and none is set. Set KCACHE_REDIS_URL on every "
-        "host, or collect `kcache metrics` from each."
+        "a fleet's statistics and misses are kept in Redis, and none is set. Set KCACHE_REDIS_URL "
+        "on every host, or collect `kcache metrics` from each."
     )

@@ -13,7 +13,7 @@ from .._base.errors import KcacheError
 from .._config.key_files import public_path_of, write_key_pair
 from .._events.counts import summarize
 from .._events.journal import runs
-from .stats import one_line
+from .._events.summary import one_line
 
 _SETTINGS = ("KCACHE_", "_KCACHE_")
 

@@ -1,7 +1,8 @@
 """`kcache doctor`: prints the checks of the settings, the stores and the hooks."""
 
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 
 import typer
 
@@ -11,30 +12,39 @@ from .._doctor.adapters import check_adapters
 from .._doctor.settings import check_settings
 from .._doctor.stores import check_stores
 from .._kit.finding import Finding, State
+from ._options import AsJson
 
 _COLORS = {State.OK: "green", State.NOTE: "yellow", State.FAIL: "red"}
 
 
-def doctor() -> None:
-    """Check the settings, the stores and the hooks. Exits with 1 if anything fails."""
-    environment = dict(os.environ)
-    failures = _print_section("Settings", check_settings(environment))
-    try:
-        failures += _print_section("Stores", check_stores(Settings.read(environment)))
-    except SettingError:
-        print("Stores\n  not checked until the settings are right\n")
-    failures += _print_section("Adapters and hooks", check_adapters(environment))
-    print(f"{failures} check{'s' * (failures != 1)} failed." if failures else "All is well.")
+def doctor(as_json: AsJson = False) -> None:
+    """Check the settings, the stores, the compilers and the hooks. Exits with 1 if any fails."""
+    environment, checks = dict(os.environ), []
+    sections = {
+        "Settings": check_settings,
+        "Stores": _check_stores,
+        "Adapters and hooks": check_adapters,
+    }
+    for title, check in sections.items():
+        if not as_json:
+            print(title)
+        for finding in check(environment):
+            checks.append({"section": title, **finding._asdict(), "state": finding.state.lower()})
+            if not as_json:
+                state = typer.style(f"{finding.state:4}", fg=_COLORS[finding.state])
+                typer.echo(f"  {state}  {finding.subject:26} {finding.detail}")
+        if not as_json:
+            print()
+    failures = sum(each["state"] == State.FAIL.lower() for each in checks)
+    if as_json:
+        print(json.dumps({"failures": failures, "checks": checks}, indent=2))
+    else:
+        print(f"{failures} check{'s' * (failures != 1)} failed." if failures else "All is well.")
     raise typer.Exit(1 if failures else 0)
 
 
-def _print_section(title: str, findings: Iterable[Finding]) -> int:
-    """Print findings under a title. Returns how many are failures."""
-    print(title)
-    failures = 0
-    for finding in findings:
-        state = typer.style(f"{finding.state:4}", fg=_COLORS[finding.state])
-        typer.echo(f"  {state}  {finding.subject:26} {finding.detail}")
-        failures += finding.state is State.FAIL
-    print()
-    return failures
+def _check_stores(environment: Mapping[str, str]) -> Iterator[Finding]:
+    try:
+        yield from check_stores(Settings.read(environment))
+    except SettingError:
+        yield Finding.note("stores", "not checked until the settings are right")

@@ -1,50 +1,81 @@
-"""`kcache explain`: says why a run's lookups missed or were bypassed."""
+"""`kcache explain`: says why a run's lookups, or a fleet's, missed or were bypassed."""
 
 import json
 import os
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from .._base.errors import KcacheError
-from .._config.variables import cache_directory
+from .._config.settings import Settings
+from .._config.variables import events_directory
 from .._events.counts import summarize
+from .._events.fleet_misses import KEPT_DAYS
 from .._events.journal import Outcome, find_run, read_events, runs, short_name
 from .._events.run_settings import recall
-from .._format.key import Kind
-from .._format.record import Record
-from .._kit.installed import InstalledAdapters
-from .._tiers.tiers import Tiers
-from .._views.explain import Explanation, explain_run
-from .._views.text import counted, duration, moment, printable
+from .._events.summary import duration
+from .._views.causes_text import fleet_block, run_blocks
+from .._views.text import counted
+from ._causes import causes_in_fleet, causes_in_run
 from ._options import AsJson
-from ._scope import Run
+from ._scope import Fleet, Run, fleet_title, start_of_period
 
-_CAUSES_SHOWN = 6
-_SHORT_KEY = 12
+_BLOCKS_SHOWN = 20
 
 
 def explain(
     key: Annotated[str, typer.Argument(help="Only the key that begins so.")] = "",
     run: Run = "",
+    fleet: Fleet = False,
+    since: Annotated[
+        str, typer.Option(metavar="AGE", help="With --fleet, only this far back. At most 7d.")
+    ] = "",
     as_json: AsJson = False,
 ) -> None:
     """Say why each lookup of this host's last run missed, or was bypassed.
 
-    A miss is compared with the nearest entry in the store that the run used.
+    A miss is compared with the nearest entry in the store that the run used. With --fleet, the
+    misses of every host are grouped by cause, and ranked by the compile time that they cost.
     """
-    directory, key = cache_directory(os.environ), key.strip().lower()
+    if fleet and (key or run):
+        raise KcacheError("--fleet covers every run and key. Leave out KEY and --run.")
+    if since and not fleet:
+        raise KcacheError("--since goes with --fleet. For one of this host's runs, use --run.")
+    if fleet:
+        _explain_fleet(since or f"{KEPT_DAYS}d", as_json)
+    else:
+        _explain_run(key.strip().lower(), run, as_json)
+
+
+def _explain_fleet(since: str, as_json: bool) -> None:
+    settings, start, earliest = Settings.read(os.environ), start_of_period(since), f"{KEPT_DAYS}d"
+    if start < start_of_period(earliest) - 1:
+        raise KcacheError(
+            f"--since: misses are kept for {KEPT_DAYS} days. Give {earliest} or less."
+        )
+    causes = causes_in_fleet(settings, start)
+    seconds = sum(each.seconds for each in causes)
+    if as_json:
+        print(json.dumps({"seconds": seconds, "causes": list(map(asdict, causes))}, indent=2))
+        return
+    lost = f"{duration(seconds)} of compiling lost" if causes else "no host has reported a miss"
+    print(f"{fleet_title(settings, since)}: {lost}.")
+    for cause in causes[:_BLOCKS_SHOWN]:
+        print(f"\n{fleet_block(cause)}")
+    if rest := causes[_BLOCKS_SHOWN:]:
+        cost = duration(sum(each.seconds for each in rest))
+        print(f"\nAnd {counted(len(rest), 'cheaper cause')}, {cost} in all: see --json.")
+
+
+def _explain_run(key: str, run: str, as_json: bool) -> None:
+    directory = events_directory(os.environ)
     chosen = (
         _run_that_missed(directory, key) if key and not run else find_run(directory, run or "last")
     )
-    (adapters := InstalledAdapters()).load()
-    explanations = explain_run(read_events(chosen), partial(_scan, chosen), adapters.wordings, key)
+    explanations = causes_in_run(chosen, partial(recall, chosen, os.environ), key)
     if key and not explanations:
         raise KcacheError(f"run {run} missed no key that begins with {key!r}. Leave out --run.")
     if as_json:
@@ -57,8 +88,8 @@ def explain(
         f"{counted(total.misses.total(), 'miss', 'misses')}, "
         f"{counted(total.bypasses.total(), 'bypass', 'bypasses')}."
     )
-    for group in _groups(explanations):
-        print("", *map(printable, _lines(group, every_cause=bool(key))), sep="\n")
+    for block in run_blocks(explanations, every_cause=bool(key)):
+        print(f"\n{block}")
 
 
 def _run_that_missed(directory: Path, key: str) -> Path:
@@ -70,53 +101,3 @@ def _run_that_missed(directory: Path, key: str) -> Path:
         f"no run on this host missed a key that begins with {key!r}. "
         "Call `kcache explain` without one, on the host that missed."
     )
-
-
-def _scan(run: Path, kind: Kind) -> Iterator[Record]:
-    """Yield a kind's trusted records from the store and namespaces that the run used."""
-    tiers = Tiers(recall(run, os.environ), lambda store, fault: None)
-    with Console(stderr=True).status(f"Searching the store's {kind.name} entries"):
-        for namespace in tiers.namespaces:
-            for signed in tiers.store.within(namespace).scan(kind):
-                yield signed.record
-
-
-def _groups(explanations: list[Explanation]) -> list[list[Explanation]]:
-    """Group the explanations by function, outcome and causes, so that each is told once."""
-    groups: dict[tuple[str, ...], list[Explanation]] = {}
-    for each in explanations:
-        groups.setdefault((each.function, each.outcome, *each.causes), []).append(each)
-    return list(groups.values())
-
-
-def _lines(group: list[Explanation], *, every_cause: bool) -> Iterator[str]:
-    """Yield the lines for one group: its cost, its causes, the nearest entry and its lookups."""
-    first = group[0]
-    verb = "missed" if first.outcome is Outcome.MISS else "was bypassed"
-    seconds: Counter[str] = Counter()
-    for each in group:  # a graph's time includes its kernels', so kinds are not added up
-        seconds.update({each.kind: each.compile_seconds})
-    cost = f", and took {duration(most)} to compile" if (most := max(seconds.values())) else ""
-    yield f"{first.function or 'Work outside any compiled function'} {verb}{cost}"
-    shown = first.causes if every_cause else first.causes[:_CAUSES_SHOWN]
-    yield from (f"  - {cause}" for cause in shown)
-    if hidden := len(first.causes) - len(shown):
-        yield f"  - and {hidden} more: see `kcache explain {first.key[:_SHORT_KEY]}`"
-    if nearest := first.nearest:
-        function = f" of {nearest['function']}" if nearest["function"] else ""
-        yield (
-            f"  There:   entry {nearest['key'][:_SHORT_KEY]}{function}, "
-            f"stored by {nearest['host']} at {moment(nearest['created'])}"
-        )
-    yield f"  Lookups: {', '.join(_lookups(group))}"
-    if all(each.stored_since for each in group):
-        yield "  The store has it now."
-
-
-def _lookups(group: list[Explanation]) -> Iterator[str]:
-    """Yield a phrase for each kind in a group, with its key if it has just one, and its count."""
-    for kind in dict.fromkeys(each.kind for each in group):
-        alike = [each for each in group if each.kind == kind]
-        count = sum(each.count for each in alike)
-        key = alike[0].key[:_SHORT_KEY] if len(alike) == 1 else ""
-        yield " ".join(filter(None, [kind, key, f"({count} times)" if count > 1 else ""]))

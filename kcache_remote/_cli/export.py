@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -35,16 +36,13 @@ def export(
 ) -> None:
     """Write signed entries to one file, to bake into an image or to cross an air gap."""
     settings, path = read_settings(), path.expanduser()
-    keys = None if run is None else _keys_of(find_run(settings.dir, run))
+    keys = None if run is None else _keys_of(find_run(settings.events_dir, run))
     tiers = open_tiers(settings)
     counts: Counter[str] = Counter()
     with Output(as_json) as output, bundle.writing(path, settings.trusted_keys) as target:
         for namespace in [settings.namespace] if keys is None else tiers.namespaces:
             store, local = tiers.store.within(namespace), tiers.local.within(namespace)
-            if keys is None:
-                sources = ((store, stored) for stored in inventory(store, selection))
-            else:
-                sources = (s for s in _with_links(store, local, keys) if s[1].is_in(selection))
+            sources = _chosen(store, local, selection, keys)
             results = transfer(sources, Destination(target.within(namespace), counts_use=False))
             counts += output.outcomes(results, "Exporting", (COPIED, PRESENT))
         if not counts[COPIED]:
@@ -52,6 +50,24 @@ def export(
     size = path.stat().st_size
     summary = f"Wrote {entries(counts[COPIED])} to {path} ({decimal(size)}){others(counts, COPIED)}"
     output.finish({"outcomes": counts, "bytes": size}, summary)
+
+
+def _chosen(
+    store: Tier, local: Tier, selection: Selection, keys: set[Key] | None
+) -> Iterator[tuple[Tier, Stored]]:
+    """Yield the selected records, each with its tier. With a run's `keys`, only those of the run.
+
+    A model's entries come with all that they link to, since a kernel is named after the first
+    model that needed it.
+    """
+    if keys is None and not selection.function:
+        return ((store, stored) for stored in inventory(store, selection))
+    if selection.function:
+        found = _with_links(store, local, keys) if keys else ()
+        candidates = inventory(store, selection) if keys is None else (each for _, each in found)
+        keys = {stored.record.key for stored in candidates if stored.is_in(selection)}
+    unnamed = replace(selection, function="")
+    return (each for each in _with_links(store, local, keys or set()) if each[1].is_in(unnamed))
 
 
 def _keys_of(run: Path) -> set[Key]:

@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 
 from .._base.errors import KcacheError, StoreError
 from .._config.settings import Settings
-from .._config.variables import cache_directory
+from .._config.variables import events_directory
 from .._views.prometheus import Metrics, Unreadable, host_totals
 from ._scope import Fleet, fleet_stats
 
@@ -39,7 +39,7 @@ def metrics(
     if fleet:
         read = fleet_stats(Settings.read(os.environ)).totals
     else:
-        read = partial(host_totals, cache_directory(os.environ))
+        read = partial(host_totals, events_directory(os.environ))
     if listen:
         _serve(_registry(Metrics(read)), listen)
         return

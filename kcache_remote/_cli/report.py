@@ -1,12 +1,15 @@
 """`kcache report`: writes the statistics as an HTML page."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .._base.errors import KcacheError
+from .._config.settings import Settings
 from .._views.report import render
+from ._causes import causes_in_fleet
 from ._scope import Fleet, Last, Run, Since, choose
 
 
@@ -17,11 +20,15 @@ def report(
     fleet: Fleet = False,
     since: Since = "",
 ) -> None:
-    """Write what `kcache stats` shows, with charts over time, as one self-contained HTML page."""
+    """Write what `kcache stats` shows, with charts over time, as one self-contained HTML page.
+
+    With --fleet it also shows what `kcache explain --fleet` does.
+    """
     scope = choose(last=last, run=run, fleet=fleet, since=since)
     if not scope.timeline:
         raise KcacheError(f"{scope.title}: nothing is recorded. Try `kcache run -- COMMAND`.")
-    page = render(scope.title, scope.summary, scope.timeline, scope.period)
+    causes = causes_in_fleet(Settings.read(os.environ), scope.start) if fleet else None
+    page = render(scope.title, scope.summary, scope.timeline, scope.period, causes)
     try:
         path.expanduser().write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:

@@ -1,92 +1,165 @@
-"""`kcache run`: runs a program with the cache on, and sums up what the cache did."""
+"""`kcache run`: runs a program with the cache on, sums up what the cache did, and may judge it."""
 
 import os
-import signal
-import subprocess
 import sys
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Annotated
 
 import typer
 from filelock import FileLock
 
-from .._base.errors import Fault, KcacheError
+from .._activation import WARNED_VARIABLE, read_settings, uncached
+from .._base.errors import Fault, KcacheError, SettingError, StrictError
+from .._base.redact import scrub
 from .._cache import Cache
+from .._config import variables as v
 from .._config.key_files import write_key_pair
 from .._config.settings import Settings
-from .._config.variables import SIGNING_KEY, default_store
 from .._events.counts import summarize
-from .._events.journal import RUN_VARIABLE, new_run
-from .stats import one_line
+from .._events.journal import RUN_VARIABLE, Journal, new_run
+from .._events.summary import summary_of
+from ._program import run_program
 
-_FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-_FROM_THE_KERNEL = 0x80  # SI_KERNEL, as when a terminal signals all of its foreground job
 _UNSENT = "not all uploads are done. The next writer with this KCACHE_DIR sends them."
+_NO_STORE = (
+    "KCACHE_URL is not set, and a private store would be of no use to a fleet. "
+    "Set it to s3://BUCKET/PREFIX, a Redis URL or a folder."
+)
+_IS_OFF = "KCACHE_MODE is off. Unset it."
 
 
 def run(
     command: Annotated[list[str], typer.Argument(help="The program and its arguments.")],
+    require_stored: Annotated[
+        bool,
+        typer.Option(
+            "--require-stored",
+            help="Exit with 79 unless the fleet can load all that the program compiled.",
+        ),
+    ] = False,
+    require_hits: Annotated[
+        bool,
+        typer.Option(
+            "--require-hits",
+            help="Run it as a fresh host that only reads, and exit with 79 if it compiles.",
+        ),
+    ] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option("--json", help="Print that verdict as JSON. The program prints to stderr."),
+    ] = False,
 ) -> None:
     """Run a program with the cache on, then print a summary.
 
-    Without KCACHE_URL it uses a folder store and a generated key, both in KCACHE_DIR.
+    Without KCACHE_URL it uses a folder store and a generated key, both in KCACHE_DIR. A wrong
+    setting is a warning, unless KCACHE_STRICT is set or something is required.
     """
-    name = new_run()
-    environment = {**os.environ, **_defaults(), RUN_VARIABLE: name}
-    settings = Settings.read(environment)
-    status = _run_program(command, environment)
-    summary = summarize([settings.dir / "runs" / name])
-    has_waited = any(error.endswith(Fault.SLOW) for error in summary.total.errors)
-    if settings.writes and (status or not has_waited):
-        # A program that was killed has a courier, but that would end with this one's container.
-        cache = Cache(replace(settings, strict=False), name)
-        if cache.uploads.are_pending and not cache.flush():
-            print(f"kcache: {_UNSENT}", file=sys.stderr)
-        summary = summarize([settings.dir / "runs" / name])
-    if summary.kinds or summary.total.errors:
-        hint = (
-            ". To see why it compiled: kcache explain"
-            if summary.total.hit_rate not in (None, 1)
-            else ""
+    if require_stored and require_hits:
+        raise typer.BadParameter("run --require-stored first, and then --require-hits.")
+    if require_stored or require_hits:
+        raise typer.Exit(_run_gated(command, wants_hits=require_hits, as_json=as_json))
+    if as_json:
+        raise typer.BadParameter(
+            "--json goes with --require-stored or --require-hits. "
+            "For a run's counts, use `kcache stats --last --json`."
         )
-        print(f"kcache: {one_line(summary.total)}{hint}", file=sys.stderr)
+    raise typer.Exit(_run_plainly(command))
+
+
+def _run_plainly(command: list[str]) -> int:
+    """Run the program whatever is wrong with the cache, unless strict. Returns its status."""
+    environment = _begin_run()
+    if v.is_off(environment):
+        return run_program(command, environment)
+    try:
+        if _is_strict() and not v.URL.text(environment):
+            raise SettingError(_NO_STORE)
+        with_defaults = environment | _defaults()
+        settings = read_settings(with_defaults)
+    except SettingError as error:
+        if _is_strict():
+            raise StrictError(error) from None
+        _say(warning := uncached(error))
+        return run_program(command, environment | {WARNED_VARIABLE: warning})
+    status = run_program(command, with_defaults)
+    _finish(settings, environment[RUN_VARIABLE], status)
+    return status
+
+
+def _run_gated(command: list[str], *, wants_hits: bool, as_json: bool) -> int:
+    """Run the program, if the settings could pass the gate, and judge it. Returns the status."""
+    from .._admin.gates import Problem
+    from ._gate import Gate, Verdict, check_settings, fresh_host, judge
+
+    gate, environment = Gate.HITS if wants_hits else Gate.STORED, _begin_run()
+    try:
+        if not v.is_on(environment):
+            raise SettingError(_IS_OFF if v.is_off(environment) else _NO_STORE)
+        check_settings(gate, settings := read_settings(environment))
+    except SettingError as error:
+        verdict = Verdict(gate, [Problem(str(error))])
     else:
-        print(
-            "kcache: nothing was looked up. `kcache run kcache doctor` can tell why.",
-            file=sys.stderr,
-        )
-    raise typer.Exit(status if status >= 0 else 128 - status)
+        folder = settings.events_dir / "runs" / environment[RUN_VARIABLE]
+        with fresh_host(environment, folder) if wants_hits else nullcontext(environment) as its_own:
+            status = run_program(command, its_own, quiet=as_json)
+            _finish(Settings.read(its_own), folder.name, status)
+        verdict = judge(gate, folder, environment, status)
+    verdict.show(as_json=as_json)
+    return verdict.status
+
+
+def _begin_run() -> dict[str, str]:
+    """Record a new run, which is then the last even if it stays empty. Returns its variables."""
+    name = new_run()
+    with suppress(SettingError):  # which is named later
+        if not v.is_off(os.environ):
+            Journal(v.events_directory(os.environ), name).begin()
+    return {**os.environ, RUN_VARIABLE: name}
+
+
+def _finish(settings: Settings, name: str, status: int) -> None:
+    """Send what the program left unsent, and print the summary. No fault changes its status."""
+    folder = settings.events_dir / "runs" / name
+    try:
+        cache = Cache(replace(settings, strict=False), name)
+        errors = summarize([folder]).total.errors
+        has_waited = any(error.endswith(Fault.SLOW) for error in errors)
+        # A program that was killed has a courier, but that would end with this one's container.
+        is_due = settings.writes and (status or not has_waited) and cache.uploads.are_pending
+        if is_due and not cache.flush():
+            _say(_UNSENT)
+        if not any(error.startswith("redis: ") for error in errors):
+            cache.reports.send_leftovers()
+        _say(summary_of(folder))
+    except (KcacheError, OSError) as error:
+        _say(f"could not sum up the run ({scrub(str(error))}).")
+
+
+def _is_strict() -> bool:
+    with suppress(SettingError):
+        return v.STRICT.read(os.environ)
+    return False
 
 
 def _defaults() -> dict[str, str]:
     """The variables for the default store, whose key is made if there is none yet."""
-    defaults = default_store(os.environ)
-    if key := defaults.get(SIGNING_KEY.name):
-        key.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{key}.lock"):  # a job's ranks may all start at once
-            if not key.exists():
-                write_key_pair(key)
+    defaults = v.default_store(os.environ)
+    if key := defaults.get(v.SIGNING_KEY.name):
+        try:
+            if not key.exists() or os.access(key.parent, os.W_OK):
+                key.parent.mkdir(parents=True, exist_ok=True)
+                with FileLock(f"{key}.lock"):  # a job's ranks may all start at once
+                    if not key.exists():
+                        write_key_pair(key)
+        except (KcacheError, OSError) as error:
+            raise SettingError(
+                f"KCACHE_URL is not set, and no key for a private store can be made ({error}). "
+                "Set KCACHE_URL, or KCACHE_DIR to a folder that this user can write."
+            ) from None
     return {name: str(path) for name, path in defaults.items()}
 
 
-def _run_program(command: list[str], environment: dict[str, str]) -> int:
-    """Run the program, pass signals on to it, and return its status, negative for a signal.
-
-    A terminal's Ctrl-C is not passed on, since the program gets that itself.
-    """
-    try:
-        program = subprocess.Popen(command, env=environment)
-    except OSError as error:
-        raise KcacheError(f"cannot run {command[0]} ({error.strerror}). Check its name.") from None
-    awaited = {*_FORWARDED, signal.SIGCHLD}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    while (status := program.poll()) is None:
-        received = signal.sigtimedwait(awaited, 1)
-        if received and received.si_signo in _FORWARDED:
-            got_it = received.si_signo == signal.SIGINT and received.si_code == _FROM_THE_KERNEL
-            if not got_it:
-                program.send_signal(received.si_signo)
-    while signal.sigtimedwait(awaited, 0):  # these were meant for the program too
-        pass
-    signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    return status
+def _say(message: str) -> None:
+    with suppress(OSError):  # the reader of a pipe may have gone
+        print(f"kcache: {message}", file=sys.stderr)

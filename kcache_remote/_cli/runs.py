@@ -3,17 +3,18 @@
 import json
 import os
 
-from .._config.variables import cache_directory
+from .._config.variables import events_directory
 from .._events import journal
 from .._events.counts import Summary, merged, timeline_of
-from .._views.text import duration, moment
+from .._events.summary import duration
+from .._views.text import moment
 from ._options import AsJson
 from .stats import print_table
 
 
 def runs(as_json: AsJson = False) -> None:
     """List this host's recent runs, the latest last."""
-    directory = cache_directory(os.environ)
+    directory = events_directory(os.environ)
     found = [
         (journal.short_name(run), min(timeline), Summary.of(merged(timeline.values())).total)
         for run in journal.runs(directory)

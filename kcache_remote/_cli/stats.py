@@ -1,16 +1,16 @@
-"""`kcache stats`: shows what the cache did. Other commands use its tables and summary too."""
+"""`kcache stats`: shows what the cache did. Other commands use its tables too."""
 
 import json
 import os
 
 from rich import box
 from rich.console import Console
-from rich.filesize import decimal
 from rich.table import Column, Table
 
-from .._config.variables import cache_directory
+from .._config.variables import events_directory
 from .._events.counts import Stats, Summary
-from .._views.text import breakdowns, counted, duration, percent, printable
+from .._events.summary import duration, totals
+from .._views.text import breakdowns, counted, percent, printable
 from ._options import AsJson
 from ._scope import Fleet, Last, Run, Since, choose
 
@@ -33,22 +33,8 @@ def stats(
         print(f"{scope.title}: nothing is recorded.")
     else:
         print(
-            f"No runs are recorded in {cache_directory(os.environ)}. Try `kcache run -- COMMAND`."
+            f"No runs are recorded in {events_directory(os.environ)}. Try `kcache run -- COMMAND`."
         )
-
-
-def one_line(stats: Stats) -> str:
-    """Sum up the counts, the bytes and the time saved in one line."""
-    counts = {
-        "hits": stats.hits,
-        "misses": stats.misses,
-        "bypasses": stats.bypasses,
-        "refusals": stats.refusals,
-        "errors": stats.errors,
-        "verified": stats.verifications,
-    }
-    shown = [f"{name} {c.total()}" for name, c in counts.items() if c or name in ("hits", "misses")]
-    return f"{', '.join(shown)}, stored {stats.writes}; {_totals(stats)}"
 
 
 def print_table(first: str, headers: list[str], rows: list[list[str]]) -> None:
@@ -60,14 +46,6 @@ def print_table(first: str, headers: list[str], rows: list[list[str]]) -> None:
     for row in rows:
         table.add_row(*map(printable, row))
     Console(markup=False, highlight=False, emoji=False).print(table)
-
-
-def _totals(stats: Stats) -> str:
-    """The bytes read and written and the compile time saved, as a phrase."""
-    return (
-        f"{decimal(stats.bytes_read)} read, {decimal(stats.bytes_written)} written, "
-        f"{duration(stats.saved_seconds)} of compiling saved"
-    )
 
 
 def _print_tables(summary: Summary) -> None:
@@ -85,7 +63,7 @@ def _print_tables(summary: Summary) -> None:
         if counter or title == "Errors":
             listed = ", ".join(f"{name} ({count})" for name, count in counter.most_common())
             print(printable(f"{title}: {listed or 'none'}"))
-    print(f"{counted(summary.runs, 'run')}: {_totals(total)}")
+    print(f"{counted(summary.runs, 'run')}: {totals(total)}")
 
 
 def _counts(row: Stats) -> list[str]:

@@ -1,14 +1,17 @@
 """A cache's settings, read from the environment and checked against one another."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
 from .._base.errors import SettingError
 from .._format.signing import SigningKey
 from . import variables as v
+from .folders import default_directory, writable_beside
 from .trust import TrustedKeys
 from .variables import Mode, Variable
 
@@ -35,6 +38,8 @@ class Settings:
     wait: float
     allow_untested: bool
     disable: tuple[str, ...]
+    label: str
+    summary: bool
     variables: Mapping[str, str] = field(repr=False, compare=False)
     """The texts that they were read from, for a process that is to have the same settings."""
 
@@ -51,7 +56,7 @@ class Settings:
                 return variable.default
 
         url, redis_url, key = read(v.URL), read(v.REDIS_URL), read(v.SIGNING_KEY)
-        listed, directory = read(v.TRUSTED_KEYS), read(v.DIR) or v.cache_directory({})
+        listed, directory = read(v.TRUSTED_KEYS), read(v.DIR) or default_directory(environment)
         texts = {name: text for name, text in environment.items() if name.startswith("KCACHE_")}
         settings = cls(
             url=url,
@@ -70,6 +75,8 @@ class Settings:
             wait=read(v.WAIT),
             allow_untested=read(v.ALLOW_UNTESTED),
             disable=read(v.DISABLE),
+            label=read(v.LABEL),
+            summary=read(v.SUMMARY),
             variables=texts | v.with_absolute_paths(environment) | {v.DIR.name: str(directory)},
         )
         if problems := problems or conflicts(url, redis_url, has_key=bool(key or listed)):
@@ -79,6 +86,11 @@ class Settings:
     def value(self, variable: Variable[T]) -> T:
         """The value that an adapter's own variable had when these settings were read."""
         return variable.read(self.variables)
+
+    @cached_property
+    def events_dir(self) -> Path:
+        """The folder that holds this host's runs: `dir`, unless that is read-only."""
+        return writable_beside(self.dir, os.environ)
 
     @property
     def writes(self) -> bool:

@@ -11,7 +11,9 @@ class TrustedKeys:
     """The keys that KCACHE_TRUSTED_KEYS lists, and the host's own."""
 
     def __init__(self, listed: Iterable[PublicKey], own: SigningKey | None = None) -> None:
-        self._at_hand = frozenset([*listed, own.public] if own and own.is_loaded else listed)
+        self.listed = frozenset(listed)
+        """Those of KCACHE_TRUSTED_KEYS, which are all that a host without a signing key trusts."""
+        self._at_hand = self.listed | {own.public} if own and own.is_loaded else self.listed
         self._own = None if own and own.is_loaded else own
 
     def __iter__(self) -> Iterator[PublicKey]:

@@ -15,6 +15,7 @@ from .._format.signing import PublicKey, SigningKey
 from .._stores.redis import RedisStore
 from .._stores.registry import normalize_url, store_for
 from . import values
+from .folders import default_directory, writable_beside
 from .key_files import is_key_path, read_public_keys, read_signing_key
 from .values import parse_list
 
@@ -108,19 +109,22 @@ VERIFY = Variable("KCACHE_VERIFY", values.parse_share, 0.0)
 WAIT = Variable("KCACHE_WAIT", values.parse_wait, 300.0)
 ALLOW_UNTESTED = Variable("KCACHE_ALLOW_UNTESTED", values.parse_switch, False)
 DISABLE = Variable[tuple[str, ...]]("KCACHE_DISABLE", _parse_names, ())
+LABEL = Variable("KCACHE_LABEL", str, "")
+SUMMARY = Variable("KCACHE_SUMMARY", values.parse_switch, False)
 VARIABLES: tuple[Variable[Any], ...] = (
     *(URL, REDIS_URL, SIGNING_KEY, TRUSTED_KEYS, MODE, NAMESPACE, READ_NAMESPACES, DIR, DIR_SIZE),
-    *(STRICT, EXTRA_KEY, NORMALIZE, VERIFY, WAIT, ALLOW_UNTESTED, DISABLE),
+    *(STRICT, EXTRA_KEY, NORMALIZE, VERIFY, WAIT, ALLOW_UNTESTED, DISABLE, LABEL, SUMMARY),
 )
 
 
 def cache_directory(environment: Mapping[str, str]) -> Path:
     """The folder that KCACHE_DIR names, or else the user's cache folder for kcache."""
-    if directory := DIR.read(environment):
-        return directory
-    import platformdirs
+    return DIR.read(environment) or default_directory(environment)
 
-    return platformdirs.user_cache_path("kcache")
+
+def events_directory(environment: Mapping[str, str]) -> Path:
+    """The folder that holds this host's runs: the `cache_directory`, unless that is read-only."""
+    return writable_beside(cache_directory(environment), environment)
 
 
 def default_store(environment: Mapping[str, str]) -> dict[str, Path]:
@@ -135,7 +139,12 @@ def default_store(environment: Mapping[str, str]) -> dict[str, Path]:
 
 def is_on(environment: Mapping[str, str]) -> bool:
     """Whether the environment asks for a cache: it names a store, and the mode is not off."""
-    return bool(URL.text(environment)) and MODE.text(environment).lower() != Mode.OFF
+    return bool(URL.text(environment)) and not is_off(environment)
+
+
+def is_off(environment: Mapping[str, str]) -> bool:
+    """Whether KCACHE_MODE turns the cache off, which holds whatever else is wrong."""
+    return MODE.text(environment).lower() == Mode.OFF
 
 
 def other_names(environment: Mapping[str, str]) -> list[str]:

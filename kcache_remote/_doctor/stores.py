@@ -4,11 +4,13 @@ import itertools
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._base.errors import EntryError, KcacheError, Refusal, StoreError
+from .._base.errors import EntryError, Fault, KcacheError, Refusal, SettingError, StoreError
 from .._cache import Cache
+from .._config.folders import is_writable
 from .._config.settings import Settings
 from .._events.journal import log, new_run
 from .._format.entry import Entry
@@ -16,21 +18,33 @@ from .._format.key import Key, Kind, Policy
 from .._format.record import MAX_RECORD_BYTES
 from .._kit.finding import Finding, State
 from .._stores.guarded import FOREGROUND
+from .._stores.remedies import remedy_for
 from .._tiers.tier import Role, Tier
 from .._tiers.tiers import Tiers
+from .trust import check_trust
 
 _SAMPLED_RECORDS = 20
+_READ_ONLY = (Fault.FORBIDDEN, Fault.READ_ONLY)
 _ROLES = {Role.LOCAL: "local tier", Role.INDEX: "index", Role.STORE: "store"}
 
 
 def check_stores(settings: Settings) -> Iterator[Finding]:
-    """Yield a finding for each tier, then one for a signed round trip or a sample of records."""
+    """Yield a finding for each tier, then those for the signatures of a writer or a reader."""
     faults: list[StoreError] = []
     tiers = Tiers(settings, lambda store, fault: faults.append(fault))
     for tier in tiers.nearest_first:
         yield (finding := _check_rights(tier, settings.writes or tier is tiers.local, faults))
-    if finding.state is not State.FAIL:
-        yield _round_trip(settings) if settings.writes else _sample(tiers.store)
+    if settings.events_dir != settings.dir:
+        yield Finding.note("runs", f"are kept in {settings.events_dir}, as KCACHE_DIR is read-only")
+    elif not is_writable(settings.dir / "runs"):
+        remedy = "Set KCACHE_DIR or TMPDIR to a folder that this user can write."
+        yield Finding.fail("runs", f"cannot be kept, so this host has no statistics. {remedy}")
+    if finding.state is State.FAIL:
+        return
+    if settings.writes:
+        with suppress(SettingError):  # which the check of the settings shows
+            yield check_trust(settings, _records_if_allowed(tiers.store))
+    yield _round_trip(settings) if settings.writes else _sample(tiers.store)
 
 
 def _check_rights(tier: Tier, writes: bool, faults: list[StoreError]) -> Finding:
@@ -47,7 +61,10 @@ def _check_rights(tier: Tier, writes: bool, faults: list[StoreError]) -> Finding
         action = "write"
         tier.guarded.put(name, b"written by kcache doctor", FOREGROUND)
     except StoreError as fault:
-        return Finding.fail(role, f"{where}: cannot {action} ({fault}). {fault.remedy}")
+        # A host hits without its local tier, and an image may bring one that is only to be read.
+        is_harmless = tier.role is Role.LOCAL and action == "write" and fault.reason in _READ_ONLY
+        detail = f"{where}: cannot {action} ({fault}). {remedy_for(tier.backend, fault)}"
+        return Finding(State.NOTE if is_harmless else State.FAIL, role, detail)
     try:
         tier.backend.delete(name)
     except StoreError:
@@ -85,15 +102,25 @@ def _round_trip(settings: Settings) -> Finding:
     return Finding.ok("signed round trip", "an entry was signed, stored, fetched and verified")
 
 
+def _some_records(tier: Tier) -> list[bytes]:
+    """The first few records of a listing, not verified. Raises `StoreError`."""
+    store = tier.backend
+    names = (each.name for each in store.list(tier.name("records/")))
+    sampled = itertools.islice(names, _SAMPLED_RECORDS)
+    return [data for name in sampled if (data := store.get(name, MAX_RECORD_BYTES + 1))]
+
+
+def _records_if_allowed(tier: Tier) -> Iterator[bytes]:
+    """Yield `_some_records`, or none on a writer that may not list the store."""
+    with suppress(StoreError):
+        yield from _some_records(tier)
+
+
 def _sample(tier: Tier) -> Finding:
     """Verify some of the store's records, since a reader cannot sign one of its own."""
-    store, subject = tier.backend, "signed entries"
+    subject = "signed entries"
     try:
-        names = [
-            each.name
-            for each in itertools.islice(store.list(tier.name("records/")), _SAMPLED_RECORDS)
-        ]
-        records = [data for name in names if (data := store.get(name, MAX_RECORD_BYTES + 1))]
+        records = _some_records(tier)
     except StoreError as fault:
         return Finding.note(subject, f"not checked, since listing failed ({fault})")
     if not records:

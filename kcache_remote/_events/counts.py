@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .journal import Event, Outcome, read_new_events
+from .journal import Event, Outcome, read_new_events, start_of
 
 SHARED_TIERS = ("redis", "s3", "folder")
 TIERS = ("compiler", "local", *SHARED_TIERS)
@@ -195,10 +195,13 @@ def _costliest(counts: Counts) -> list[CostlyMiss]:
 
 
 def timeline_of(runs: Iterable[Path]) -> Timeline:
-    """Add up these runs' events, second by second."""
+    """Add up these runs' events, second by second. A run without events counts too."""
     tally = Tally()
     for run in runs:
-        tally.add_run(run, {})
+        offsets: dict[str, int] = {}
+        tally.add_run(run, offsets)
+        if not any(offsets.values()) and run.is_dir():
+            tally.add(start_of(run), RUNS, 1)
     return tally
 
 

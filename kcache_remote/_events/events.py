@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
@@ -10,12 +10,13 @@ from .._base.clock import Clock
 from .._base.context import scoped
 from .._base.errors import UncertainError
 from .._config.settings import Settings
-from .._format.details import DETAILS_NOTE, FUNCTION_NOTE, pack, to_note
+from .._format.details import DETAILS_NOTE, FUNCTION_NOTE, name_of, pack, to_note
 from .._format.key import Key, Kind
-from .._format.wording import Details
+from .._format.wording import LINKING_FIELDS, Details
 from .faults import Faults
-from .journal import Event, Journal, MissReason, Outcome
+from .journal import Event, Journal, MissReason, Outcome, variant_mark
 from .run_settings import remember
+from .savings import is_new_to_compiler
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Bypass:
 
 _load: ContextVar[Load | None] = ContextVar("load", default=None)
 _function: ContextVar[str] = ContextVar("function", default="")
+_bypasses: ContextVar[list[Event] | None] = ContextVar("bypasses", default=None)
+"""Those in the innermost `compiling` block."""
 
 
 class Events:
@@ -56,17 +59,33 @@ class Events:
         """The missed keys whose compile time is not counted yet."""
         self._has_missed = False
 
-    def compiling(self, function: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def compiling(self, function: str) -> Iterator[None]:
         """Put the misses and bypasses inside the block down to a user's function or file.
 
-        Write it as "NAME" or "NAME (FILE:LINE)". An empty text changes nothing.
+        Write it as "NAME" or "NAME (FILE:LINE)". An empty text changes nothing. The block's time is
+        the cost of the first bypass in it.
         """
-        return scoped(_function, str(function)) if function else nullcontext()
+        if not function:
+            yield
+            return
+        started, bypasses = self._clock.monotonic(), list[Event]()
+        with scoped(_function, str(function)), scoped(_bypasses, bypasses):
+            yield
+        if bypasses:
+            cost = replace(bypasses[0], outcome=Outcome.COMPILE_UNCACHED, time=0.0)
+            self._journal.record(replace(cost, compile_seconds=self._clock.monotonic() - started))
 
     def bypass(self, kind: Kind, reason: str) -> None:
         """Count work that cannot be cached. Equal reasons count together, so keep paths out."""
         event = Event(Outcome.BYPASS, kind.name, reason=str(reason), function=_function.get())
         self._journal.record(event)
+        if (bypasses := _bypasses.get()) is not None:
+            bypasses.append(event)
+
+    def excuse(self, key: Key) -> None:
+        """Say that a missed key is not meant to have an entry, so that no gate fails for it."""
+        self._journal.record(_about(key, Outcome.EXCUSED))
 
     @contextmanager
     def bypass_on_error(
@@ -118,10 +137,17 @@ class Events:
             message = f"a cached {key.kind.name} entry differs from a fresh compile: see {path}."
             self._faults.warn(key, f"{message} If it is stale, change KCACHE_EXTRA_KEY.")
 
-    def hit(self, key: Key, tier: str, size: int = 0, saved_seconds: float = 0.0) -> None:
-        """Count a hit, for which `size` bytes came from the shared tiers."""
-        event = Event(Outcome.HIT, key.kind.name, key.digest, tier)
-        self._count_hit(replace(event, size=size, saved_seconds=saved_seconds))
+    def hit(
+        self, key: Key, tier: str, size: int = 0, saved_seconds: float = 0.0, variant: str = ""
+    ) -> None:
+        """Count a hit, for which `size` bytes came from the shared tiers.
+
+        It saves nothing if the compiler's own disk cache would have served it.
+        """
+        if saved_seconds and not is_new_to_compiler(key, variant):
+            saved_seconds = 0.0
+        event = _about(key, Outcome.HIT, variant)
+        self._count_hit(replace(event, tier=tier, size=size, saved_seconds=saved_seconds))
 
     def miss(self, key: Key, reason: str) -> None:
         """Count a miss, and keep what `kcache explain` needs to compare its key with others."""
@@ -130,13 +156,16 @@ class Events:
             remember(self._settings, self._journal)
         evidence = {
             "policy": key.kind.policy,
+            "links": {name: getattr(key.kind.wording, name) for name in LINKING_FIELDS},
             "parts": dict(key.parts),
             "details": self._details(key),
         }
-        self._count_miss(key.kind.name, key.digest, reason, pack(evidence))
+        self._count_miss(replace(_about(key, Outcome.MISS), reason=reason, evidence=pack(evidence)))
 
-    def compiled(self, key: Key, seconds: float) -> None:
-        """Count what a miss cost in compiling, whether or not this host shares the result."""
+    def compiled(self, key: Key, seconds: float, variant: str = "") -> None:
+        """Record a build and what its miss cost, whether or not this host shares the result."""
+        self._journal.record(_about(key, Outcome.BUILT, variant))
+        is_new_to_compiler(key, variant)
         if key.digest in self._uncompiled and seconds:
             self._uncompiled.discard(key.digest)
             function = self._functions[key.digest]
@@ -147,7 +176,7 @@ class Events:
         """The notes that a record carries, so that other hosts can explain their misses by it."""
         details = self._details(key)
         notes = {
-            FUNCTION_NOTE: self._functions.get(key.digest, _function.get()).partition(" (")[0],
+            FUNCTION_NOTE: name_of(self._functions.get(key.digest, _function.get())),
             DETAILS_NOTE: to_note(details, key.kind.wording) if details else "",
         }
         return {name: text for name, text in notes.items() if text}
@@ -167,12 +196,10 @@ class Events:
         else:
             self._journal.record(event)
 
-    def _count_miss(self, kind: str, key: str, reason: str, evidence: str = "") -> None:
-        self._functions[key] = function = _function.get()
-        self._uncompiled.add(key)
-        self._journal.record(
-            Event(Outcome.MISS, kind, key, reason=reason, function=function, evidence=evidence)
-        )
+    def _count_miss(self, miss: Event) -> None:
+        self._functions[miss.key] = miss.function = _function.get()
+        self._uncompiled.add(miss.key)
+        self._journal.record(miss)
 
     def _count_load(self, load: Load, seconds: float) -> None:
         """Record the hits that a `loading` block of that many seconds has held back."""
@@ -181,8 +208,15 @@ class Events:
         if is_used:
             self._count_hit(replace(first, saved_seconds=max(0, first.saved_seconds - seconds)))
         elif load.miss_reason and not load.is_repeated:
-            self._count_miss(first.kind, first.key, load.miss_reason)
+            miss = Event(Outcome.MISS, first.kind, first.key, policy=first.policy)
+            self._count_miss(replace(miss, reason=load.miss_reason))
         # The first entry's compile time includes that of the entries it refers to.
         is_included = is_used and first.saved_seconds
         for event in inner:
             self._count_hit(replace(event, saved_seconds=0) if is_included else event)
+
+
+def _about(key: Key, outcome: Outcome, variant: str = "") -> Event:
+    """An event that names an entry."""
+    kind, mark = key.kind, variant_mark(variant)
+    return Event(outcome, kind.name, key.digest, policy=kind.policy, variant=mark)

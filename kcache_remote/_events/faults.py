@@ -9,6 +9,7 @@ from .._base.errors import EntryError, Fault, StoreError, StrictError
 from .._base.redact import scrub
 from .._config.settings import Settings
 from .._format.key import Key
+from .._stores.remedies import remedy_for
 from .._stores.store import Store
 from .journal import Event, Journal, Outcome, log
 
@@ -58,7 +59,7 @@ class Faults:
         """Count and warn of a failed request to a store."""
         self._journal.record(Event(Outcome.ERROR, tier=store.label, reason=fault.reason))
         setting = "the local tier (KCACHE_DIR) " if store.label == "local" else ""
-        message = f"{setting}{store.address} failed ({fault}). {fault.remedy}"
+        message = f"{setting}{store.address} failed ({fault}). {remedy_for(store, fault)}"
         if self._settings.writes and store.url == self._settings.url:
             message += " What cannot be sent waits for the next writer with this KCACHE_DIR."
         self.warn((store.label, fault.reason), message)

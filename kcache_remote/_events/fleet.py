@@ -21,7 +21,7 @@ HOUR = 3600
 KEPT_SECONDS = 35 * 24 * HOUR
 _HOURS_AT_ONCE = 48
 _LONGEST_TEXT = 200
-_LARGEST_AMOUNT = 1e18
+LARGEST_AMOUNT = 1e18
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _parse(reply: dict[bytes, bytes]) -> Counts:
     counts = {}
     for name, text in reply.items():
         with suppress(ValueError, TypeError, RecursionError):
-            if 0 < (amount := float(text)) < _LARGEST_AMOUNT:
+            if 0 < (amount := float(text)) < LARGEST_AMOUNT:
                 counts[_series(json.loads(name))] = amount
     return counts
 

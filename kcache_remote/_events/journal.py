@@ -17,16 +17,19 @@ from pathlib import Path
 from .._base.clock import SYSTEM_CLOCK, Clock
 from .._base.errors import KcacheError
 from .._base.files import DRAFT_PATTERN
+from .._format.key import Policy, digest
 
 log = logging.getLogger("kcache")
 
 RUN_VARIABLE = "_KCACHE_RUN"
 """Inherited by compile workers and other children, so that their events count as one run."""
 RUNS_KEPT = 200
+LOSSES_FILE = "misses.json"
+"""In the folder of a run that has missed: by report, the seconds that were sent to the fleet."""
 _RUN_NAME = re.compile(r"\d{17}-[0-9a-f]{8}")
 _FILE_OF_A_RUN = re.compile(
-    r"\d+\.jsonl|[0-9a-f]{16}\.diff|stores\.txt|reported\.(json|lock|new)|[\w-]+\.(outage|\d+)|"
-    + DRAFT_PATTERN
+    r"\d+\.jsonl|[0-9a-f]{16}\.diff|stores\.txt|reported\.(json|lock|new)|misses\.json|"
+    r"[\w-]+\.(outage|\d+)|" + DRAFT_PATTERN
 )
 
 
@@ -41,6 +44,13 @@ class Outcome(StrEnum):
     ERROR = "error"
     VERIFICATION = "verification"
     COMPILE = "compile"
+    """What a miss cost."""
+    COMPILE_UNCACHED = "compile-uncached"
+    """What a bypass cost."""
+    BUILT = "built"
+    """Work was done for an entry, whether or not this host shares it."""
+    EXCUSED = "excused"
+    """A missed key is not meant to have an entry."""
 
 
 class MissReason(StrEnum):
@@ -76,7 +86,10 @@ class Event:
     function: str = ""
     """The user's function that was being compiled, as "NAME (FILE:LINE)"."""
     compile_seconds: float = 0.0
-    """What the work took that followed a miss."""
+    """What the work took that followed a miss or a bypass."""
+    policy: str = Policy.CONTENT
+    variant: str = ""
+    """For a hit or a build, the entry's `variant_mark`."""
     evidence: str = field(default="", repr=False)
     """For a miss, the key's policy, parts and details, packed. For a refusal, what was wrong."""
 
@@ -84,6 +97,16 @@ class Event:
 def new_run() -> str:
     """Make a name for a run. Names sort by their starting time."""
     return f"{int(SYSTEM_CLOCK.now() * 1e6):017}-{uuid.uuid4().hex[:8]}"
+
+
+def start_of(run: Path) -> float:
+    """The Unix time at which a run began, from its name. Zero for a name from elsewhere."""
+    return int(run.name[:17]) / 1e6 if _RUN_NAME.fullmatch(run.name) else 0.0
+
+
+def variant_mark(variant: str) -> str:
+    """A short digest by which events tell a key's variants apart."""
+    return digest(variant)[:16] if variant else ""
 
 
 class Journal:
@@ -111,12 +134,16 @@ class Journal:
 
     def append(self, name: str, text: str) -> Path:
         """Append text to a file in this run's folder, and return the file's path."""
+        self.begin()
+        with suppress(OSError), (self.folder / name).open("a") as file:
+            file.write(text)
+        return self.folder / name
+
+    def begin(self) -> None:
+        """Make this run's folder, so that the run is listed even if nothing happens in it."""
         with suppress(OSError):
             if not (self._is_held and self.folder.is_dir()):
                 self._begin()
-            with (self.folder / name).open("a") as file:
-                file.write(text)
-        return self.folder / name
 
     def _begin(self) -> None:
         """Hold this run's folder for as long as the process lives, and remove the oldest runs."""

@@ -29,14 +29,17 @@ def pack(value: Any) -> str:
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
-def unpack(text: str) -> Any:
-    """The reverse of `pack`, or None for a text that it did not make."""
+def unpack(text: str, most_bytes: int = _MAX_UNPACKED_BYTES) -> Any:
+    """The reverse of `pack`. None for a text that it did not make, or that holds more bytes."""
     try:
-        return json.loads(
-            zlib.decompressobj().decompress(base64.b64decode(text), _MAX_UNPACKED_BYTES)
-        )
+        return json.loads(zlib.decompressobj().decompress(base64.b64decode(text), most_bytes))
     except (ValueError, zlib.error, RecursionError):
         return None
+
+
+def name_of(function: str) -> str:
+    """The name in a function's label, which is "NAME" or "NAME (FILE:LINE)"."""
+    return function.partition(" (")[0]
 
 
 def to_note(details: Details, wording: Wording) -> str:

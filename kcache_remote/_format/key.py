@@ -31,6 +31,11 @@ class Kind:
     policy: Policy = Policy.CONTENT
     wording: Wording = field(default=Wording(), compare=False, repr=False)
     """What `kcache explain` says of its misses, once an `Adapter` lists the kind."""
+    disk_cache: str = field(default="", compare=False, repr=False)
+    """The variable that names the folder in which the compiler itself keeps such work.
+
+    A gate points it at an empty folder, and work that the folder has had before saves no time.
+    """
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", self.name):

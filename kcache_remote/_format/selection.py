@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .details import FUNCTION_NOTE
 from .key import Key
 from .record import Record
 from .signing import PublicKey
@@ -21,6 +22,8 @@ class Selection:
     host: str = ""
     torch: str = ""
     gpu: str = ""
+    function: str = ""
+    """A function's whole name, or any of its parts between dots, such as its class."""
 
     def matches(self, record: Record, signer: PublicKey | None) -> bool:
         """Whether a record with this signer meets every condition."""
@@ -29,6 +32,7 @@ class Selection:
             and (self.since is None or record.created >= self.since)
             and (self.until is None or record.created <= self.until)
             and self.host in ("", record.notes.get("host"))
+            and (not self.function or f".{self.function}." in f".{function_of(record)}.")
             and self._is_torch(torch_of(record))
             and self._is_gpu(gpu_of(record))
             and (not self.signers or (signer is not None and self._is_signer(signer)))
@@ -53,6 +57,11 @@ class Selection:
 
     def _is_signer(self, signer: PublicKey) -> bool:
         return signer.fingerprint.startswith(self.signers)
+
+
+def function_of(record: Record) -> str:
+    """The name of the function that a record was first made for, or else of its kernel."""
+    return record.notes.get(FUNCTION_NOTE) or record.notes.get("name", "")
 
 
 def torch_of(record: Record) -> str:

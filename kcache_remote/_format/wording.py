@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 Details = Mapping[str, Mapping[str, str]]
 """A key spelt out: values by section and subject, as in `{"host": {"the GPU": "H100"}}`."""
+LINKING_FIELDS = ("follows", "encloses_others", "when_link_is_broken")
+"""The fields of `Wording` that tie misses together. Each miss keeps them, so that a process
+without the adapter can do that too."""
 
 
 @dataclass(frozen=True)

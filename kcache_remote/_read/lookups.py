@@ -80,21 +80,21 @@ class Lookups:
             if outcome.reason is MissReason.ABSENT:
                 self._sweeps.note_absent(key)
             return
-        record = outcome.signed.record
-        self._events.hit(key, outcome.farthest.label, outcome.bytes_read, record.compile_seconds)
+        record, farthest = outcome.signed.record, outcome.farthest.label
+        self._events.hit(key, farthest, outcome.bytes_read, record.compile_seconds, record.variant)
         self._uses.note(record.namespace, key)
         if outcome.record_from is Role.STORE and key.kind.policy is not Policy.STATE:
             self._sweeps.note_gap_in_index()  # it lacked the entry; only state is never there
 
-    def report_compiler_hit(self, key: Key) -> None:
+    def report_compiler_hit(self, key: Key, variant: str) -> None:
         """Count a hit in the compiler's own disk cache, and mark the key as used."""
         _collect(key)
-        self._events.hit(key, "compiler")
+        self._events.hit(key, "compiler", variant=variant)
         self._uses.note(self._tiers.store.namespace, key)
 
-    def report_built(self, key: Key, seconds: float) -> None:
+    def report_built(self, key: Key, seconds: float, variant: str) -> None:
         """Count what it took to build an entry that had missed."""
-        self._events.compiled(key, seconds)
+        self._events.compiled(key, seconds, variant)
         self._sweeps.note_built(key)
 
     def follow_links(self, hit: Hit) -> None:

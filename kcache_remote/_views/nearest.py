@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._format.details import DETAILS_NOTE, FUNCTION_NOTE, NoteReader, sections_of
+from .._format.details import DETAILS_NOTE, FUNCTION_NOTE, NoteReader, name_of, sections_of
 from .._format.key import Key
 from .._format.record import Record
 from .._format.wording import Details
@@ -34,6 +34,7 @@ class Search:
 
     def __post_init__(self) -> None:
         self._wording = self.key.kind.wording
+        self._name = name_of(self.function)
         self._notes = NoteReader(self.details)
 
     def consider(self, record: Record) -> None:
@@ -42,7 +43,7 @@ class Search:
             self.same_key.append(record)
         elif record.created < self.time + _CLOCK_SKEW_SECONDS and not self.explains_nothing(record):
             self._seen += 1
-            is_namesake = record.notes.get(FUNCTION_NOTE) == self.function.partition(" (")[0]
+            is_namesake = record.notes.get(FUNCTION_NOTE) == self._name
             if differences := self._compare(record, is_namesake):
                 rank = (distance(differences) - is_namesake, not is_namesake, -record.created)
                 if self.nearest is None or rank < self._rank:

@@ -6,14 +6,6 @@ from collections import Counter
 from .._events.counts import Stats
 
 
-def duration(seconds: float) -> str:
-    """Format seconds in the largest unit of which they make two or more, such as "2.5 min"."""
-    for unit, size in (("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.1f} s"
-
-
 def percent(share: float | None) -> str:
     """Format a share as a percentage, or None as "-". Only a perfect rate reads 100%."""
     return "-" if share is None else f"{min(share, 0.99) if share < 1 else 1:.0%}"

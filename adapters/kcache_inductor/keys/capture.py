@@ -1,23 +1,26 @@
 """Tells `kcache explain` which function is being compiled, and what is behind its graphs' keys."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from types import CodeType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from kcache_remote import Call, Hook, Key, scoped
 from kcache_triton.api import caches_are_disabled, function_label
 
+from ..host.names import label_of
 from ..kinds import FX_GRAPH
 
 _COMPILE_FX = "torch._inductor.compile_fx"
-_WRAPPERS = {"inner", "wrapper", "wrapped", "wrapped_forward", "decorate_context"}
 
 explaining = Hook("inductor.explaining", "records what `kcache explain` compares")
 explaining.needs("torch._functorch._aot_autograd.autograd_cache:AOTAutogradCachePickler")
 explaining.needs("torch._inductor.config:fx_graph_cache fx_graph_remote_cache")
-explaining.needs("torch._guards:TracingContext.get_traced_code")
+explaining.needs("torch._guards:TracingContext.try_get TracingContext.get_traced_code")
+explaining.needs("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")
+explaining.needs("torch.nn.modules.module:Module._wrapped_call_impl Module._compiled_call_impl")
 explaining.needs("torch._inductor.codecache:FxGraphCachePickler.get_hash")
 
 
@@ -51,6 +54,8 @@ class _Compile:
 
 
 _compile: ContextVar[_Compile | None] = ContextVar("compile", default=None)
+_labels: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+"""By the `TracingContext` of each frame."""
 
 
 def explained(key: Key, spelt_out: Mapping[str, Mapping[str, str]]) -> Key:
@@ -76,7 +81,7 @@ def _keep_what_is_hashed(call: Call) -> None:
 @explaining.wraps(f"{_COMPILE_FX}:_compile_fx_inner")  # a backward graph is compiled on its own
 def _label_compile(call: Call) -> Any:
     """Run a compile with its events filed under the traced function's label."""
-    function, outer = _traced_function_label(), _compile.get()
+    function, outer = _traced_function_label(call), _compile.get()
     if outer and outer.function == function:
         return call.proceed()
     current = _Compile(function)
@@ -113,17 +118,21 @@ def _disabling_setting() -> str:
     return "" if config.fx_graph_remote_cache else "fx_graph_remote_cache to False"
 
 
-def _traced_function_label() -> str:
-    """The label of the outermost traced function that is not a decorator's wrapper, or ""."""
+def _traced_function_label(call: Call) -> str:
+    """The label of the function that Dynamo has traced, or "" if it has traced none.
+
+    It is kept for the backward graph, which is compiled when the function's frame is gone.
+    """
+    from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._guards import TracingContext
 
-    traced: list[CodeType] = TracingContext.get_traced_code() or []
-    code = next((each for each in traced if not _is_wrapper(each)), traced[0] if traced else None)
-    if code is None:
+    context = TracingContext.try_get()
+    if context is None or not context.traced_code:
         return ""
-    name = code.co_qualname.removesuffix(".__iter__")  # all that is traced of a `Sequential`
-    return function_label(code, name)
-
-
-def _is_wrapper(code: CodeType) -> bool:
-    return code.co_name in _WRAPPERS and "<locals>" in code.co_qualname
+    if context not in _labels:
+        _labels[context], variables = function_label(context.traced_code[0]), {}
+        with suppress(AttributeError):  # no frame is being traced
+            variables = InstructionTranslator.current_tx().f_locals
+        with call.cache.faults.catch("name a compiled function"):
+            _labels[context] = label_of(context.traced_code, variables)
+    return _labels[context]

@@ -191,6 +191,8 @@ def _shared(
         cache.put(key, entry)
     if value is not None:
         asked.values[key] = value
+    else:
+        cache.events.excuse(key)
     return value
 
 

@@ -1,0 +1,68 @@
+"""Runs a user's program as if it had been started directly: it gets our signals, and our end."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from .._base.detached import run_detached
+from .._base.errors import KcacheError
+
+_FROM_THE_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
+_FORWARDED = {*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+_FROM_THE_KERNEL = 0x80  # SI_KERNEL, as when a terminal signals all of its foreground job
+
+
+def run_program(command: list[str], environment: Mapping[str, str], *, quiet: bool = False) -> int:
+    """Run a program, pass signals on to it, and return its status as a shell would.
+
+    A terminal's Ctrl-C is not passed on, since the program gets that itself. With `quiet`, its
+    standard output goes to standard error.
+    """
+    awaited = {*_FORWARDED, signal.SIGCHLD}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        program = _start(command, environment, before, quiet=quiet)
+        with _ending_with_us(program.pid):
+            while (status := program.poll()) is None:
+                received = signal.sigtimedwait(awaited, 1)
+                if received and received.si_signo in _FORWARDED:
+                    is_typed = received.si_code == _FROM_THE_KERNEL
+                    if not (is_typed and received.si_signo in _FROM_THE_KEYBOARD):
+                        program.send_signal(received.si_signo)
+        while signal.sigtimedwait(awaited, 0):  # these were meant for the program too
+            pass
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    return status if status >= 0 else 128 - status
+
+
+def _start(
+    command: list[str], environment: Mapping[str, str], blocked: set[int], *, quiet: bool
+) -> subprocess.Popen[bytes]:
+    """Start a program with the open files and the `blocked` signals that we were given."""
+    try:
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdout=sys.__stderr__ if quiet else None,
+            close_fds=False,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, blocked),
+        )
+    except OSError as error:
+        raise KcacheError(f"cannot run {command[0]} ({error.strerror}). Check its name.") from None
+
+
+@contextmanager
+def _ending_with_us(pid: int) -> Iterator[None]:
+    """Have another process kill this one's tree if we die inside the block, even of SIGKILL."""
+    trigger, word = os.pipe()
+    try:
+        run_detached("kcache_remote._base.process_tree", str(pid), trigger=trigger)
+        yield
+        os.write(word, b".")
+    finally:
+        os.close(trigger)
+        os.close(word)
