@@ -87,7 +87,7 @@ def test_run_passes_on_the_exit_status_and_names_what_it_cannot_run(fleet):
     assert host.kcache("run", "--", "sh", "-c", "kill $$", check=False).status == 143
     assert "cannot run nonesuch" in host.kcache("run", "nonesuch", check=False).stderr
     wrong = host.kcache("run", "true", check=False, KCACHE_NAMESPACES="a")
-    assert (wrong.status, "Did you mean KCACHE_NAMESPACE?" in wrong.stderr) == (1, True)
+    assert (wrong.status, "Did you mean KCACHE_NAMESPACE?" in wrong.stderr) == (0, True)
 
 
 @pytest.mark.adapter

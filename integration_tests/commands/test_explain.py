@@ -111,7 +111,7 @@ def test_a_miss_names_its_function_its_cost_and_what_followed_from_it(cases):
 @pytest.mark.parametrize("name", ["bypass", "same bypass", "switched off"])
 def test_a_bypass_never_shows_as_a_hit(cases, name):
     assert cases[name]["lowered"]
-    assert {event.outcome for event in cases[name]["events"]} == {"bypass"}
+    assert {event.outcome for event in cases[name]["events"]} == {"bypass", "compile-uncached"}
 
 
 def test_one_key_is_explained_in_plain_words(cases, reader):

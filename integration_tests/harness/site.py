@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from dataclasses import dataclass
+from multiprocessing.util import _finalizer_registry
 from unittest import mock
 
 from kcache_remote import Cache, Clock, StoreError
@@ -38,6 +39,15 @@ HOSTS_CLOCK = ShiftedClock()
 def hosts_clocks_off_by(seconds):
     """For every `Process`, and no command, until the block ends."""
     return mock.patch.object(HOSTS_CLOCK, "offset", seconds)
+
+
+@contextlib.contextmanager
+def hosts_exiting():
+    """The hosts that start in the block exit as it ends, so none reports during a later test."""
+    earlier = set(_finalizer_registry)
+    yield
+    for key in sorted(set(_finalizer_registry) - earlier, reverse=True):
+        _finalizer_registry[key]()
 
 
 @dataclass

@@ -95,13 +95,16 @@ def with_compiled_forward(model):
     return model
 
 
-def gpt2():
-    from transformers import GPT2Config, GPT2LMHeadModel
+def of_transformers(name, **sizes):
+    import transformers
 
-    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=8)).eval()
-    return lambda x: torch.compile(model)(x.long().abs() % 8, use_cache=False)
+    config = getattr(transformers, f"{name}Config")(vocab_size=8, use_cache=False, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    return lambda x: torch.compile(model)(x.long().abs() % 8)
 
 
+HEADS = {"num_attention_heads": 1, "num_key_value_heads": 1}
+TINY = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, **HEADS}
 CASES = {
     "decorated": lambda: torch.compile(Base()),
     "inherited": lambda: torch.compile(Derived()),
@@ -114,7 +117,9 @@ CASES = {
     "torch's own": lambda: torch.compile(nn.Sequential(nn.Linear(4, 4), nn.ReLU())),
     "a block of an eager model": lambda: nn.Sequential(nn.ReLU(), torch.compile(Derived())),
     "function of a model": lambda: functools.partial(torch.compile(step), Base()),
-    "transformers": gpt2,
+    "Llama": lambda: of_transformers("Llama", **TINY),
+    "Qwen2": lambda: of_transformers("Qwen2", **TINY),
+    "GPT-2": lambda: of_transformers("GPT2", n_layer=1, n_embd=8, n_head=1),
 }
 
 compile_fx._compile_fx_main = note_name

@@ -23,6 +23,7 @@ from .._tiers.tier import Role, Tier
 from .._tiers.tiers import Tiers
 from .trust import check_trust
 
+_KIND = Kind("doctor", Policy.STATE)
 _SAMPLED_RECORDS = 20
 _READ_ONLY = (Fault.FORBIDDEN, Fault.READ_ONLY)
 _ROLES = {Role.LOCAL: "local tier", Role.INDEX: "index", Role.STORE: "store"}
@@ -77,7 +78,7 @@ def _round_trip(settings: Settings) -> Finding:
 
     Each host uses one key, so that a writer that cannot delete leaves no litter.
     """
-    key = Key.of(Kind("doctor", Policy.STATE), {"host": os.uname().nodename})
+    key = Key.of(_KIND, {"host": os.uname().nodename})
     sent = Entry({"noise": os.urandom(1024)})
     log.disabled = True
     try:
@@ -103,10 +104,14 @@ def _round_trip(settings: Settings) -> Finding:
 
 
 def _some_records(tier: Tier) -> list[bytes]:
-    """The first few records of a listing, not verified. Raises `StoreError`."""
+    """The first few records of a listing, not verified. Raises `StoreError`.
+
+    Those of round trips are left out: any host may have tried its key there.
+    """
     store = tier.backend
     names = (each.name for each in store.list(tier.name("records/")))
-    sampled = itertools.islice(names, _SAMPLED_RECORDS)
+    ours = tier.name(f"records/{_KIND.name}/")
+    sampled = itertools.islice((n for n in names if not n.startswith(ours)), _SAMPLED_RECORDS)
     return [data for name in sampled if (data := store.get(name, MAX_RECORD_BYTES + 1))]
 
 

@@ -16,7 +16,7 @@ from .._format.wording import LINKING_FIELDS, Details
 from .faults import Faults
 from .journal import Event, Journal, MissReason, Outcome, variant_mark
 from .run_settings import remember
-from .savings import is_new_to_compiler
+from .savings import is_new_to_compiler, note_had
 
 
 @dataclass
@@ -144,7 +144,9 @@ class Events:
 
         It saves nothing if the compiler's own disk cache would have served it.
         """
-        if saved_seconds and not is_new_to_compiler(key, variant):
+        if saved_seconds and is_new_to_compiler(key, variant):
+            note_had(key, variant)
+        else:
             saved_seconds = 0.0
         event = _about(key, Outcome.HIT, variant)
         self._count_hit(replace(event, tier=tier, size=size, saved_seconds=saved_seconds))
@@ -165,7 +167,7 @@ class Events:
     def compiled(self, key: Key, seconds: float, variant: str = "") -> None:
         """Record a build and what its miss cost, whether or not this host shares the result."""
         self._journal.record(_about(key, Outcome.BUILT, variant))
-        is_new_to_compiler(key, variant)
+        note_had(key, variant)
         if key.digest in self._uncompiled and seconds:
             self._uncompiled.discard(key.digest)
             function = self._functions[key.digest]

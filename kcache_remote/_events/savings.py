@@ -15,13 +15,20 @@ _FOLDER = "kcache-seen"
 
 
 def is_new_to_compiler(key: Key, variant: str) -> bool:
-    """Whether the compiler's disk cache has never had this entry. From now on it counts as had."""
-    if not (root := key.kind.disk_cache and os.environ.get(key.kind.disk_cache)):
-        return True
-    mark = Path(root, _FOLDER, key.digest[:32] + variant_mark(variant))
-    with suppress(OSError):
-        if mark.exists():
-            return False
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        mark.touch()
-    return True
+    """Whether the compiler's disk cache has never had this entry."""
+    mark = _mark_of(key, variant)
+    return mark is None or not os.path.lexists(mark)
+
+
+def note_had(key: Key, variant: str) -> None:
+    """Record that the compiler's disk cache has had this entry."""
+    if mark := _mark_of(key, variant):
+        with suppress(OSError):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+
+
+def _mark_of(key: Key, variant: str) -> Path | None:
+    """The path of an entry's mark. None if no variable names a disk cache for its kind."""
+    root = key.kind.disk_cache and os.environ.get(key.kind.disk_cache)
+    return Path(root, _FOLDER, key.digest[:32] + variant_mark(variant)) if root else None

@@ -9,7 +9,7 @@ from typing import Any, Self
 from .details import pack, unpack
 from .key import Key, Kind, digest
 
-MAX_REPORT_BYTES = 32 << 10
+MAX_REPORT_BYTES = 32_000  # with its head, within one of the sizes that Redis allocates
 LONGEST_NAME = 200
 _LONGEST_CAUSE = 500
 _MAX_EVIDENCE_BYTES = 1 << 20  # once unpacked

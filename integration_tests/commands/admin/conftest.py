@@ -1,10 +1,9 @@
 import functools
-from multiprocessing.util import _finalizer_registry
 
 import botocore.session
 import pytest
 
-from ...harness.site import Site
+from ...harness.site import Site, hosts_exiting
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -19,10 +18,8 @@ def _read_the_service_model_once():
 @pytest.fixture
 def site(request, empty_store, tmp_path):
     """On MinIO with a Redis index, unless the test is parametrized with another shape."""
-    earlier = set(_finalizer_registry)
-    yield Site(empty_store(getattr(request, "param", "s3+redis")), tmp_path)
-    for key in sorted(set(_finalizer_registry) - earlier, reverse=True):
-        _finalizer_registry[key]()  # its hosts exit now, so none reports during a later test
+    with hosts_exiting():
+        yield Site(empty_store(getattr(request, "param", "s3+redis")), tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -13,9 +13,12 @@ spec:
       containers:
         - name: train
           image: YOUR_IMAGE
-          command: [torchrun, --standalone, --nproc-per-node, gpu, train.py]
+          command: [kcache, run, --, torchrun, --standalone, --nproc-per-node, gpu, train.py]
           envFrom: [{ secretRef: { name: kcache-reader } }]
-          env: [{ name: KCACHE_DIR, value: /kcache }]
+          env:
+            - { name: KCACHE_DIR, value: /kcache }
+            - name: KCACHE_LABEL # `kcache explain --fleet` shows it
+              valueFrom: { fieldRef: { fieldPath: "metadata.labels['job-name']" } }
           volumeMounts:
             - { name: kcache, mountPath: /kcache }
             - { name: shm, mountPath: /dev/shm } # NCCL needs more than a container's 64 MB
