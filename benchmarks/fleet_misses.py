@@ -94,6 +94,15 @@ def misses(site, redis, fleet, name, is_worst):
         found = json.loads(laptop.kcache("explain", "--fleet", "--json").stdout)
         times.append(time.monotonic() - began)
     assert found["seconds"] == HOSTS * 60
+    if not is_worst:  # as when the index has dropped the graphs, after a week without a writer
+        records = {
+            key: redis.client.get(key) for key in redis.client.keys("kcache-index:*records*")
+        }
+        redis.client.delete(*records)
+        began = time.monotonic()
+        laptop.kcache("explain", "--fleet")
+        print(f"with every record from S3: explain --fleet in {time.monotonic() - began:.1f} s")
+        redis.client.mset(records)
     explained = sum(each["runs"] for each in found["causes"])
     print(
         f"{'worst' if is_worst else 'week'}: {size / 1e6:.1f} MB in Redis, reports of up to "

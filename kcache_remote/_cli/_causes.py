@@ -17,6 +17,7 @@ from .._kit.installed import InstalledAdapters
 from .._tiers.tiers import Tiers
 from .._views.explain import explain_run
 from .._views.fleet_causes import MOST_COMPARED, FleetCause, explain_fleet
+from .._views.scanning import trusted_records
 from ._scope import fleet_stats
 
 
@@ -40,6 +41,4 @@ def _scan(settings: Settings, kind: Kind) -> Iterator[Record]:
     """Yield a kind's trusted records from the store, in each namespace that is read."""
     tiers = Tiers(settings, lambda store, fault: None, writes=False)
     with Console(stderr=True).status(f"Searching the store's {kind.name} entries"):
-        for namespace in tiers.namespaces:
-            for signed in tiers.store.within(namespace).scan(kind):
-                yield signed.record
+        yield from trusted_records(tiers, kind)

@@ -10,7 +10,9 @@ import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from .wording import Details, Section, Wording
@@ -62,13 +64,19 @@ class NoteReader:
 
     def read(self, note: str) -> Details:
         """Unpack a note. A long section is left out unless it had the subjects of `here`."""
-        details = {}
+        details: dict[str, Mapping[str, str]] = {}
         for name, section in sections_of(note).items():
             if isinstance(section, dict):
                 details[name] = section
             elif isinstance(section, list) and section[:1] == [self._digests.get(name, "")]:
-                details[name] = dict(zip(self._here[name], section[1:], strict=False))
+                details[name] = self._with_values(name, section[1:])
         return details
+
+    def _with_values(self, name: str, values: list[str]) -> Mapping[str, str]:
+        """A long section of `here` with other values. Few differ, so only those are put in."""
+        ours = self._here[name]
+        changed = compress(zip(ours, values, strict=False), map(ne, ours.values(), values))
+        return {**ours, **others} if (others := dict(changed)) else ours
 
 
 @functools.lru_cache(maxsize=1)  # each record is shown to all the misses in turn

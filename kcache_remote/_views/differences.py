@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
+from operator import ne
 
 from .._format.key import digest
 from .._format.wording import Details, Section, Wording
@@ -57,7 +59,7 @@ def compare_details(here: Details, there: Details, wording: Wording) -> list[Dif
     found = {
         name: _compare_section(name, here[name], there[name], section.when_absent)
         for name, section in sections.items()
-        if here[name] != there[name]
+        if here[name] is not there[name] and here[name] != there[name]
     }
     changed = {name for name, differences in found.items() if differences}
     has_better_cause = any(not sections[name].is_last_resort for name in changed)
@@ -82,7 +84,8 @@ def _compare_section(
     name: str, here: Mapping[str, str], there: Mapping[str, str], absent: str | None
 ) -> list[Difference]:
     """List the subjects whose values differ. One that a side lacks counts as `absent`."""
-    pairs = [(s, ours, there.get(s, absent)) for s, ours in here.items() if ours != there.get(s)]
+    differing = compress(here, map(ne, here.values(), map(there.get, here)))
+    pairs = [(subject, here[subject], there.get(subject, absent)) for subject in differing]
     if absent is not None:
         pairs += [(subject, absent, there[subject]) for subject in there if subject not in here]
     return [Difference(name, s, ours, theirs) for s, ours, theirs in pairs if theirs is not None]

@@ -16,7 +16,7 @@ from .._format.wording import Wording
 from .explain import Scan, find_causes, search_for
 from .nearest import Search
 
-MOST_COMPARED = 200
+MOST_COMPARED = 100
 """Only the costliest misses are compared with the store, so that the answer comes quickly."""
 _MOST_LABELS = 5
 _NO_REPORT = "unknown: these misses are beyond the bounds on reports"
