@@ -21,8 +21,12 @@ HEADINGS = ("A CI job", "An image", "torchrun", "Ray", "Before a torch upgrade")
 TRAIN = """
 import os, torch
 
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).sin()
+
 def train():
-    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU())
+    model = Model(8, 8)
     if "RANK" in os.environ:
         torch.distributed.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)
@@ -69,9 +73,9 @@ def main(next_environment, *headings):
         fleet = Fleet(folder := Path(scratch))
         with Minio(folder / "minio") as minio, Redis(folder / "redis") as redis:
             keys = {"KCACHE_SIGNING_KEY": folder / "key", "KCACHE_TRUSTED_KEYS": folder / "key.pub"}
-            writer = new_store("s3+redis", minio, redis, folder) | keys
             path = os.pathsep.join([str(Path(KCACHE).parent), os.environ["PATH"]])
             for heading in headings or HEADINGS:
+                writer = new_store("s3+redis", minio, redis, folder) | keys
                 host = fleet.host(QUIET, PATH=path, PYTHONDONTWRITEBYTECODE=1)
                 files = {
                     "writer.env": "".join(
