@@ -10,7 +10,7 @@ from .details import pack, unpack
 from .key import Key, Kind, digest
 
 MAX_REPORT_BYTES = 32_000  # with its head, within one of the sizes that Redis allocates
-LONGEST_NAME = 200
+_LONGEST_NAME = 200
 _LONGEST_CAUSE = 500
 _MAX_EVIDENCE_BYTES = 1 << 20  # once unpacked
 _LATEST_TIME = 1e10
@@ -98,7 +98,7 @@ def _without_remarks(evidence: dict[str, Any]) -> dict[str, Any]:
     return evidence | {"details": details}
 
 
-def _cut(text: object, length: int = LONGEST_NAME) -> str:
+def _cut(text: object, length: int = _LONGEST_NAME) -> str:
     """A text of at most that length, which can be written as UTF-8."""
     return str(text)[:length].encode(errors="replace").decode()
 

@@ -41,7 +41,7 @@ def _check_compilers(environment: Mapping[str, str]) -> Iterator[Finding]:
     lacks = Finding.note if has_gpu else Finding.fail
     command = environment.get("CXX", "g++")
     try:
-        yield Finding.ok("C++ compiler", Compiler(command, "c++").version().partition("\n")[0])
+        yield Finding.ok("C++ compiler", Compiler(command, "c++").version())
     except Exception:
         yield lacks(
             "C++ compiler",

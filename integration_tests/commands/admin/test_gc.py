@@ -225,7 +225,8 @@ def test_it_removes_nothing_if_it_cannot_see_everything(site):
     assert site.raw.names() == before
 
 
-def test_the_command(site):
+def test_the_command(site, own_redis):
+    site.settings["KCACHE_REDIS_URL"] = own_redis.url  # in which no other test has reported use
     site.writer().put("a")
     site.writer(KCACHE_NAMESPACE="pr/1").put("b")
     assert "Kept 1 key" in site.kcache("gc").stdout
