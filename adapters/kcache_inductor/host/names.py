@@ -83,10 +83,11 @@ def _unwrapped(
 
 
 def _is_wrapper(code: CodeType) -> bool:
-    """Whether the code looks like a decorator's: it is nested, and passes any arguments on."""
-    return bool(
-        code.co_freevars and code.co_flags & _TAKES_ANYTHING and "<locals>" in code.co_qualname
-    )
+    """Whether the code looks like a decorator's: it is nested, and passes any arguments on.
+
+    Its name says nothing, since torch 2.16 renames the code of wrappers such as `no_grad`'s.
+    """
+    return bool(code.co_flags & inspect.CO_NESTED and code.co_flags & _TAKES_ANYTHING)
 
 
 def _first_argument(code: CodeType, variables: dict[str, Any]) -> Any:
