@@ -10,7 +10,9 @@ import functools
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from .wording import Details, Section, Wording
@@ -29,14 +31,17 @@ def pack(value: Any) -> str:
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
-def unpack(text: str) -> Any:
-    """The reverse of `pack`, or None for a text that it did not make."""
+def unpack(text: str, most_bytes: int = _MAX_UNPACKED_BYTES) -> Any:
+    """The reverse of `pack`. None for a text that it did not make, or that holds more bytes."""
     try:
-        return json.loads(
-            zlib.decompressobj().decompress(base64.b64decode(text), _MAX_UNPACKED_BYTES)
-        )
+        return json.loads(zlib.decompressobj().decompress(base64.b64decode(text), most_bytes))
     except (ValueError, zlib.error, RecursionError):
         return None
+
+
+def name_of(function: str) -> str:
+    """The name in a function's label, which is "NAME" or "NAME (FILE:LINE)"."""
+    return function.partition(" (")[0]
 
 
 def to_note(details: Details, wording: Wording) -> str:
@@ -59,13 +64,19 @@ class NoteReader:
 
     def read(self, note: str) -> Details:
         """Unpack a note. A long section is left out unless it had the subjects of `here`."""
-        details = {}
+        details: dict[str, Mapping[str, str]] = {}
         for name, section in sections_of(note).items():
             if isinstance(section, dict):
                 details[name] = section
             elif isinstance(section, list) and section[:1] == [self._digests.get(name, "")]:
-                details[name] = dict(zip(self._here[name], section[1:], strict=False))
+                details[name] = self._with_values(name, section[1:])
         return details
+
+    def _with_values(self, name: str, values: list[str]) -> Mapping[str, str]:
+        """A long section of `here` with other values. Few differ, so only those are put in."""
+        ours = self._here[name]
+        changed = compress(zip(ours, values, strict=False), map(ne, ours.values(), values))
+        return {**ours, **others} if (others := dict(changed)) else ours
 
 
 @functools.lru_cache(maxsize=1)  # each record is shown to all the misses in turn
