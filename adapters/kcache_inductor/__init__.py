@@ -6,7 +6,7 @@ from kcache_remote import Adapter
 from kcache_triton.api import TORCH, TRITON
 
 from . import cpp, kinds, lockstep, pgo, remote_cache
-from .commands.doctor import check_switches
+from .commands.doctor import check_compilers, check_switches
 from .graphs import binaries, debug_texts, deferred, entries, leases, links, pass_through
 from .keys import admissions, capture, hook
 from .recovery import repairs, retries
@@ -49,6 +49,6 @@ ADAPTER = Adapter(
         leases.flights,
     ),
     kinds=kinds.ALL,
-    checks=(check_switches,),
+    checks=(check_switches, check_compilers),
     tested=(TORCH, TRITON),
 )

@@ -25,16 +25,16 @@ def check_switches(environment: Mapping[str, str]) -> Iterator[Finding]:
     for name, (value, remedy) in _SWITCHES.items():
         if environment.get(name) == value:
             yield Finding.fail(name, f"is {value}, which keeps the cache off. {remedy}")
-    if find_spec("torch"):
-        yield from _check_compilers(environment)
 
 
-def _check_compilers(environment: Mapping[str, str]) -> Iterator[Finding]:
+def check_compilers(environment: Mapping[str, str]) -> Iterator[Finding]:
     """Yield a finding for each tool that Inductor needs here.
 
     CPU graphs need a C++ compiler even to hit, since their keys hold what it can build. GPU graphs
     need a C compiler only after a miss.
     """
+    if find_spec("torch") is None:
+        return
     import torch
 
     has_gpu = torch.cuda.is_available()

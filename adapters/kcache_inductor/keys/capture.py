@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 from kcache_remote import Call, Hook, Key, scoped
 from kcache_triton.api import caches_are_disabled, function_label
 
-from ..host.names import label_of
 from ..kinds import FX_GRAPH
+from .names import label_of
 
 _COMPILE_FX = "torch._inductor.compile_fx"
 
