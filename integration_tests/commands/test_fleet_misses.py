@@ -153,6 +153,7 @@ def test_whatever_a_report_holds_stays_text(site, own_redis, tmp_path):
         *({name: value} for name in sound for value in (None, 7, [[]], "../x")),
         *({"evidence": pack(each)} for each in ([1], {"parts": 1}, {"details": {"host": [1]}})),
         {"evidence": pack({"details": {"host": {"the thread count": {"a": HOSTILE}}}})},
+        {"evidence": pack({"parts": {"extra": "\ud800"}, "details": {"\ud800": {"\ud800": "1"}}})},
         {"evidence": pack({"details": {"host": {"x": "0" * (2 << 20)}}})},
         *({"sample": json.dumps(["a", "b", time])} for time in (1e300, "nan", 10**400)),
     ]

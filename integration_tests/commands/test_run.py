@@ -1,7 +1,9 @@
 """`kcache run` and its gates, on programs that need no compiler."""
 
+import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,6 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+
+from kcache_remote._config import folders
 
 from ..harness.hosts import KCACHE, PROGRAMS
 from ..harness.servers import wait_until
@@ -85,6 +89,69 @@ def test_the_gate_runs_its_program_as_a_fresh_reader(site):
     assert "a reason" in gate(site, "--require-hits", "get:a", "bypass")
     assert "nothing was looked up" in gate(site, "--require-hits")
     assert gate(site, "--require-hits", "on_disk:a", "on_disk:b") == "the store does not have it"
+
+
+def test_a_miss_is_not_settled_by_an_earlier_hit_of_another_variant(site):
+    site.writer().put("a", variant="small")
+    assert "no entry was made" in gate(site, "--require-stored", "get:a:small", "get:a:large")
+
+
+@pytest.mark.parametrize("flag", ["--require-stored", "--require-hits"])
+def test_a_gate_sees_a_step_with_a_folder_and_a_kcache_run_of_its_own(site, tmp_path, flag):
+    site.writer().put("a")
+    chores = shlex.join(map(str, CHORES))
+    script = f"{chores} get:a; KCACHE_DIR={tmp_path}/own {KCACHE} run {chores} bypass"
+    result = site.kcache("run", flag, "--json", "sh", "-ec", script, status=FAILED, key="fleet")
+    assert [each["cause"] for each in result.json["problems"]] == [
+        "it could not be cached: a reason"
+    ]
+
+
+def test_a_program_that_stops_gracefully_when_it_is_told_to_does_not_pass(site, fleet):
+    job = "trap 'kill $!; exit 0' TERM; sleep 60 & kill $PPID; wait"
+    host = fleet.host(site.environment())
+    run = host.kcache("run", "--require-hits", "--json", "sh", "-c", job, check=False)
+    verdict = json.loads(run.stdout)
+    assert (run.status, verdict["program_status"]) == (FAILED, 0)
+    assert "SIGTERM stopped the program" in verdict["problems"][0]["cause"]
+
+
+def test_a_program_that_cannot_be_started_has_a_verdict(site):
+    verdict = site.kcache("run", "--require-hits", "--json", "no-such-program", status=1).json
+    assert (verdict["passed"], verdict["program_status"]) == (False, None)
+    assert "cannot run no-such-program" in verdict["problems"][0]["cause"]
+
+
+@pytest.mark.parametrize("oddity", ["no reader of stderr", "no stderr", "SIGCHLD is ignored"])
+def test_the_job_s_status_and_output_are_kept_however_kcache_run_was_started(fleet, oddity):
+    def break_pipe():
+        reading, writing = os.pipe()
+        os.dup2(writing, 2)
+        os.close(reading)
+
+    prepare = {
+        "no reader of stderr": break_pipe,
+        "no stderr": lambda: os.close(2),
+        "SIGCHLD is ignored": lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    }
+    run = subprocess.run(
+        [KCACHE, "run", "sh", "-c", "echo out; exit 7"],
+        env=fleet.host().environment,
+        stdout=subprocess.PIPE,
+        preexec_fn=prepare[oddity],
+    )
+    assert (run.returncode, run.stdout) == (7, b"out\n")
+
+
+def test_the_runs_in_a_folder_that_another_user_writes_can_be_read(site, tmp_path):
+    site.reader("service").get("a")
+    as_a_guest = {"host": "service", "TMPDIR": tmp_path}
+    with mock.patch.object(folders, "is_writable", lambda folder: "service" not in folder.parts):
+        assert site.kcache("stats", "--last", "--json", **as_a_guest).json["misses"]
+        assert len(site.kcache("runs", "--json", **as_a_guest).json) == 1
+        assert site.kcache("explain", "--json", **as_a_guest).json["explanations"]
+        site.kcache("run", "true", **as_a_guest)
+        assert not site.kcache("stats", "--last", "--json", **as_a_guest).json["misses"]
 
 
 @pytest.mark.parametrize(

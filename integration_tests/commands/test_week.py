@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 import kcache_inductor
+from kcache_remote._cli._program import Ending
 from kcache_remote._kit.finding import State
 
 from ..harness.hosts import PROGRAMS
@@ -45,7 +46,7 @@ def kcache(compilers, tmp_path):
             unset = dict.fromkeys(host.environment)
             run = compilers.run(host, *command, check=False, **unset | environment)
             kcache.program = run
-            return run.status
+            return Ending(run.status)
 
         settings = host.environment | {"KCACHE_DIR": host.cache_dir} | variables
         settings = dict.fromkeys(("KCACHE_SIGNING_KEY", "KCACHE_TRUSTED_KEYS")) | settings
@@ -65,7 +66,9 @@ def test_the_week(fleet, compilers, store, ci, kcache, tmp_path):
     assert "--require-hits passed" in gate.stderr
     assert set(json.loads(ci.kcache("stats", "--last", "--json").stdout)["hits"]) == {"redis"}
 
+    compilers.run(ci, "deployed.py", 5, KCACHE_MODE="read-only")  # the runner's own disk has it now
     changed = kcache(ci, "run", "--require-hits", "--json", "deployed.py", 5, status=FAILED)
+    assert kcache.program.report["lowerings"] == 1
     assert (changed.json["passed"], causes(changed.json)) == (False, {SHAPES.format(5)})
     assert re.search(r"Ranker.forward \(deployed.py:\d+\) missed", changed.stderr)
     assert SHAPES.format(5) in kcache(ci, "explain").stdout
@@ -103,14 +106,13 @@ def test_the_week(fleet, compilers, store, ci, kcache, tmp_path):
     [
         ([4], {"TORCHDYNAMO_DISABLE": 1}, "nothing was looked up"),
         ([4, "bypass"], {}, "it could not be cached"),
-        ([4, "no-backward"], {}, "only once its backward pass has run"),
         (
             [4, "suppress-errors"],
             {"AWS_SECRET_ACCESS_KEY": "wrong-secret", "KCACHE_REDIS_URL": None},
             "bad-credentials",
         ),
     ],
-    ids=["compiler off", "bypass", "no backward pass", "wrong secret"],
+    ids=["compiler off", "bypass", "wrong secret"],
 )
 def test_warming_that_leaves_the_fleet_nothing_fails(ci, kcache, words, variables, cause):
     arguments = "run", "--require-stored", "--json", "deployed.py", *words
@@ -119,11 +121,10 @@ def test_warming_that_leaves_the_fleet_nothing_fails(ci, kcache, words, variable
     assert any(cause in each for each in causes(verdict)), verdict["problems"]
 
 
-def test_the_gate_does_not_count_the_runner_s_own_disk(ci, kcache, tmp_path):
-    (tmp_path / "empty").mkdir()
-    elsewhere = {"KCACHE_URL": tmp_path / "empty", "KCACHE_REDIS_URL": None}
-    kcache(ci, "run", "--require-hits", "deployed.py", 4, status=FAILED, **elsewhere)
-    assert kcache.program.report["lowerings"] == 1
+def test_a_forward_whose_backward_never_runs_passes_both_gates(ci, kcache):
+    for flag, lowerings in (("--require-stored", 1), ("--require-hits", 0)):
+        kcache(ci, "run", flag, "deployed.py", 4, "no-backward")
+        assert kcache.program.report["lowerings"] == lowerings
 
 
 def test_a_second_run_saves_nothing_until_the_compiler_s_disk_is_wiped(fleet, compilers, store, ci):

@@ -1,6 +1,6 @@
 """Judges a run: whether it left the fleet all that it compiled, or had nothing to compile."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from .._base.errors import EntryError, Fault
 from .._base.threads import parallel_map
 from .._config.settings import Settings
 from .._events.counts import SHARED_TIERS
-from .._events.journal import Event, Outcome, variant_mark
+from .._events.journal import Event, MissReason, Outcome, variant_mark
 from .._events.misses import keys_without_work
 from .._format.key import Key, Kind, Policy
 from .._format.purge_list import Purge
@@ -22,8 +22,8 @@ _NOTHING = (
     "and that no variable turns the compiler or its caches off; `kcache doctor` finds some."
 )
 _UNFINISHED = (
-    "it missed, and no entry was made of it. A training graph gets one only once its backward "
-    "pass has run"
+    "it missed, and no entry was made of it. Either its compile failed, or its process ended "
+    "without exit handlers, as when it is killed, before the graph's backward pass had run"
 )
 
 
@@ -50,8 +50,8 @@ def why_not_stored(events: Sequence[Event], settings: Settings) -> list[Problem]
     harmless = keys_without_work(events)
     events = [each for each in events if each.key not in harmless]
     had = [each for each in events if each.outcome in (Outcome.HIT, Outcome.BUILT)]
-    settled = harmless | {each.key for each in had}
-    misses = (e for e in events if e.outcome is Outcome.MISS and e.key not in settled)
+    last_had = {each.key: each.time for each in sorted(had, key=lambda each: each.time)}
+    misses = (e for e in events if e.outcome is Outcome.MISS and not _is_settled(e, last_had))
     bypasses = (each for each in events if each.outcome is Outcome.BYPASS)
     problems = [
         *_blind_spots(events),
@@ -73,6 +73,13 @@ def why_not_hit(events: Sequence[Event], settings: Settings) -> list[Problem]:
     built = {_needed(each) for each in events if each.outcome is Outcome.BUILT}
     from_disk = [each for each in hits if _needed(each) not in fetched | built]
     return [*_blind_spots(events), *_not_in_store(from_disk, events, settings)]
+
+
+def _is_settled(miss: Event, last_had: Mapping[str, float]) -> bool:
+    """Whether the run got or made the entry that it missed, given when it last had each key."""
+    if miss.reason == MissReason.OTHER_VARIANTS:  # what it had before was one of those
+        return last_had.get(miss.key, 0.0) >= miss.time
+    return miss.key in last_had
 
 
 def _blind_spots(events: Sequence[Event]) -> Iterator[Problem]:

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from .._kit.installed import InstalledAdapters
 from .._views.causes_text import run_blocks
 from .._views.text import printable
 from ._causes import causes_in_run
+from ._program import Ending, say
 
 FAILED_STATUS = 79
 """The first after those of sysexits.h, and below those of shells and signals."""
@@ -48,18 +48,19 @@ class Verdict:
     run: Path | None = None
     program_status: int | None = None
     """None if the program was not started."""
+    status_of_failure: int = FAILED_STATUS
 
     @property
     def status(self) -> int:
         """The program's status if that failed, or else the gate's."""
-        return self.program_status or (FAILED_STATUS if self.problems or self.misses else 0)
+        has_failed = self.problems or self.misses
+        return self.program_status or (self.status_of_failure if has_failed else 0)
 
     def show(self, *, as_json: bool) -> None:
         """Print the verdict to standard error, and as JSON to standard output if that is asked."""
         for block in (*run_blocks(self.misses), *_blocks(self.problems)):
-            print(f"\n{block}", file=sys.stderr)
-        outcome = f"\nkcache: --{self.gate} failed." if self.status else _PASSED[self.gate]
-        print(outcome, file=sys.stderr)
+            say(f"\n{block}")
+        say(f"\nkcache: --{self.gate} failed." if self.status else _PASSED[self.gate])
         if as_json:
             fields = {
                 "gate": self.gate,
@@ -117,11 +118,14 @@ def fresh_host(environment: Mapping[str, str], run: Path) -> Iterator[dict[str, 
             shutil.copytree(events, run, dirs_exist_ok=True)
 
 
-def judge(gate: Gate, run: Path, environment: Mapping[str, str], status: int) -> Verdict:
-    """Judge a run that has ended with this status, as a host of the fleet would find the store."""
-    verdict = Verdict(gate, run=run, program_status=status)
-    if status:
-        verdict.problems.append(Problem(f"the program exited with {status}."))
+def judge(gate: Gate, run: Path, environment: Mapping[str, str], ending: Ending) -> Verdict:
+    """Judge a run that has ended, as a host of the fleet would find the store."""
+    verdict = Verdict(gate, run=run, program_status=ending.status)
+    if ending.status:
+        verdict.problems.append(Problem(f"the program exited with {ending.status}."))
+    elif ending.stopped_by:
+        cause = f"{ending.stopped_by} stopped the program, perhaps before it had compiled all."
+        verdict.problems.append(Problem(cause))
     reader, events = Settings.read(as_reader(environment)), list(read_events(run))
     try:
         if gate is Gate.HITS:

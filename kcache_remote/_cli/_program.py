@@ -5,23 +5,43 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from .._base.detached import run_detached
 from .._base.errors import KcacheError
 
 _FROM_THE_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
-_FORWARDED = {*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+_ASKING_TO_STOP = {*_FROM_THE_KEYBOARD, signal.SIGTERM}
+_FORWARDED = {*_ASKING_TO_STOP, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_THE_KERNEL = 0x80  # SI_KERNEL, as when a terminal signals all of its foreground job
 
 
-def run_program(command: list[str], environment: Mapping[str, str], *, quiet: bool = False) -> int:
-    """Run a program, pass signals on to it, and return its status as a shell would.
+class StartError(KcacheError):
+    """A program could not be started."""
+
+
+class Ending(NamedTuple):
+    """How a program ended."""
+
+    status: int
+    """As a shell would give it."""
+    stopped_by: str = ""
+    """The name of a signal that asked it to stop. It may have done so with the status 0."""
+
+
+def run_program(
+    command: list[str], environment: Mapping[str, str], *, quiet: bool = False
+) -> Ending:
+    """Run a program, and pass signals on to it. Raises `StartError`.
 
     A terminal's Ctrl-C is not passed on, since the program gets that itself. With `quiet`, its
     standard output goes to standard error.
     """
-    awaited = {*_FORWARDED, signal.SIGCHLD}
+    awaited, stopped_by = {*_FORWARDED, signal.SIGCHLD}, ""
+    if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # which discards a child's status
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         program = _start(command, environment, before, quiet=quiet)
@@ -32,11 +52,25 @@ def run_program(command: list[str], environment: Mapping[str, str], *, quiet: bo
                     is_typed = received.si_code == _FROM_THE_KERNEL
                     if not (is_typed and received.si_signo in _FROM_THE_KEYBOARD):
                         program.send_signal(received.si_signo)
+                    if received.si_signo in _ASKING_TO_STOP:
+                        stopped_by = signal.Signals(received.si_signo).name
         while signal.sigtimedwait(awaited, 0):  # these were meant for the program too
             pass
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    return status if status >= 0 else 128 - status
+    return Ending(status if status >= 0 else 128 - status, stopped_by)
+
+
+def say(text: str) -> None:
+    """Print to standard error. If that is closed, or its reader has gone, our status is kept."""
+    if sys.stderr is None:  # `print` would then use standard output, which is the program's
+        return
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except OSError:
+        # Python exits with 120 if it cannot flush what is left in the buffer.
+        with suppress(OSError), Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def _start(
@@ -52,7 +86,7 @@ def _start(
             preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, blocked),
         )
     except OSError as error:
-        raise KcacheError(f"cannot run {command[0]} ({error.strerror}). Check its name.") from None
+        raise StartError(f"cannot run {command[0]} ({error.strerror}). Check its name.") from None
 
 
 @contextmanager

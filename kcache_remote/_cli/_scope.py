@@ -5,6 +5,7 @@ import platform
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +14,7 @@ from .._base.errors import KcacheError
 from .._base.redact import redact
 from .._config.settings import Settings
 from .._config.values import parse_age
-from .._config.variables import events_directory
+from .._config.variables import cache_directory, events_directory
 from .._events.counts import Summary, Timeline, merged, timeline_of
 from .._events.fleet import HOUR, FleetStats
 from .._events.journal import find_run, runs, short_name
@@ -58,11 +59,20 @@ def choose(*, last: bool, run: str, fleet: bool, since: str) -> Scope:
         settings = Settings.read(os.environ)
         timeline = fleet_stats(settings).timeline(start)
         return Scope(fleet_title(settings, since), timeline, HOUR, start)
-    directory = events_directory(os.environ)
+    directory = runs_directory()
     chosen = [find_run(directory, run)] if run else runs(directory)[-1 if last else 0 :]
     title = f"Run {short_name(chosen[0])} on" if chosen and (run or last) else "Host"
     timeline = {when: counts for when, counts in timeline_of(chosen).items() if when >= start}
     return Scope(f"{title} {platform.node()}{recent}", timeline)
+
+
+def runs_directory() -> Path:
+    """The folder whose runs a command shows: this user's own, unless KCACHE_DIR has later ones.
+
+    A KCACHE_DIR that is read-only here may be written by another user, or another container.
+    """
+    folders = events_directory(os.environ), cache_directory(os.environ)
+    return max(folders, key=lambda folder: [run.name for run in runs(folder)[-1:]])
 
 
 def start_of_period(since: str) -> float:

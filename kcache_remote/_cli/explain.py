@@ -11,7 +11,6 @@ import typer
 
 from .._base.errors import KcacheError
 from .._config.settings import Settings
-from .._config.variables import events_directory
 from .._events.counts import summarize
 from .._events.fleet_misses import KEPT_DAYS
 from .._events.journal import Outcome, find_run, read_events, runs, short_name
@@ -21,7 +20,7 @@ from .._views.causes_text import fleet_block, run_blocks
 from .._views.text import counted
 from ._causes import causes_in_fleet, causes_in_run
 from ._options import AsJson
-from ._scope import Fleet, Run, fleet_title, start_of_period
+from ._scope import Fleet, Run, fleet_title, runs_directory, start_of_period
 
 _BLOCKS_SHOWN = 20
 
@@ -71,7 +70,7 @@ def _explain_fleet(since: str, as_json: bool) -> None:
 
 
 def _explain_run(key: str, run: str, as_json: bool) -> None:
-    directory = events_directory(os.environ)
+    directory = runs_directory()
     chosen = (
         _run_that_missed(directory, key) if key and not run else find_run(directory, run or "last")
     )

@@ -22,6 +22,7 @@ from .._format.selection import Selection
 from .._tiers.tier import Tier
 from ._options import AsJson, read_settings, with_filters
 from ._output import Output, entries, others
+from ._scope import runs_directory
 
 
 @with_filters
@@ -36,7 +37,7 @@ def export(
 ) -> None:
     """Write signed entries to one file, to bake into an image or to cross an air gap."""
     settings, path = read_settings(), path.expanduser()
-    keys = None if run is None else _keys_of(find_run(settings.events_dir, run))
+    keys = None if run is None else _keys_of(find_run(runs_directory(), run))
     tiers = open_tiers(settings)
     counts: Counter[str] = Counter()
     with Output(as_json) as output, bundle.writing(path, settings.trusted_keys) as target:

@@ -1,7 +1,6 @@
 """`kcache run`: runs a program with the cache on, sums up what the cache did, and may judge it."""
 
 import os
-import sys
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Annotated
@@ -14,12 +13,13 @@ from .._base.errors import Fault, KcacheError, SettingError, StrictError
 from .._base.redact import scrub
 from .._cache import Cache
 from .._config import variables as v
+from .._config.folders import GATE_VARIABLE
 from .._config.key_files import write_key_pair
 from .._config.settings import Settings
 from .._events.counts import summarize
 from .._events.journal import RUN_VARIABLE, Journal, new_run
 from .._events.summary import summary_of
-from ._program import run_program
+from ._program import StartError, run_program, say
 
 _UNSENT = "not all uploads are done. The next writer with this KCACHE_DIR sends them."
 _NO_STORE = (
@@ -69,9 +69,11 @@ def run(
 
 def _run_plainly(command: list[str]) -> int:
     """Run the program whatever is wrong with the cache, unless strict. Returns its status."""
-    environment = _begin_run()
+    # Inside a gate's program it joins that run, or the gate would not see this part of it.
+    is_gated = GATE_VARIABLE in os.environ and RUN_VARIABLE in os.environ
+    environment = dict(os.environ) if is_gated else _begin_run()
     if v.is_off(environment):
-        return run_program(command, environment)
+        return run_program(command, environment).status
     try:
         if _is_strict() and not v.URL.text(environment):
             raise SettingError(_NO_STORE)
@@ -81,8 +83,8 @@ def _run_plainly(command: list[str]) -> int:
         if _is_strict():
             raise StrictError(error) from None
         _say(warning := uncached(error))
-        return run_program(command, environment | {WARNED_VARIABLE: warning})
-    status = run_program(command, with_defaults)
+        return run_program(command, environment | {WARNED_VARIABLE: warning}).status
+    status = run_program(command, with_defaults).status
     _finish(settings, environment[RUN_VARIABLE], status)
     return status
 
@@ -97,14 +99,18 @@ def _run_gated(command: list[str], *, wants_hits: bool, as_json: bool) -> int:
         if not v.is_on(environment):
             raise SettingError(_IS_OFF if v.is_off(environment) else _NO_STORE)
         check_settings(gate, settings := read_settings(environment))
-    except SettingError as error:
-        verdict = Verdict(gate, [Problem(str(error))])
-    else:
         folder = settings.events_dir / "runs" / environment[RUN_VARIABLE]
         with fresh_host(environment, folder) if wants_hits else nullcontext(environment) as its_own:
-            status = run_program(command, its_own, quiet=as_json)
-            _finish(Settings.read(its_own), folder.name, status)
-        verdict = judge(gate, folder, environment, status)
+            its_settings = Settings.read(its_own)
+            watched = its_own | {GATE_VARIABLE: str(its_settings.events_dir)}
+            ending = run_program(command, watched, quiet=as_json)
+            _finish(its_settings, folder.name, ending.status)
+    except SettingError as error:
+        verdict = Verdict(gate, [Problem(str(error))])
+    except StartError as error:
+        verdict = Verdict(gate, [Problem(str(error))], status_of_failure=1)
+    else:
+        verdict = judge(gate, folder, environment, ending)
     verdict.show(as_json=as_json)
     return verdict.status
 
@@ -161,5 +167,4 @@ def _defaults() -> dict[str, str]:
 
 
 def _say(message: str) -> None:
-    with suppress(OSError):  # the reader of a pipe may have gone
-        print(f"kcache: {message}", file=sys.stderr)
+    say(f"kcache: {message}")

@@ -1,20 +1,19 @@
 """`kcache runs`: lists this host's recent runs."""
 
 import json
-import os
 
-from .._config.variables import events_directory
 from .._events import journal
 from .._events.counts import Summary, merged, timeline_of
 from .._events.summary import duration
 from .._views.text import moment
 from ._options import AsJson
+from ._scope import runs_directory
 from .stats import print_table
 
 
 def runs(as_json: AsJson = False) -> None:
     """List this host's recent runs, the latest last."""
-    directory = events_directory(os.environ)
+    directory = runs_directory()
     found = [
         (journal.short_name(run), min(timeline), Summary.of(merged(timeline.values())).total)
         for run in journal.runs(directory)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+GATE_VARIABLE = "_KCACHE_GATE"
+"""The folder in which a gate looks for its program's events, whatever KCACHE_DIR that sets."""
 _ON_DISK = ("/tmp", "/var/tmp")
 # A pod with a read-only root still has this. It is small, so it takes no local tier.
 _IN_MEMORY = "/dev/shm"
@@ -24,6 +26,8 @@ def default_directory(environment: Mapping[str, str]) -> Path:
 
 def writable_beside(directory: Path, environment: Mapping[str, str]) -> Path:
     """The folder for a host's runs: `directory`, or a temporary one if that is read-only."""
+    if of_a_gate := environment.get(GATE_VARIABLE):
+        return Path(of_a_gate)
     if is_writable(directory / "runs"):
         return directory
     return _spare(environment, *_ON_DISK, _IN_MEMORY) or directory

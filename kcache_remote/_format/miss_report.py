@@ -80,7 +80,7 @@ class MissReport:
             kind = Kind(_cut(fields["kind"]))
             key = Key(kind, fields["key"]).digest if fields["key"] else ""
             found = unpack(fields["evidence"], _MAX_EVIDENCE_BYTES) or {}
-            details = {name: _texts(each) for name, each in found.get("details", {}).items()}
+            details = {_cut(name): _texts(each) for name, each in found.get("details", {}).items()}
             evidence = {"parts": _texts(found.get("parts", {})), "details": details}
             cause = _cut(fields["cause"], _LONGEST_CAUSE)
             if (sample := Sample.decode(fields["sample"])) and (key or cause):
@@ -98,10 +98,11 @@ def _without_remarks(evidence: dict[str, Any]) -> dict[str, Any]:
     return evidence | {"details": details}
 
 
-def _cut(text: object, length: int = _LONGEST_NAME) -> str:
+def _cut(text: object, length: int | None = _LONGEST_NAME) -> str:
     """A text of at most that length, which can be written as UTF-8."""
     return str(text)[:length].encode(errors="replace").decode()
 
 
 def _texts(values: dict[str, object]) -> dict[str, str]:
-    return {name: str(value) for name, value in values.items()}
+    """Names and values as whole texts, which can be written as UTF-8."""
+    return {_cut(name, None): _cut(value, None) for name, value in values.items()}
