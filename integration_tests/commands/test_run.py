@@ -41,6 +41,7 @@ def gate(site, flag, *verbs, status=FAILED, **options):
     ("flag", "options", "cause"),
     [
         ("--require-stored", {"KCACHE_URL": None}, "KCACHE_URL is not set"),
+        ("--require-stored", {"key": "fleet", "KCACHE_URL": "bucket/x"}, "Begin it with s3://"),
         ("--require-stored", {"key": None}, "Set KCACHE_SIGNING_KEY"),
         ("--require-stored", {"key": "fleet", "KCACHE_MODE": "read-only"}, "Unset KCACHE_MODE"),
         ("--require-stored", {"key": "other"}, "which KCACHE_TRUSTED_KEYS does not list"),
@@ -67,7 +68,13 @@ def test_warming_is_judged_by_what_the_store_holds(site):
     # A purge keeps a writer from sharing what its compiler's disk has.
     with mock.patch("kcache_remote._tiers.purges.FRESH_SECONDS", 0.05):
         site.kcache("purge", "--kind", "test", "--older-than", "1d")
-    assert gate(site, "--require-stored", "on_disk:c") == "the store does not have it"
+    cause = gate(site, "--require-stored", "on_disk:c")
+    assert re.match("the store does not have it.* Clear the compilers' disk caches", cause)
+
+
+def test_a_hit_that_verify_mode_confirmed_counts_as_stored(site):
+    site.writer().put("a", variant="small")
+    assert gate(site, "--require-stored", "verify:a:small", status=0) == ""
 
 
 def test_another_variant_in_the_store_does_not_pass_for_this_one(site):

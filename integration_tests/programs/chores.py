@@ -5,7 +5,7 @@ import sys
 import client
 from client import Cache, Entry, Key, Kind, key_of
 
-from kcache_remote import Policy
+from kcache_remote import MissReason, Policy
 
 
 def on_disk(cache, name):
@@ -22,6 +22,14 @@ def excuse(cache, name):
     cache.events.excuse(key_of(name))
 
 
+def verify(cache, name, variant):
+    """Have a hit compiled afresh and confirmed, as KCACHE_VERIFY does."""
+    with cache.events.loading(client.KIND) as load:
+        client.get(cache, name, variant)
+        load.miss_reason = MissReason.BEING_VERIFIED
+    cache.events.verified(key_of(name), "")
+
+
 def bypass(cache):
     cache.events.bypass(client.KIND, "a reason")
 
@@ -35,7 +43,7 @@ def fail(cache, status):
     sys.exit(int(status))
 
 
-VERBS = client.VERBS | {v.__name__: v for v in (on_disk, ask, excuse, bypass, fault, fail)}
+VERBS = client.VERBS | {v.__name__: v for v in (on_disk, ask, excuse, verify, bypass, fault, fail)}
 cache = Cache.from_environment()
 for argument in sys.argv[1:]:
     verb, *words = argument.split(":")

@@ -21,6 +21,7 @@ _NOTHING = (
     "nothing was looked up. Check that the program reaches its compiled code on this machine, "
     "and that no variable turns the compiler or its caches off; `kcache doctor` finds some."
 )
+_START_AFRESH = "Clear the compilers' disk caches, such as TORCHINDUCTOR_CACHE_DIR, and run again"
 _UNFINISHED = (
     "it missed, and no entry was made of it. Either its compile failed, or its process ended "
     "without exit handlers, as when it is killed, before the graph's backward pass had run"
@@ -50,6 +51,9 @@ def why_not_stored(events: Sequence[Event], settings: Settings) -> list[Problem]
     harmless = keys_without_work(events)
     events = [each for each in events if each.key not in harmless]
     had = [each for each in events if each.outcome in (Outcome.HIT, Outcome.BUILT)]
+    # A hit that verify mode has confirmed counts as a miss, and is not made again.
+    verified = {each.key for each in events if each.outcome is Outcome.VERIFICATION}
+    had += [e for e in events if e.reason == MissReason.BEING_VERIFIED and e.key in verified]
     last_had = {each.key: each.time for each in sorted(had, key=lambda each: each.time)}
     misses = (e for e in events if e.outcome is Outcome.MISS and not _is_settled(e, last_had))
     bypasses = (each for each in events if each.outcome is Outcome.BYPASS)
@@ -114,13 +118,15 @@ def _not_in_store(
 def _lack(places: Sequence[tuple[Tier, list[Purge]]], entry: _Needed) -> str:
     """Why no namespace has a whole, trusted copy of an entry. Empty if one has."""
     lack = "the store does not have it"
+    if any(purges for _, purges in places):
+        lack += f". What a disk had before a purge is not shared. {_START_AFRESH}"
     for tier, purges in places:
         for stored in read_key(tier, purges, Key(Kind(entry.kind), entry.key)):
             if isinstance(stored.verdict, EntryError):
                 lack = f"the fleet would refuse the store's copy: {stored.verdict.detail}"
             elif variant_mark(stored.record.variant) == entry.variant:
                 if stored.is_purged:
-                    lack = "a purge covers it. Clear the compilers' disk caches, and run again"
+                    lack = f"a purge covers it. {_START_AFRESH}"
                 elif tier.is_whole(stored.verdict, by_size=True):
                     return ""
                 else:

@@ -25,6 +25,10 @@ from ._program import Ending, say
 
 FAILED_STATUS = 79
 """The first after those of sysexits.h, and below those of shells and signals."""
+_NEW_FOLDER = (
+    "KCACHE_URL names a new folder in the working directory, which a fleet would not read. "
+    "Begin it with s3:// for a bucket, or with / or ./ for a folder."
+)
 _NO_FLEET_KEYS = (
     "KCACHE_TRUSTED_KEYS is not set, so nothing says which keys the fleet trusts. "
     "Set it as it is on the hosts that only read."
@@ -83,8 +87,11 @@ _PASSED = {
 }
 
 
-def check_settings(gate: Gate, settings: Settings) -> None:
-    """Raise `SettingError` if no program could pass the gate with these settings."""
+def check_settings(gate: Gate, settings: Settings, typed_url: str) -> None:
+    """Raise `SettingError` if no program could pass the gate with these settings, or any would."""
+    is_bare_name = not ("://" in typed_url or typed_url.startswith(("/", "~", ".")))
+    if is_bare_name and not Path(typed_url).is_dir():
+        raise SettingError(_NEW_FOLDER)
     if not settings.trusted_keys.listed:
         raise SettingError(_NO_FLEET_KEYS)
     if gate is Gate.STORED:

@@ -98,7 +98,8 @@ def _run_gated(command: list[str], *, wants_hits: bool, as_json: bool) -> int:
     try:
         if not v.is_on(environment):
             raise SettingError(_IS_OFF if v.is_off(environment) else _NO_STORE)
-        check_settings(gate, settings := read_settings(environment))
+        settings = read_settings(environment)
+        check_settings(gate, settings, v.URL.text(environment))
         folder = settings.events_dir / "runs" / environment[RUN_VARIABLE]
         with fresh_host(environment, folder) if wants_hits else nullcontext(environment) as its_own:
             its_settings = Settings.read(its_own)

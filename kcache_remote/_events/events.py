@@ -211,7 +211,7 @@ class Events:
             self._count_hit(replace(first, saved_seconds=max(0, first.saved_seconds - seconds)))
         elif load.miss_reason and not load.is_repeated:
             miss = Event(Outcome.MISS, first.kind, first.key, policy=first.policy)
-            self._count_miss(replace(miss, reason=load.miss_reason))
+            self._count_miss(replace(miss, reason=load.miss_reason, variant=first.variant))
         # The first entry's compile time includes that of the entries it refers to.
         is_included = is_used and first.saved_seconds
         for event in inner:

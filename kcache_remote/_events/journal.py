@@ -89,7 +89,7 @@ class Event:
     """What the work took that followed a miss or a bypass."""
     policy: str = Policy.CONTENT
     variant: str = ""
-    """For a hit or a build, the entry's `variant_mark`."""
+    """For a hit, a build, or a miss of what was found, the entry's `variant_mark`."""
     evidence: str = field(default="", repr=False)
     """For a miss, the key's policy, parts and details, packed. For a refusal, what was wrong."""
 
