@@ -21,7 +21,7 @@ _NOTHING = (
     "nothing was looked up. Check that the program reaches its compiled code on this machine, "
     "and that no variable turns the compiler or its caches off; `kcache doctor` finds some."
 )
-_START_AFRESH = "Clear the compilers' disk caches, such as TORCHINDUCTOR_CACHE_DIR, and run again"
+_START_AFRESH = "Clear the compilers' disk caches, and run again"
 _UNFINISHED = (
     "it missed, and no entry was made of it. Either its compile failed, or its process ended "
     "without exit handlers, as when it is killed, before the graph's backward pass had run"

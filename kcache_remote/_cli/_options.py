@@ -55,9 +55,8 @@ def _select(
 ) -> Selection:
     """Check the filter options, and turn them into a `Selection`."""
     for option, text in {"--host": host, "--torch": torch, "--gpu": gpu, "--name": name}.items():
-        if (
-            text is not None and not name_of(text).strip()
-        ):  # an unset shell variable must not select all
+        # An unset shell variable must not select all.
+        if text is not None and not name_of(text).strip():
             raise KcacheError(f"{option} is empty. Give it a value, or leave it out.")
     now = time.time()
     since = None if newer_than is None else now - age("--newer-than", newer_than)

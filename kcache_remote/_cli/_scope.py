@@ -71,8 +71,10 @@ def runs_directory() -> Path:
 
     A KCACHE_DIR that is read-only here may be written by another user, or another container.
     """
-    folders = events_directory(os.environ), cache_directory(os.environ)
-    return max(folders, key=lambda folder: [run.name for run in runs(folder)[-1:]])
+    own, named = events_directory(os.environ), cache_directory(os.environ)
+    if not os.access(named / "runs", os.R_OK):
+        return own
+    return max(own, named, key=lambda folder: [run.name for run in runs(folder)[-1:]])
 
 
 def start_of_period(since: str) -> float:
