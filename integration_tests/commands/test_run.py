@@ -227,6 +227,12 @@ def test_the_job_does_not_outlive_kcache_run(fleet, name):
         wait_until(lambda: not any(map(is_running, pids)), 30)
 
 
+def test_a_job_is_watched_from_its_first_instruction(fleet):
+    job = "echo $$; kill -KILL $PPID; exec sleep 60 >&- 2>&-"
+    pid = fleet.host().kcache("run", "sh", "-c", job, check=False).stdout.strip()
+    wait_until(lambda: not is_running(pid), 30)
+
+
 def test_the_job_keeps_the_files_that_its_shell_opened(fleet):
     assert fleet.host().command("bash", "-c", f"{KCACHE} run cat <(echo fed)").stdout == "fed\n"
 

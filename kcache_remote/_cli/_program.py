@@ -44,8 +44,8 @@ def run_program(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        program = _start(command, environment, before, quiet=quiet)
-        with _ending_with_us(program.pid):
+        with _lifeline() as trigger:
+            program = _start(command, environment, before, trigger, quiet=quiet)
             while (status := program.poll()) is None:
                 received = signal.sigtimedwait(awaited, 1)
                 if received and received.si_signo in _FORWARDED:
@@ -74,29 +74,45 @@ def say(text: str) -> None:
 
 
 def _start(
-    command: list[str], environment: Mapping[str, str], blocked: set[int], *, quiet: bool
+    command: list[str],
+    environment: Mapping[str, str],
+    blocked: set[int],
+    trigger: int,
+    *,
+    quiet: bool,
 ) -> subprocess.Popen[bytes]:
-    """Start a program with the open files and the `blocked` signals that we were given."""
+    """Start a program with the open files and the `blocked` signals that we were given.
+
+    Another process kills its tree if the pipe `trigger` is closed unwritten.
+    """
+
+    def prepare() -> None:
+        # In the child, so that the program never runs unwatched.
+        run_detached("kcache_remote._base.process_tree", str(os.getpid()), trigger=trigger)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
     try:
         return subprocess.Popen(
             command,
             env=environment,
             stdout=sys.__stderr__ if quiet else None,
             close_fds=False,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, blocked),
+            preexec_fn=prepare,
         )
     except OSError as error:
         raise StartError(f"cannot run {command[0]} ({error.strerror}). Check its name.") from None
 
 
 @contextmanager
-def _ending_with_us(pid: int) -> Iterator[None]:
-    """Have another process kill this one's tree if we die inside the block, even of SIGKILL."""
+def _lifeline() -> Iterator[int]:
+    """Yield a pipe that is closed unwritten if we die inside the block, even of SIGKILL."""
     trigger, word = os.pipe()
     try:
-        run_detached("kcache_remote._base.process_tree", str(pid), trigger=trigger)
-        yield
+        yield trigger
         os.write(word, b".")
+    except StartError:  # there is nothing to kill, and its id may be another's by now
+        os.write(word, b".")
+        raise
     finally:
         os.close(trigger)
         os.close(word)
