@@ -1,7 +1,9 @@
 """`kcache run` and its gates, on programs that need no compiler."""
 
+import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,6 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+
+from kcache_remote._config import folders
 
 from ..harness.hosts import KCACHE, PROGRAMS
 from ..harness.servers import wait_until
@@ -37,6 +41,7 @@ def gate(site, flag, *verbs, status=FAILED, **options):
     ("flag", "options", "cause"),
     [
         ("--require-stored", {"KCACHE_URL": None}, "KCACHE_URL is not set"),
+        ("--require-stored", {"key": "fleet", "KCACHE_URL": "bucket/x"}, "Begin it with s3://"),
         ("--require-stored", {"key": None}, "Set KCACHE_SIGNING_KEY"),
         ("--require-stored", {"key": "fleet", "KCACHE_MODE": "read-only"}, "Unset KCACHE_MODE"),
         ("--require-stored", {"key": "other"}, "which KCACHE_TRUSTED_KEYS does not list"),
@@ -63,7 +68,13 @@ def test_warming_is_judged_by_what_the_store_holds(site):
     # A purge keeps a writer from sharing what its compiler's disk has.
     with mock.patch("kcache_remote._tiers.purges.FRESH_SECONDS", 0.05):
         site.kcache("purge", "--kind", "test", "--older-than", "1d")
-    assert gate(site, "--require-stored", "on_disk:c") == "the store does not have it"
+    cause = gate(site, "--require-stored", "on_disk:c")
+    assert re.match("the store does not have it.* Clear the compilers' disk caches", cause)
+
+
+def test_a_hit_that_verify_mode_confirmed_counts_as_stored(site):
+    site.writer().put("a", variant="small")
+    assert gate(site, "--require-stored", "verify:a:small", status=0) == ""
 
 
 def test_another_variant_in_the_store_does_not_pass_for_this_one(site):
@@ -85,6 +96,69 @@ def test_the_gate_runs_its_program_as_a_fresh_reader(site):
     assert "a reason" in gate(site, "--require-hits", "get:a", "bypass")
     assert "nothing was looked up" in gate(site, "--require-hits")
     assert gate(site, "--require-hits", "on_disk:a", "on_disk:b") == "the store does not have it"
+
+
+def test_a_miss_is_not_settled_by_an_earlier_hit_of_another_variant(site):
+    site.writer().put("a", variant="small")
+    assert "no entry was made" in gate(site, "--require-stored", "get:a:small", "get:a:large")
+
+
+@pytest.mark.parametrize("flag", ["--require-stored", "--require-hits"])
+def test_a_gate_sees_a_step_with_a_folder_and_a_kcache_run_of_its_own(site, tmp_path, flag):
+    site.writer().put("a")
+    chores = shlex.join(map(str, CHORES))
+    script = f"{chores} get:a; KCACHE_DIR={tmp_path}/own {KCACHE} run {chores} bypass"
+    result = site.kcache("run", flag, "--json", "sh", "-ec", script, status=FAILED, key="fleet")
+    assert [each["cause"] for each in result.json["problems"]] == [
+        "it could not be cached: a reason"
+    ]
+
+
+def test_a_program_that_stops_gracefully_when_it_is_told_to_does_not_pass(site, fleet):
+    job = "trap 'kill $!; exit 0' TERM; sleep 60 & kill $PPID; wait"
+    host = fleet.host(site.environment())
+    run = host.kcache("run", "--require-hits", "--json", "sh", "-c", job, check=False)
+    verdict = json.loads(run.stdout)
+    assert (run.status, verdict["program_status"]) == (FAILED, 0)
+    assert "SIGTERM stopped the program" in verdict["problems"][0]["cause"]
+
+
+def test_a_program_that_cannot_be_started_has_a_verdict(site):
+    verdict = site.kcache("run", "--require-hits", "--json", "no-such-program", status=1).json
+    assert (verdict["passed"], verdict["program_status"]) == (False, None)
+    assert "cannot run no-such-program" in verdict["problems"][0]["cause"]
+
+
+@pytest.mark.parametrize("oddity", ["no reader of stderr", "no stderr", "SIGCHLD is ignored"])
+def test_the_job_s_status_and_output_are_kept_however_kcache_run_was_started(fleet, oddity):
+    def break_pipe():
+        reading, writing = os.pipe()
+        os.dup2(writing, 2)
+        os.close(reading)
+
+    prepare = {
+        "no reader of stderr": break_pipe,
+        "no stderr": lambda: os.close(2),
+        "SIGCHLD is ignored": lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    }
+    run = subprocess.run(
+        [KCACHE, "run", "sh", "-c", "echo out; exit 7"],
+        env=fleet.host().environment,
+        stdout=subprocess.PIPE,
+        preexec_fn=prepare[oddity],
+    )
+    assert (run.returncode, run.stdout) == (7, b"out\n")
+
+
+def test_the_runs_in_a_folder_that_another_user_writes_can_be_read(site, tmp_path):
+    site.reader("service").get("a")
+    as_a_guest = {"host": "service", "TMPDIR": tmp_path}
+    with mock.patch.object(folders, "is_writable", lambda folder: "service" not in folder.parts):
+        assert site.kcache("stats", "--last", "--json", **as_a_guest).json["misses"]
+        assert len(site.kcache("runs", "--json", **as_a_guest).json) == 1
+        assert site.kcache("explain", "--json", **as_a_guest).json["explanations"]
+        site.kcache("run", "true", **as_a_guest)
+        assert not site.kcache("stats", "--last", "--json", **as_a_guest).json["misses"]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +225,12 @@ def test_the_job_does_not_outlive_kcache_run(fleet, name):
         runner.send_signal(signal.Signals[name])
         assert runner.wait(30) == (7 if name == "SIGQUIT" else -signal.Signals[name])
         wait_until(lambda: not any(map(is_running, pids)), 30)
+
+
+def test_a_job_is_watched_from_its_first_instruction(fleet):
+    job = "echo $$; kill -KILL $PPID; exec sleep 60 >&- 2>&-"
+    pid = fleet.host().kcache("run", "sh", "-c", job, check=False).stdout.strip()
+    wait_until(lambda: not is_running(pid), 30)
 
 
 def test_the_job_keeps_the_files_that_its_shell_opened(fleet):

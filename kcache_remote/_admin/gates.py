@@ -1,6 +1,6 @@
 """Judges a run: whether it left the fleet all that it compiled, or had nothing to compile."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from .._base.errors import EntryError, Fault
 from .._base.threads import parallel_map
 from .._config.settings import Settings
 from .._events.counts import SHARED_TIERS
-from .._events.journal import Event, Outcome, variant_mark
+from .._events.journal import Event, MissReason, Outcome, variant_mark
 from .._events.misses import keys_without_work
 from .._format.key import Key, Kind, Policy
 from .._format.purge_list import Purge
@@ -21,9 +21,10 @@ _NOTHING = (
     "nothing was looked up. Check that the program reaches its compiled code on this machine, "
     "and that no variable turns the compiler or its caches off; `kcache doctor` finds some."
 )
+_START_AFRESH = "Clear the compilers' disk caches, and run again"
 _UNFINISHED = (
-    "it missed, and no entry was made of it. A training graph gets one only once its backward "
-    "pass has run"
+    "it missed, and no entry was made of it. Either its compile failed, or its process ended "
+    "without exit handlers, as when it is killed, before the graph's backward pass had run"
 )
 
 
@@ -50,8 +51,11 @@ def why_not_stored(events: Sequence[Event], settings: Settings) -> list[Problem]
     harmless = keys_without_work(events)
     events = [each for each in events if each.key not in harmless]
     had = [each for each in events if each.outcome in (Outcome.HIT, Outcome.BUILT)]
-    settled = harmless | {each.key for each in had}
-    misses = (e for e in events if e.outcome is Outcome.MISS and e.key not in settled)
+    # A hit that verify mode has confirmed counts as a miss, and is not made again.
+    verified = {each.key for each in events if each.outcome is Outcome.VERIFICATION}
+    had += [e for e in events if e.reason == MissReason.BEING_VERIFIED and e.key in verified]
+    last_had = {each.key: each.time for each in sorted(had, key=lambda each: each.time)}
+    misses = (e for e in events if e.outcome is Outcome.MISS and not _is_settled(e, last_had))
     bypasses = (each for each in events if each.outcome is Outcome.BYPASS)
     problems = [
         *_blind_spots(events),
@@ -73,6 +77,13 @@ def why_not_hit(events: Sequence[Event], settings: Settings) -> list[Problem]:
     built = {_needed(each) for each in events if each.outcome is Outcome.BUILT}
     from_disk = [each for each in hits if _needed(each) not in fetched | built]
     return [*_blind_spots(events), *_not_in_store(from_disk, events, settings)]
+
+
+def _is_settled(miss: Event, last_had: Mapping[str, float]) -> bool:
+    """Whether the run got or made the entry that it missed, given when it last had each key."""
+    if miss.reason == MissReason.OTHER_VARIANTS:  # what it had before was one of those
+        return last_had.get(miss.key, 0.0) >= miss.time
+    return miss.key in last_had
 
 
 def _blind_spots(events: Sequence[Event]) -> Iterator[Problem]:
@@ -107,13 +118,15 @@ def _not_in_store(
 def _lack(places: Sequence[tuple[Tier, list[Purge]]], entry: _Needed) -> str:
     """Why no namespace has a whole, trusted copy of an entry. Empty if one has."""
     lack = "the store does not have it"
+    if any(purges for _, purges in places):
+        lack += f". What a disk had before a purge is not shared. {_START_AFRESH}"
     for tier, purges in places:
         for stored in read_key(tier, purges, Key(Kind(entry.kind), entry.key)):
             if isinstance(stored.verdict, EntryError):
                 lack = f"the fleet would refuse the store's copy: {stored.verdict.detail}"
             elif variant_mark(stored.record.variant) == entry.variant:
                 if stored.is_purged:
-                    lack = "a purge covers it. Clear the compilers' disk caches, and run again"
+                    lack = f"a purge covers it. {_START_AFRESH}"
                 elif tier.is_whole(stored.verdict, by_size=True):
                     return ""
                 else:
