@@ -32,7 +32,12 @@ deferred = Hook(
     "inductor.deferred-backward",
     "caches forward graphs whose backward never runs",
     requires=(graphs,),
-    encloses=["inductor.graphs", "inductor.graph-keys"],
+    encloses=[
+        "inductor.graphs",
+        "inductor.graph-keys",
+        "inductor.debug-texts",
+        "inductor.pass-through",
+    ],
 )
 deferred.needs("torch.fx._graph_pickler:GraphPickler.dumps GraphPickler.loads Options")
 deferred.needs("torch._guards:CompileContext.try_get compile_context tracing")

@@ -18,7 +18,7 @@ pass_through = Hook(
     "inductor.pass-through",
     "caches graphs whose forward or backward computes nothing",
     requires=(graphs,),
-    encloses=["inductor.graphs"],
+    encloses=["inductor.graphs", "inductor.graph-keys", "inductor.explaining", "inductor.flights"],
 )
 pass_through.needs("torch._inductor.output_code:OutputCode._fx_graph_cache_key")
 
