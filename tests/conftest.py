@@ -2,12 +2,19 @@ import pytest
 from hypothesis import settings
 
 from kcache_remote import Cache, Clock
+from kcache_remote._base import redact
 from kcache_remote._config.key_files import write_key_pair
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_secrets(monkeypatch):
+    """A password that one test makes up would otherwise be hidden in every later test's texts."""
+    monkeypatch.setattr(redact, "_secrets", set(redact._secrets))
 
 
 @pytest.fixture

@@ -108,11 +108,11 @@ def test_a_bypass_costs_the_time_of_its_compile(site, monkeypatch):
     cache = site.reader().cache
     with cache.events.compiling("f (a.py:1)"):
         for kind in (AOT_AUTOGRAD, FX_GRAPH):
-            cache.events.bypass(kind, "a custom pass")
+            cache.events.bypass(kind, "a custom rewrite")
         monkeypatch.setattr(cache.clock, "skipped", 600)
     cache.reports.send_leftovers()
     assert explained(site) == [
-        (1, pytest.approx(600, abs=60), "f", "it could not be cached: a custom pass")
+        (1, pytest.approx(600, abs=60), "f", "it could not be cached: a custom rewrite")
     ]
 
 

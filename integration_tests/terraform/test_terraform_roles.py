@@ -59,6 +59,7 @@ class Site:
             "KCACHE_URL": f"s3://{BUCKET}",
             "KCACHE_REDIS_URL": self.redis_url(role),
             "KCACHE_NAMESPACE": self.namespace,
+            "KCACHE_TRUSTED_KEYS": str(self.fleet.folder / "key.pub"),  # every role gets them
         }
         make = self.fleet.writer if role == "writer" else self.fleet.reader
         return make(settings, **variables)
