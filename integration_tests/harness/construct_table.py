@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from . import constructs, edits
-from .edit_table import failures, named
+from .edit_table import CaseTable, failures, named
 
 
 def bits(run):
@@ -14,10 +14,7 @@ def bits(run):
 
 
 @pytest.mark.adapter
-class ConstructTable:
-    certain: dict
-    uncertain: dict
-
+class ConstructTable(CaseTable):
     @classmethod
     def cases(cls):
         uncertain = {name: case for name, (case, _) in cls.uncertain.items()}
@@ -27,16 +24,6 @@ class ConstructTable:
     def run(cls, host, value, comment="", cases=None, **variables):
         cases = cases or cls.cases()
         return host.run(*edits.write(cases, host.home / "code", value, comment), **variables)
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def filled(cls, fleet, empty_store):
-        store = empty_store()
-        writer = fleet.writer(store)
-        cold = cls.run(writer, 2)
-        assert not failures(cold), str(failures(cold))
-        assert not cold.warnings
-        return store, writer, cold
 
     def test_a_fresh_host_compiles_nothing_and_gets_the_same_bits(self, fleet, filled):
         store, _, cold = filled

@@ -20,16 +20,11 @@ def causes(run):
     return {re.sub(r"^in .*?:\d+\), ", "", reason) for reason in run.stats.bypasses}
 
 
-class EditTable:
+class CaseTable:
+    """Cases with a store that a writer has filled. A subclass says how to `run` them."""
+
     certain: dict
     uncertain: dict
-    stale_without_digests: int
-
-    @classmethod
-    def run(cls, host, value, comment="", **variables):
-        cases = cls.certain | {name: case for name, (case, _) in cls.uncertain.items()}
-        arguments = edits.write(cases, host.home / "code", value, comment)
-        return host.run(*arguments, **variables)
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -40,6 +35,16 @@ class EditTable:
         assert not failures(run), str(failures(run))
         assert not run.warnings
         return store, writer, run
+
+
+class EditTable(CaseTable):
+    stale_without_digests: int
+
+    @classmethod
+    def run(cls, host, value, comment="", **variables):
+        cases = cls.certain | {name: case for name, (case, _) in cls.uncertain.items()}
+        arguments = edits.write(cases, host.home / "code", value, comment)
+        return host.run(*arguments, **variables)
 
     @pytest.mark.adapter
     def test_unedited_ops_hit_under_another_path_user_and_seed_with_comments_added(

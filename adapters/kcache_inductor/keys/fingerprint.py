@@ -126,6 +126,11 @@ class _FieldFingerprint(TorchFingerprint):
         return super().describe(value)
 
 
+def inner_tensors(tensor: Any) -> list[Any]:
+    """The tensors that a wrapper subclass wraps."""
+    return [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+
+
 def flattened(tensor: Any) -> tuple[str, list[Any]]:
     """A wrapper subclass's class, layout and fields as text, and the tensors that it wraps."""
     names, fields = tensor.__tensor_flatten__()

@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from .fingerprint import inner_tensors
 from .survey import nodes_of
 
 # Ops that take or give a storage offset, or that work only at some offsets.
@@ -128,7 +129,7 @@ def _strided(values: Iterable[Any]) -> Iterator[torch.Tensor]:
     """Yield the tensors that have a storage, with a wrapper subclass's inner ones in its place."""
     for value in values:
         if is_traceable_wrapper_subclass(value):
-            yield from _strided(getattr(value, name) for name in value.__tensor_flatten__()[0])
+            yield from _strided(inner_tensors(value))
         elif torch.is_tensor(value) and torch._C._has_storage(value) and not value.is_nested:
             yield value
 

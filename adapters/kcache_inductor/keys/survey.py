@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from kcache_remote import UncertainError
 
-from .fingerprint import COLLECTIVES, TorchFingerprint, is_custom_op, namespace_of
+from .fingerprint import COLLECTIVES, TorchFingerprint, inner_tensors, is_custom_op, namespace_of
 
 POLICY = "_checkpoint_context_fn"
 """Where Dynamo notes the policy of a checkpointed region, in its subgraph's `meta`."""
@@ -72,7 +72,7 @@ class Survey:
             elif value is not None:
                 self.depends_on_rank |= type(value).__module__.startswith("torch.distributed")
                 if is_traceable_wrapper_subclass(value):
-                    self.add_values(getattr(value, name) for name in value.__tensor_flatten__()[0])
+                    self.add_values(inner_tensors(value))
                     if is_outside_subclass(value):
                         self.subclasses.add(type(value))
                 elif isinstance(value, torch.Tensor):

@@ -16,7 +16,14 @@ from torch.utils._pytree import tree_leaves
 
 from kcache_remote import UncertainError
 
-from ..fingerprint import COLLECTIVES, flattened, is_custom_op, layout_of, triton_launch
+from ..fingerprint import (
+    COLLECTIVES,
+    flattened,
+    inner_tensors,
+    is_custom_op,
+    layout_of,
+    triton_launch,
+)
 from ..survey import is_outside_subclass
 from . import subclasses
 from .pointwise import PointwiseResults
@@ -63,7 +70,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """Give each new tensor among the values a name, such as "%3", for steps to refer to."""
         for value in values:
             if is_outside_subclass(value):  # which may swap its parts, so it gets no name itself
-                self.name(flattened(value)[1])
+                self.name(inner_tensors(value))
             elif isinstance(value, torch.Tensor) and id(value) not in self._names:
                 self._names[id(value)] = f"%{len(self._names)}"
                 self.tensors.append(value)

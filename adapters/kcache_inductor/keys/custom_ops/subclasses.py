@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass, transfor
 from kcache_remote import UncertainError
 from kcache_triton.api import function_label
 
-from ..fingerprint import flattened
+from ..fingerprint import flattened, inner_tensors
 from ..survey import is_outside_subclass
 
 
@@ -21,7 +21,7 @@ def among(value: Any) -> list[torch.Tensor]:
         return [found for each in value for found in among(each)]
     if not is_traceable_wrapper_subclass(value):
         return []
-    inner = among([getattr(value, name) for name in value.__tensor_flatten__()[0]])
+    inner = among(inner_tensors(value))
     return [value, *inner] if is_outside_subclass(value) else inner
 
 
@@ -49,7 +49,7 @@ def handle_as_input(tensor: Any) -> list[Any]:
     It builds the tensor anew from its parts, and detaches it. One that the graph mutates is cloned
     and copied back. A subclass need not support those, so an error is a result like any other.
     """
-    rebuilt = transform_subclass(tensor, lambda _, inner: _anew(inner))
+    rebuilt = _anew(tensor)
     results = [flattened(tensor)[0], rebuilt]
     for step in (rebuilt.detach, rebuilt.clone, lambda: rebuilt.copy_(tensor)):
         try:

@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_leaves
 
 from kcache_remote import UncertainError
 
-from ..fingerprint import flattened, is_custom_op, layout_of, overloads_of
+from ..fingerprint import inner_tensors, is_custom_op, layout_of, overloads_of
 from ..survey import is_outside_subclass
 from . import modes, subclasses
 from .formulas import Formulas, digest_code
@@ -204,7 +204,7 @@ def _parts_of(tensor: Any) -> list[Any]:
     """The tensors that an outside subclass wraps, however deep, or else the tensor alone."""
     if not is_outside_subclass(tensor):
         return [tensor] if torch.is_tensor(tensor) else []
-    return [part for inner in flattened(tensor)[1] for part in _parts_of(inner)]
+    return [part for inner in inner_tensors(tensor) for part in _parts_of(inner)]
 
 
 def may_have_gained_grad(tensors: Iterable[Any]) -> bool:
