@@ -79,7 +79,7 @@ class Call:
                 raise failure
             return result
         finally:
-            self._outcomes.clear()  # an error's frames hold tensors, and this call
+            self._outcomes.clear()  # an error's traceback holds tensors, and this call
 
 
 Wrapper = Callable[[Call], Any]

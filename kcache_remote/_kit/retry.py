@@ -53,7 +53,7 @@ def retrying(
     def report(state: RetryCallState) -> None:
         if state.outcome and (error := state.outcome.exception()):
             cache.faults.retried(action, error)
-            error.__traceback__ = None  # its frames hold the failed attempt's tensors
+            error.__traceback__ = None  # it holds the failed attempt's tensors
 
     return Retrying(
         sleep=cache.clock.sleep,

@@ -179,17 +179,17 @@ def _find(call: Call) -> Any:
 
 @graphs.wraps(f"{_CODECACHE}:FxGraphCache.load_with_key")
 def _load_fx(call: Call) -> Any:
-    """Load an FX graph through `_load`."""
-    return _load(call, FX_GRAPH)
+    """Load an FX graph with `load_through`."""
+    return load_through(call, FX_GRAPH)
 
 
 @graphs.wraps(f"{_AUTOGRAD_CACHE}:AOTAutogradCache.try_load")
 def _load_aot(call: Call) -> Any:
-    """Load an AOTAutograd entry through `_load`."""
-    return _load(call, AOT_AUTOGRAD)
+    """Load an AOTAutograd entry with `load_through`."""
+    return load_through(call, AOT_AUTOGRAD)
 
 
-def _load(call: Call, kind: Kind) -> Any:
+def load_through(call: Call, kind: Kind) -> Any:
     """Run PyTorch's load of a graph, and share the graph if it came from Inductor's disk cache.
 
     A fetched entry that does not load is rejected, and the lookup is repeated unless the ranks vote
@@ -211,7 +211,7 @@ def _load(call: Call, kind: Kind) -> Any:
         call.cache.reject(load.fetched[0], load.failure, variant=load.fetched[1])
         _remove_module(load.module)
         if kind is FX_GRAPH or not lookup_needs_all_ranks():
-            return _load(call, kind)
+            return load_through(call, kind)
     if has_missed and not load.is_nested:
         workers.start()
     call.cache.faults.raise_if_strict()

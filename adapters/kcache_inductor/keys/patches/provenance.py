@@ -18,7 +18,7 @@ TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
 # PyTorch, what it imports throughout, and the wrappers that hooks put around its functions.
 _OWN = {"torch", "torchgen", "functorch", "pybind11_builtins", "triton", "numpy", "sympy"}
 _OWN |= {"mpmath", "typing_extensions", "filelock", "jinja2", "networkx", "optree", "tqdm"}
-_OWN |= {"kcache_remote", "kcache_inductor", "kcache_triton"}
+_OWN |= {"kcache_remote", "kcache_dynamo", "kcache_inductor", "kcache_triton"}
 _OWN |= sys.stdlib_module_names - {"__main__"}
 _WRAPPED = {
     staticmethod: ("__func__",),

@@ -1,0 +1,170 @@
+"""What is stored of a frame. None of it is an object of the program's."""
+
+import dataclasses
+import enum
+import io
+import json
+import pickle
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import BuiltinFunctionType, CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch._guards import Source
+
+from kcache_remote import UncertainError
+
+from .reads.digests import PLAIN, name_of
+from .reads.walk import Sight, Step
+
+READS, PRODUCT, GRAPH_VARIANT = "reads.pickle", "product.pickle", "graph-variant"
+
+_SUFFIX = "\0suffix\0"
+_CODE_FIELDS = (
+    "argcount posonlyargcount kwonlyargcount nlocals stacksize flags code consts names varnames"
+    " freevars cellvars filename name qualname firstlineno linetable exceptiontable"
+)
+_HOMES = ("torch", "builtins", "collections", "contextlib", "copyreg", "kcache_dynamo")
+
+
+class Recipe(NamedTuple):
+    """How to make one of the globals that the new bytecode or a guard uses."""
+
+    kind: str
+    """One of "graph", "resume", "builtins", "module" and "scope"."""
+    detail: Any = None
+
+
+@dataclass
+class Reads:
+    """All that a trace read, with what it found."""
+
+    steps: list[Step]
+    sights: list[Sight]
+    words: frozenset[int]
+    late: frozenset[str]
+    imports: dict[str, str]
+    """By the global name that Dynamo gives it, each module that the trace used."""
+    installed: dict[str, Recipe]
+    relations: dict[str, str]
+    needs: tuple[Any, ...]
+    premises: dict[str, str]
+
+
+@dataclass
+class Guards:
+    """What Dynamo needs to build a frame's guards on live objects."""
+
+    guards: list[tuple[Any, str, Mapping[str, Any]]]
+    """Each with its source, its kind and its keywords."""
+    layouts: dict[Any, Any]
+    on_sizes: Any
+    on_key_order: list[Any]
+    on_inputs: list[Any]
+    builtins: str
+
+
+@dataclass
+class Product:
+    """What a trace made. It has no code if Dynamo chose to leave the frame to Python."""
+
+    profile: dict[str, Any]
+    code: CodeType | None = None
+    guards: Guards | None = None
+    graph: str = ""
+    """PyTorch's key of its AOTAutograd entry, if it has a graph."""
+    actions: tuple[int, int] | None = None
+    """If it has no code, what Dynamo is to do with the frame and with those that it calls."""
+
+
+def variant_of(files: Mapping[str, str], contents: str) -> str:
+    """An entry's variant. It names the inlined files, which are so compared before a download."""
+    return json.dumps({"files": dict(sorted(files.items())), "contents": contents})
+
+
+def files_in(variant: str) -> dict[str, str]:
+    """By module, the digests of the files that a variant names."""
+    files: dict[str, str] = json.loads(variant)["files"]
+    return files
+
+
+def dumps(value: Any, installed: Iterable[str], modules: Mapping[str, str]) -> bytes:
+    """Pickle part of an entry. Raises `UncertainError` if it holds an object of the program's.
+
+    The `installed` globals have names that a counter made, so each reader renames them. The paths
+    in `modules` are stored as the names of their modules, with "" for the frame's own file.
+    """
+    _Pickler(buffer := io.BytesIO(), installed, modules).dump(value)
+    return buffer.getvalue()
+
+
+def loads(data: bytes, suffix: str, own_file: str) -> Any:
+    """Unpickle part of a verified entry. The names of its globals end in `suffix`."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, reference: Any) -> Any:
+            if type(reference) is str:
+                return sys.intern(reference.replace(_SUFFIX, suffix))
+            return sys.modules[reference[1]].__file__ if reference[1] else own_file
+
+    return Unpickler(io.BytesIO(data)).load()
+
+
+class _Pickler(pickle.Pickler):
+    """Pickles only code, plain values and Dynamo's own descriptions."""
+
+    def __init__(self, file: io.BytesIO, names: Iterable[str], modules: Mapping[str, str]) -> None:
+        super().__init__(file, 5)
+        self._modules = modules
+        self._names = {
+            name: f"{re.sub(r'_[0-9].*', '', name)}_{place}_{_SUFFIX}"
+            for place, name in enumerate(names)
+        }
+        self._pattern = re.compile(rf"\b({'|'.join(map(re.escape, self._names)) or '(?!)'})\b")
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is not str or _SUFFIX in value:
+            return None
+        if value in self._modules:
+            return "file", self._modules[value]
+        renamed = self._pattern.sub(lambda name: self._names[name[0]], value)
+        return None if renamed == value else renamed
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is CodeType:
+            if value.co_filename not in self._modules and value.co_filename[:1] != "<":
+                raise UncertainError("its bytecode holds a function from an unknown file")
+            fields = [f"co_{name}" for name in _CODE_FIELDS.split()]
+            return _code, ({name: getattr(value, name) for name in fields},)
+        if isinstance(value, Source):  # without its cached hash, which depends on the hash seed
+            fields = [each.name for each in dataclasses.fields(value)]
+            return _source, (kind, {name: getattr(value, name) for name in fields})
+        if kind in (torch.memory_format, torch.layout):
+            return _of_torch, (str(value).removeprefix("torch."),)
+        if kind in PLAIN or kind is slice:
+            return NotImplemented
+        is_named = isinstance(value, type | FunctionType | BuiltinFunctionType)
+        is_record = dataclasses.is_dataclass(value) or isinstance(value, enum.Enum | tuple | dict)
+        home = str((value if is_named else kind).__module__).partition(".")[0]
+        is_local = is_named and "<" in value.__qualname__
+        if home not in _HOMES or is_local or not (is_named or is_record):
+            raise UncertainError(f"its bytecode or a guard holds a {name_of(kind)}")
+        return NotImplemented
+
+
+def _code(fields: dict[str, Any]) -> CodeType:
+    return _code.__code__.replace(**fields)
+
+
+def _source(kind: type, fields: dict[str, Any]) -> Any:
+    source: Any = object.__new__(kind)
+    vars(source).update(fields)
+    return source
+
+
+def _of_torch(name: str) -> Any:
+    return getattr(torch, name)

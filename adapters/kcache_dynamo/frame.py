@@ -1,0 +1,122 @@
+"""The frame that Dynamo is about to compile, and whether the cache can serve it at all."""
+
+import inspect
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from types import CodeType
+from typing import Any
+
+import torch
+from torch._dynamo import compiled_autograd, config, convert_frame, pgo
+from torch._inductor import config as inductor_config
+
+from kcache_inductor.api import label_of, why_graphs_do_not_load
+from kcache_remote import Call, UncertainError
+
+PASSED = ("2.11", "2.13", "2.14", "2.16")
+"""The releases of torch on which the table of edits has passed."""
+
+# Each of these asks for something that only a real trace does.
+_NEED_A_TRACE = (
+    *("caching_precompile", "debug_backend_override", "debug_dynamo_config_override"),
+    *("debug_inductor_config_override", "error_on_recompile", "replay_record_enabled"),
+    *("repro_after", "verify_correctness"),
+)
+
+
+@dataclass
+class Frame:
+    """The arguments of Dynamo's `_compile`."""
+
+    call: Call
+
+    @property
+    def code(self) -> CodeType:
+        code: CodeType = self.call["code"]
+        return code
+
+    @property
+    def locals(self) -> dict[str, Any]:
+        variables: dict[str, Any] = self.call["locals"]
+        return variables
+
+    @property
+    def globals(self) -> dict[str, Any]:
+        variables: dict[str, Any] = self.call["globals"]
+        return variables
+
+    @property
+    def builtins(self) -> dict[str, Any]:
+        """The builtins as Dynamo finds them, through the frame's globals."""
+        held = self.globals["__builtins__"]
+        return held if isinstance(held, dict) else vars(held)
+
+    @cached_property
+    def label(self) -> str:
+        """The name under which its hits and misses are counted."""
+        return label_of([self.code], self.locals)
+
+    @property
+    def earlier(self) -> Any:
+        """What Dynamo has compiled of this code before: a list, or on torch 2.11 a linked one."""
+        entries = self.call.get("cache_entries")
+        return self.call["cache_entry"] if entries is None else entries
+
+    @cached_property
+    def backend(self) -> Any:
+        """The options of `torch.compile`. Raises `UncertainError` unless Inductor compiles it."""
+        backend = self.call["compiler_fn"]
+        while type(backend) is not torch._TorchCompileInductorWrapper:
+            if type(getattr(backend, "__self__", None)).__name__ == "DDPOptimizer":
+                raise UncertainError("DDP splits its graph")
+            if (backend := getattr(backend, "_torchdynamo_orig_backend", None)) is None:
+                raise UncertainError("its back end is not Inductor")
+        return backend
+
+    def options(self) -> AbstractContextManager[None]:
+        """A block in which Inductor's settings are as they would be for this frame's graph."""
+        patched: AbstractContextManager[None] = inductor_config.patch(self.backend.config)
+        return patched
+
+    @cached_property
+    def profile_id(self) -> Any:
+        """The key of this code in Dynamo's profile of which sizes change."""
+        takes_closure = "closure" in inspect.signature(pgo.CodeId.make).parameters
+        return pgo.CodeId.make(self.code, *[self.call["closure"]] * takes_closure)
+
+    def profile(self) -> dict[str, Any]:
+        """By source, the sizes and numbers that this code has been compiled for."""
+        state = pgo.get_code_state().get(self.profile_id)
+        return dict(state.automatic_dynamic) if state else {}
+
+    @property
+    def is_past_limit(self) -> bool:
+        """Whether Dynamo will give up on the code, which it has compiled too often."""
+        sizes, name = self.call["cache_size"], self.call["compile_id"]
+        return bool(convert_frame.exceeds_recompile_limit(sizes, name)[0])
+
+    def check(self) -> None:
+        """Raise `UncertainError` if something about the process or the call needs a real trace."""
+        call, release = self.call, ".".join(torch.__version__.split(".")[:2])
+        if release not in PASSED and not call.cache.settings.allow_untested:
+            raise UncertainError(f"frames are not tested on torch {release}")
+        if call["export"] or call["package"] is not None:
+            raise UncertainError("it is being exported or precompiled")
+        if convert_frame._bytecode_hooks or any(vars(call["hooks"]).values()):
+            raise UncertainError("a hook waits for its bytecode or its guards")
+        if torch._C._len_torch_function_stack() or torch._C._functorch.peek_interpreter_stack():
+            raise UncertainError("a mode, a default device or a transform is active")
+        if torch._C._autograd._top_saved_tensors_default_hooks(True):
+            raise UncertainError("hooks on saved tensors are active")
+        if compiled_autograd.compiled_autograd_enabled or config.compiled_autograd:
+            raise UncertainError("compiled autograd is on")
+        if compiled_autograd.in_compiled_autograd_region:
+            raise UncertainError("compiled autograd is on")
+        if torch.fx.traceback.get_current_meta().get("custom"):
+            raise UncertainError("it runs under `torch.fx.traceback.annotate`")
+        if name := next((name for name in _NEED_A_TRACE if getattr(config, name, None)), None):
+            raise UncertainError(f"the program set {name}")
+        with self.options():
+            if reason := why_graphs_do_not_load():
+                raise UncertainError(reason)

@@ -1,0 +1,216 @@
+"""Digests of code, functions and classes, which are the same in every process that has them."""
+
+import enum
+import functools
+import hashlib
+import logging
+import re
+import types
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+from torch._dynamo import trace_rules
+
+PLAIN = frozenset(
+    {type(None), bool, int, float, complex, str, bytes, type(...), type(NotImplemented), range}
+    | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme}
+    | {torch.finfo, torch.iinfo}
+)
+"""The types whose `repr` says all about a value."""
+NATIVE = (
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(types.MethodWrapperType, types.GetSetDescriptorType, types.MemberDescriptorType),
+    types.ClassMethodDescriptorType,
+)
+OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrderOperator)
+BOOKKEEPING = frozenset(
+    {"__doc__", "__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl"}
+    | {"__firstlineno__", "___needs_mutation_patch", "___needs_generation_tag_patch"}
+)
+"""Members of a class that come and go as Python, pickle or Dynamo looks at it."""
+
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    slice: ("start", "stop", "step"),
+    types.MethodType: ("__func__", "__self__"),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+    functools._lru_cache_wrapper: ("__wrapped__",),
+}
+_REGISTRIES = ("_disallowed_callable_ids", "_polyfilled_function_ids")
+_REGISTRIES_OF_CALLS = ("_nonstrict_trace_callable_ids", "_leaf_function_ids")
+_IMMUTABLE = 1 << 8
+_DEPTH = 5
+# A function that resumes inside a `with` block gets a variable that is numbered by the process.
+_NUMBERED = re.compile(r"(?<=^___context_manager_)\d+_\d+$")
+
+
+def short_digest(value: object) -> str:
+    """A digest of a value's `repr`, marked as one."""
+    data = repr(value).encode(errors="backslashreplace")
+    return f"#{hashlib.blake2b(data, digest_size=12).hexdigest()}"
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def code_digest(code: CodeType) -> str:
+    """Digest code without its file and its lines."""
+    variables = [_NUMBERED.sub("", name) for name in code.co_varnames]
+    names = code.co_name, code.co_names, variables, code.co_freevars, code.co_cellvars
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    constants = Digests().of(code.co_consts, depth=99)
+    return short_digest((code.co_code, code.co_exceptiontable, constants, names, arguments))
+
+
+def name_of(kind: type) -> str:
+    """A class's module and name."""
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """An object's own attributes, from its `__dict__` and its slots. None of its code runs."""
+    kind = type(value)
+    found = dict(object.__getattribute__(value, "__dict__")) if kind.__dictoffset__ else {}
+    for name, slot in _slots_of(kind):
+        with suppress(AttributeError):
+            found[name] = slot.__get__(value)
+    return found
+
+
+def _slots_of(kind: type) -> Iterator[tuple[str, Any]]:
+    for base in kind.__mro__:
+        if "__slots__" in (members := vars(base)):
+            yield from (e for e in members.items() if type(e[1]) is types.MemberDescriptorType)
+
+
+class Digests:
+    """Digests values for one check. A program may patch anything before the next.
+
+    Dynamo reads a class's members, and what those close over, with no guard. So these are followed
+    by value, to a fixed depth.
+    """
+
+    def __init__(self) -> None:
+        self.followed: set[int] = set()
+        """The ids of the functions, containers and objects whose contents are in a digest."""
+        self.cut_off: set[int] = set()
+        """The ids of those that were met, but lay too deep or have hidden contents."""
+        self.classes: dict[int, type] = {}
+        """By id, the classes whose members are in a digest."""
+        self._known: dict[Any, tuple[Any, Any]] = {}
+
+    def of(self, value: Any, depth: int = _DEPTH) -> Any:
+        """Reduce a value to nested texts. A class or a module counts by its name."""
+        kind = type(value)
+        if kind in PLAIN:
+            return repr(value)
+        if kind is CodeType:
+            return code_digest(value)
+        if issubclass(kind, type):
+            return name_of(value)
+        if issubclass(kind, types.ModuleType):
+            return vars(value).get("__name__")
+        if issubclass(kind, NATIVE):
+            return self.of_native(value)
+        if issubclass(kind, (*OPS, types.GenericAlias, types.UnionType)):
+            return str(value)
+        if kind in _WRAPPERS:
+            return kind.__name__, [self.of(getattr(value, n), depth) for n in _WRAPPERS[kind]]
+        if kind is re.Pattern:
+            return value.pattern, value.flags
+        if depth <= 0 or issubclass(kind, torch.Tensor | torch.nn.Module | logging.Logger):
+            self.cut_off.add(id(value))
+            return code_digest(value.__code__) if kind is FunctionType else name_of(kind)
+        if (place := (id(value), depth)) not in self._known:
+            self.followed.add(id(value))
+            self._known[place] = value, short_digest(self._contents(value, depth - 1))
+        return self._known[place][1]
+
+    def _contents(self, value: Any, depth: int) -> Any:
+        """Reduce what a function, a container or an object holds."""
+        kind = type(value)
+        if kind is FunctionType:
+            held = [*cells_of(value), *(v for k, v in vars(value).items() if "dynamo" not in k)]
+            return self.of_function(value), [self.of(each, depth) for each in held]
+        if kind.__module__ == "typing":
+            return repr(value)
+        if issubclass(kind, enum.Enum):
+            return name_of(kind), value._name_, self.of(value._value_, depth)
+        if kind is types.MappingProxyType or issubclass(kind, dict):
+            pairs = list(value.items() if kind is types.MappingProxyType else dict.items(value))
+            items = [(self.of(key, depth), self.of(each, depth)) for key, each in pairs]
+        elif issubclass(kind, set | frozenset):
+            items = sorted((self.of(each, depth) for each in value), key=repr)
+        else:
+            base = next((each for each in (tuple, list) if issubclass(kind, each)), None)
+            items = [self.of(each, depth) for each in base.__iter__(value)] if base else []
+            items += [e.__repr__(value) for e in (int, float, str, bytes) if issubclass(kind, e)]
+        fields = [(name, self.of(each, depth)) for name, each in attributes_of(value).items()]
+        return name_of(kind), items, fields
+
+    def of_function(self, function: FunctionType) -> str:
+        """Digest a function's code, defaults and marks, but not what it closes over."""
+        if id(function) not in self._known:
+            code = function.__code__
+            self._known[id(function)] = function, "itself"  # as one of its own defaults
+            names = function.__globals__.get("__name__"), function.__module__, function.__qualname__
+            marks = [
+                (name, each if "dynamo" in name and type(each) in (bool, str) else None)
+                for name, each in vars(function).items()
+            ]
+            defaults = [self.of(each) for each in function.__defaults__ or ()]
+            defaults += [(k, self.of(v)) for k, v in (function.__kwdefaults__ or {}).items()]
+            rules = self.rules_for(function), self._is_skipped(code.co_filename)
+            parts = code_digest(code), names, function.__name__, marks, defaults, rules
+            self._known[id(function)] = function, short_digest(parts)
+        return str(self._known[id(function)][1])
+
+    def knows(self, function: FunctionType) -> bool:
+        """Whether `of_function` has digested the function."""
+        return id(function) in self._known
+
+    def of_native(self, function: Any) -> str:
+        """Name a function or descriptor that is written in C."""
+        owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+        is_named = issubclass(type(owner), type | types.ModuleType) or type(owner) in PLAIN
+        home = self.of(owner) if is_named else name_of(type(owner))
+        return f"{getattr(function, '__module__', None)} {home} {function.__name__}"
+
+    def of_class(self, kind: type) -> str:
+        """Digest the members of a class, of its bases and of its metaclass."""
+        if id(kind) not in self._known:
+            parts = [self._of_members(each) for each in (*kind.__mro__, *type(kind).__mro__)]
+            self._known[id(kind)] = kind, f"{kind.__name__} {short_digest(parts)}"
+        return str(self._known[id(kind)][1])
+
+    def _of_members(self, kind: type) -> str:
+        if (place := ("members", id(kind))) not in self._known:
+            self.classes[id(kind)] = kind
+            members = {} if kind.__flags__ & _IMMUTABLE else dict(vars(kind))
+            parts = [(name, self.of(members[name])) for name in sorted(members.keys() - BOOKKEEPING)]
+            self._known[place] = kind, short_digest((name_of(kind), parts, self.rules_for(kind)))
+        return str(self._known[place][1])
+
+    def rules_for(self, value: Any) -> list[bool]:
+        """Whether `allow_in_graph`, `disallow_in_graph` and their like were called on a value."""
+        registries = (getattr(trace_rules, name) for name in (*_REGISTRIES, *_REGISTRIES_OF_CALLS))
+        return [trace_rules.is_callable_allowed(value), *(id(value) in each for each in registries)]
+
+    def _is_skipped(self, file: str) -> bool:
+        """Whether Dynamo leaves the functions of this file to Python."""
+        if file not in self._known:
+            self._known[file] = file, trace_rules.check_file(file, True).skipped
+        return bool(self._known[file][1])
+
+
+def cells_of(function: FunctionType) -> Iterator[Any]:
+    """Yield the values that a function closes over. A variable that is not assigned gives `...`."""
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:
+            yield ...

@@ -1,0 +1,223 @@
+"""The look of a value: all that a trace can learn of it without reading one of its parts.
+
+Dynamo guards little of what is absent. So a look holds which keys and attributes there are.
+"""
+
+import builtins
+import collections
+import contextvars
+import enum
+import functools
+import logging
+import os
+import re
+import sys
+import threading
+import types
+import weakref
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from kcache_inductor.api import digest_of_code, is_custom_op, is_own_module, rank
+from kcache_remote import UncertainError
+
+from . import files
+from .digests import BOOKKEEPING, NATIVE, OPS, PLAIN, Digests, attributes_of, name_of, short_digest
+
+ABSENT = object()
+"""The value of an attribute or item that is not there."""
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_MEMBERS = ("_parameters", "_buffers", "_modules")
+_SIZED = (tuple, list, collections.deque)
+_BY_VALUE = (
+    *(enum.Enum, re.Pattern, slice, set, frozenset, int, float, str, bytes, types.CodeType),
+    *(types.GenericAlias, types.UnionType, staticmethod, classmethod, property),
+    *(functools._lru_cache_wrapper, functools.cached_property),
+)
+# Dynamo reads the contents of these through sources, or else not at all.
+_TRANSPARENT = {object, dict, collections.OrderedDict, collections.defaultdict, *_SIZED}
+_TRANSPARENT |= {types.CellType, types.SimpleNamespace, types.ModuleType, functools.partial}
+_TRANSPARENT |= {weakref.ref, contextvars.ContextVar, contextvars.Token, threading.local}
+_TRANSPARENT |= {type(threading.Lock()), type(threading.RLock())}
+_TRANSPARENT_MODULES = ("torch._C._FunctionBase", "_io.", "typing.Generic", "_collections._tuple")
+_WRITTEN_IN_PYTHON, _IMMUTABLE = 1 << 9, 1 << 8
+_ASK_NO_RANK = ("is_available", "is_initialized", "get_world_size")
+
+
+class Dynamic(NamedTuple):
+    """Which sizes and strides of a tensor are symbols, and so are left to the guards."""
+
+    sizes: tuple[bool, ...]
+    strides: tuple[bool, ...]
+
+
+class Globals(dict[str, Any]):
+    """A copy of a frame's globals, to which those that Dynamo installs can be added."""
+
+
+def word(text: str) -> int:
+    """A checksum that stands for a name or a text in an entry, which must not hold the text."""
+    return zlib.crc32(text.encode(errors="backslashreplace"))
+
+
+def is_kernel(value: Any) -> bool:
+    """Whether the value is a Triton kernel."""
+    return any(base.__name__ == "KernelInterface" for base in type(value).__mro__)
+
+
+def native_bases(kind: type) -> list[type]:
+    """The classes in a class's MRO that keep state where Python cannot list it."""
+    return [
+        base
+        for base in kind.__mro__[:-1]
+        if base.__flags__ & (_WRITTEN_IN_PYTHON | _IMMUTABLE) != _WRITTEN_IN_PYTHON
+        or type(vars(base).get("__new__")) is types.BuiltinFunctionType
+    ]
+
+
+class Looks:
+    """Takes the looks for one check.
+
+    `words` stand for every name and text that the trace saw. Of a namespace, such as a module or
+    the environment, only those count. `late` names the modules that the trace itself imported.
+    """
+
+    def __init__(self, words: Collection[int], late: Collection[str]) -> None:
+        self.digests = Digests()
+        self._words, self._late = words, late
+        self._known: dict[int, tuple[Any, str]] = {}
+
+    def fresh(self) -> "Looks":
+        """Looks for the same trace, which have seen nothing yet."""
+        return Looks(self._words, self._late)
+
+    def of(self, value: Any) -> str:
+        """A value's look. Only a number, a dtype or the like can be read from it."""
+        kind = type(value)
+        if kind in PLAIN:
+            return short_digest(value) if kind in (str, bytes) else repr(value)
+        if id(value) not in self._known:
+            self._known[id(value)] = value, sys.intern(self._look_at(value, kind))
+        return self._known[id(value)][1]
+
+    def _look_at(self, value: Any, kind: type) -> str:
+        digests = self.digests
+        if value is ABSENT:
+            return "absent"
+        if kind in (dict, types.MappingProxyType) or issubclass(kind, Globals):
+            return self._of_keys(value)
+        if kind in _SIZED:
+            return f"a {kind.__name__} of {len(value)}"
+        if kind is types.FunctionType:
+            asks_rank = str(value.__module__).startswith("torch.distributed")
+            place = rank() if asks_rank and value.__name__ not in _ASK_NO_RANK else ""
+            return short_digest((digests.of_function(value), place))
+        if kind is types.MethodType:
+            return short_digest((self.of(value.__func__), digests.of_class(type(value.__self__))))
+        if issubclass(kind, torch.Tensor):
+            return self.of_tensor(value)
+        if issubclass(kind, type):
+            return digests.of_class(value)
+        if issubclass(kind, NATIVE):
+            return short_digest((digests.of_native(value), digests.rules_for(value)))
+        if issubclass(kind, OPS) or is_kernel(value):
+            is_outside = is_custom_op(value) or not issubclass(kind, OPS)
+            code = digest_of_code(value) if is_outside else str(value)
+            return short_digest((code, digests.rules_for(value)))
+        return short_digest((digests.of_class(kind), self._state_of(value, kind)))
+
+    def _state_of(self, value: Any, kind: type) -> Any:
+        """What there is to see of an object besides its class."""
+        if issubclass(kind, types.ModuleType):
+            is_lazy = kind.__module__.startswith("torch.")  # such as `torch.ops`: it fills as used
+            return vars(value).get("__name__"), is_lazy or self._of_namespace(vars(value))
+        if issubclass(kind, logging.Logger):
+            return value.name, value.getEffectiveLevel()
+        if issubclass(kind, _BY_VALUE) or kind.__module__ == "typing":
+            return self.digests.of(value), self.digests.rules_for(value)
+        if kind.__module__ == "numpy":
+            return self._of_array(value)
+        if kind is type({}.keys()):
+            return [self.digests.of(key) for key in value]
+        if kind.__module__ == "unittest.mock":
+            raise UncertainError("it reads a mock, which makes up its attributes")
+        for base in native_bases(kind):
+            if base not in _TRANSPARENT and not name_of(base).startswith(_TRANSPARENT_MODULES):
+                raise UncertainError(f"it reads a {name_of(base)}, whose state is hidden")
+        own = attributes_of(value)
+        state: list[Any] = [sorted(own), callable(value) and self.digests.rules_for(value)]
+        state += [self.digests.of(own[name]) for name in sorted(own) if _is_mark(name, own[name])]
+        if issubclass(kind, torch.nn.Module):
+            state += [len(own.get(name, ())) for name in _HOOKS]
+            state += [list(own.get(name, ())) for name in _MEMBERS]
+        state += [base.__len__(value) for base in _SIZED if issubclass(kind, base)]
+        if issubclass(kind, collections.defaultdict):
+            state.append(self.digests.of(value.default_factory))
+        return state, issubclass(kind, dict) and self._of_keys(value)
+
+    def _of_array(self, value: Any) -> Any:
+        """The layout of one of NumPy's arrays, or all of a scalar or another value."""
+        if type(value).__name__ == "ndarray":
+            return str(value.dtype), value.shape, value.strides
+        return repr(value)
+
+    def _of_keys(self, mapping: Mapping[Any, Any]) -> str:
+        """The keys of a dict. A lookup that raises `KeyError` leaves no guard, so all count."""
+        if mapping is getattr(os.environ, "_data", None):
+            return short_digest(sorted(e for e in os.environ.items() if word(e[0]) in self._words))
+        if mapping is sys.modules:
+            names = self._among_words(sys.modules)
+            return short_digest([n for n in names if not is_own_module(n) and n not in self._late])
+        keys = list(dict.keys(mapping) if isinstance(mapping, dict) else mapping)
+        if mapping is vars(builtins) or any(type(k) is str and k == "__builtins__" for k in keys):
+            return short_digest((self._of_namespace(mapping), files.digest_of_scope(mapping)))
+        kept = [key for key in keys if type(key) is not str or key not in BOOKKEEPING]
+        return short_digest([self.digests.of(key) for key in kept]) if kept else "empty"
+
+    def _of_namespace(self, scope: Mapping[str, Any]) -> list[str]:
+        """The names in a module that the trace could have asked for, which may shadow builtins."""
+        home = scope.get("__name__")
+
+        def comes_and_goes(name: str) -> bool:
+            is_submodule = issubclass(type(scope[name]), types.ModuleType)
+            return is_submodule and (is_own_module(home) or f"{home}.{name}" in self._late)
+
+        names = [name for name in self._among_words(scope) if not comes_and_goes(name)]
+        return [*names, self.digests.of(scope.get("__getattr__"), depth=0)]
+
+    def _among_words(self, names: Iterable[Any]) -> list[str]:
+        return sorted(n for n in list(names) if type(n) is str and word(n) in self._words)
+
+    def of_tensor(self, tensor: Any, dynamic: Dynamic | None = None, marks: bool = True) -> str:
+        """A tensor's look. Without `marks`, whether it is marked as static does not count."""
+        kind = type(tensor)
+        if kind not in (torch.Tensor, torch.nn.Parameter):
+            raise UncertainError(f"it reads a {kind.__name__}, which is a tensor subclass")
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise UncertainError("it reads a sparse, nested or quantized tensor")
+        sizes, strides = tuple(tensor.shape), tensor.stride()
+        if dynamic and len(dynamic.sizes) == len(sizes):
+            sizes = tuple("*" if m else n for n, m in zip(sizes, dynamic.sizes, strict=True))
+            strides = tuple("*" if m else n for n, m in zip(strides, dynamic.strides, strict=True))
+        own = dict(vars(tensor))
+        is_static_anyway = kind is torch.nn.Parameter or not marks
+        if is_static_anyway and own.get("_dynamo_static_input_type") == "unguarded":
+            del own["_dynamo_static_input_type"]
+        rest = (
+            self.digests.of_class(kind),
+            *(strides, tensor.storage_offset(), torch._C._dispatch_keys(tensor).raw_repr()),
+            *(tensor.requires_grad, tensor.is_leaf, tensor._is_view()),
+            tensor.is_leaf and tensor.requires_grad and tensor.grad_dtype,
+            [(name, self.digests.of(own[name])) for name in sorted(own) if "dynamo" in name],
+            self._among_words(own),
+        )
+        return sys.intern(f"{tensor.dtype} {list(sizes)} on {tensor.device} {short_digest(rest)}")
+
+
+def _is_mark(name: str, value: Any) -> bool:
+    """Whether an attribute is a flag for Dynamo, which reads those with no source."""
+    return type(value) is bool and ("dynamo" in name or "fsdp" in name)

@@ -1,0 +1,1 @@
+"""Turns an entry back into what Dynamo would have made."""

@@ -1,0 +1,1 @@
+"""Records a trace, and makes an entry of it."""

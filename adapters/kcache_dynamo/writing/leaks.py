@@ -1,0 +1,68 @@
+"""Refuses a frame whose entry would hold what belongs to this process: a secret, or an address."""
+
+import os
+import re
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from kcache_remote import UncertainError
+
+from ..entry import Product, Reads
+from ..frame import Frame
+from ..reads.looks import word
+from .read_set import spelt_in, texts_in
+from .recording import Recording
+
+# A shorter value, such as "1" or "cuda", is no secret, and would be found everywhere.
+_SHORTEST_SECRET = 6
+_LIKELY_ADDRESSES = range(1 << 32, 1 << 57)
+
+
+def check_for_secrets(
+    frame: Frame, recording: Recording, reads: Reads, product: Product, pickled: bytes
+) -> None:
+    """Raise `UncertainError` if the entry holds a text that came from the program's data.
+
+    Names of attributes and keys of dicts are in it, since they are what a path is made of.
+    """
+    for name, value in os.environ.items():
+        is_read = word(name) in reads.words and len(value) >= _SHORTEST_SECRET
+        if is_read and value in recording.texts and os.fsencode(value) in pickled:
+            raise UncertainError(f"its entry would hold the value of {name}")
+    arguments = [each.code.co_varnames for each in recording.inlined]
+    written = spelt_in(frame, recording).union(frame.code.co_varnames, *arguments)
+    paths = " ".join({step.template for step in reads.steps})
+    for text in set(texts_in(product.code)) & recording.texts - written:
+        if repr(text) not in paths and not (text.isidentifier() and f".{text}" in paths):
+            raise UncertainError("its bytecode holds a text that the program has read or computed")
+
+
+def check_for_addresses(
+    recording: Recording, reads: Reads, product: Product, values: list[Any]
+) -> None:
+    """Raise `UncertainError` if the trace has called `hash`, or kept a result of `id`.
+
+    An id that only serves as the key of a dict which the trace makes and drops does no harm.
+    """
+    ids = set(map(id, (*values, *recording.sourceless)))
+    if id(hash) in ids:
+        raise UncertainError("it calls `hash`, which may give another number on each host")
+    if id(id) in ids:
+        for number in _numbers(recording, reads, product):
+            if number in ids or number in _LIKELY_ADDRESSES:
+                raise UncertainError("it keeps a result of `id`")
+
+
+def _numbers(recording: Recording, reads: Reads, product: Product) -> Iterator[int]:
+    """Yield the long integers in a frame's paths, questions, bytecode and graph."""
+    # The name of a global that Dynamo has installed may hold an id, but each reader renames it.
+    text = repr([step[1:3] for step in reads.steps]) + _constants_of(product.code)
+    yield from map(int, re.findall(r"(?<![\w.])\d{6,}\b", text))
+    for graph in recording.graphs:
+        yield from graph.numbers
+
+
+def _constants_of(code: CodeType | None) -> str:
+    constants = code.co_consts if code else ()
+    return " ".join(_constants_of(e) if type(e) is CodeType else repr(e) for e in constants)

@@ -1,0 +1,205 @@
+"""Notes what Dynamo reads and does while it traces one frame, in all of its attempts.
+
+At a graph break Dynamo starts again. What the abandoned attempt read has decided where the break
+is, so it counts as well.
+"""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from torch._dynamo.variables.torch import constant_fold_functions
+
+from kcache_inductor.api import Contents, is_own_module
+
+from ..observed import OBSERVED
+from .watch import Watch
+
+_IMPORT = vars(importlib)["_bootstrap"]._find_and_load.__code__
+# These run during a trace on Python's or on PyTorch's behalf.
+_BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
+
+
+class Inlined(NamedTuple):
+    """A call that Dynamo has followed."""
+
+    code: CodeType
+    function: FunctionType | None
+    """None for a function that the traced code has made itself."""
+    has_source: bool
+    scope: dict[str, Any]
+
+
+@dataclass
+class Graph:
+    """The graph that a frame has handed to Inductor."""
+
+    contents: Contents
+    numbers: set[int]
+    """The integers among the arguments of its nodes."""
+    key: str = ""
+    variant: str | None = None
+    """The guards of its AOTAutograd entry, once that is loaded or saved."""
+
+
+@dataclass(eq=False)
+class Recording:
+    """What one frame's trace has read, called, imported and installed."""
+
+    modules_before: frozenset[str]
+    values: list[tuple[Any, Any]] = field(default_factory=list)
+    """Each source that Dynamo has wrapped a value from, with that value."""
+    guards: list[tuple[Any, Any]] = field(default_factory=list)
+    """The source and function of each guard that was made, even if it was then thrown away."""
+    sourceless: list[Any] = field(default_factory=list)
+    classes: dict[int, type] = field(default_factory=dict)
+    texts: set[str] = field(default_factory=set)
+    inlined: list[Inlined] = field(default_factory=list)
+    folded: list[tuple[Any, list[Any], dict[str, Any]]] = field(default_factory=list)
+    """Calls whose result Dynamo takes for a constant, with its variables for their arguments."""
+    ran: dict[tuple[int, int, Any], tuple[CodeType, Any, Any]] = field(default_factory=dict)
+    """The program's code that Dynamo has run for real, with its first two arguments."""
+    asked_for: set[str] = field(default_factory=set)
+    """The modules that an import statement has looked for."""
+    marked: dict[int, Any] = field(default_factory=dict)
+    """The tensors that the trace has marked as static inputs."""
+    installed: dict[str, Any] = field(default_factory=dict)
+    resumes: list[tuple[Any, ...]] = field(default_factory=list)
+    """The arguments with which each function that resumes after a graph break was made."""
+    attempts: list[Any] = field(default_factory=list)
+    """The `OutputGraph` of each attempt."""
+    graphs: list[Graph] = field(default_factory=list)
+    has_compiled: bool = False
+    """Whether any attempt has called the back end."""
+    compile_seconds: float = 0.0
+    """How long the back end took, which the graph's own entry saves."""
+    final_guards: list[Any] | None = None
+    input_guards: list[Any] = field(default_factory=list)
+    """AOTAutograd's guards on how inputs relate."""
+    shape_guards: Any = None
+    symbols: list[Any] = field(default_factory=list)
+    """The sources of the integers that the graph takes as symbols."""
+    doubt: str = ""
+    """Why the frame cannot be stored, if that is known already."""
+
+    def __post_init__(self) -> None:
+        self.watch = Watch(_is_wanted, self._observe)
+
+    def refuse(self, reason: str) -> None:
+        """Keep the frame from being stored. The first reason stays."""
+        self.doubt = self.doubt or reason
+
+    def _observe(self, frame: FrameType) -> None:
+        try:
+            if (note := _observers().get(id(frame.f_code))) is None:
+                self._note_real_run(frame)
+            else:
+                note(self, frame.f_locals)
+        except Exception as error:  # which would otherwise be raised inside Dynamo
+            self.refuse(f"its trace could not be followed ({type(error).__name__})")
+
+    def _note_real_run(self, frame: FrameType) -> None:
+        """Note the start of an import, or the program's code that PyTorch has called."""
+        entry, caller = frame, frame.f_back
+        if frame.f_code is _IMPORT:
+            while caller and str(caller.f_globals.get("__name__")).startswith("importlib"):
+                caller = caller.f_back
+            if caller and caller.f_code.co_name.startswith("IMPORT_"):
+                self.asked_for.add(frame.f_locals["name"])
+            return
+        while caller and caller.f_code.co_name != "compile_frame":
+            if caller.f_code is _IMPORT or _is_the_programs(caller):
+                return
+            caller = caller.f_back
+        code = entry.f_code
+        owner, other, *_ = (*map(entry.f_locals.get, code.co_varnames[:2]), None, None)
+        name = other if type(other) is str else None
+        self.ran[id(code), id(owner), name] = code, owner, name
+
+    def note_attempt(self, arguments: dict[str, Any]) -> None:
+        self.attempts.append(arguments["self"])
+
+    def note_value(self, arguments: dict[str, Any]) -> None:
+        self.values.append((arguments["self"].source, arguments["value"]))
+        self.note_constant(arguments)
+
+    def note_sourceless(self, arguments: dict[str, Any]) -> None:
+        self.sourceless.append(arguments["value"])
+        self.note_constant(arguments)
+
+    def note_constant(self, arguments: dict[str, Any]) -> None:
+        if type(value := arguments["value"]) in (str, bytes):
+            self.texts.add(value if type(value) is str else value.decode(errors="replace"))
+
+    def note_guard(self, arguments: dict[str, Any]) -> None:
+        self.guards.append((arguments["originating_source"], arguments["create_fn"]))
+
+    def note_class(self, arguments: dict[str, Any]) -> None:
+        self.classes[id(arguments["value"])] = arguments["value"]
+
+    def note_object(self, arguments: dict[str, Any]) -> None:
+        self.classes[id(type(arguments["value"]))] = type(arguments["value"])
+
+    def note_inlining(self, arguments: dict[str, Any]) -> None:
+        code, variable = arguments["code"], arguments["funcvar"]
+        scope, has_source = variable.get_globals(), variable.source is not None
+        while inner := vars(variable).get("vt") or vars(variable).get("im_func"):
+            variable = inner  # that of a generator's function, or of a method's
+        function = vars(variable).get("fn")
+        is_real = type(function) is FunctionType and function.__code__ is code
+        self.inlined.append(Inlined(code, function if is_real else None, has_source, scope))
+
+    def note_call(self, arguments: dict[str, Any]) -> None:
+        function = arguments["self"].value
+        home = getattr(function, "__module__", None) if type(function) is FunctionType else None
+        if str(home).startswith("importlib") or id(function) in _folded():
+            self.folded.append((function, list(arguments["args"]), dict(arguments["kwargs"])))
+
+    def note_constant_result(self, arguments: dict[str, Any]) -> None:
+        self.refuse("it calls a function under `assume_constant_result`")
+
+    def note_mark(self, arguments: dict[str, Any]) -> None:
+        self.marked[id(arguments["value"])] = arguments["value"]
+
+    def note_global(self, arguments: dict[str, Any]) -> None:
+        self.installed[arguments["name"]] = arguments["value"]
+
+    def note_resume(self, arguments: dict[str, Any]) -> None:
+        place = (arguments[name] for name in ("code", "lineno", "init_offset"))
+        self.resumes.append((*place, *arguments["key"]))
+
+
+@functools.cache
+def _observers() -> dict[int, Callable[[Recording, dict[str, Any]], None]]:
+    """By the id of its code, what to note when one of Dynamo's functions starts."""
+    functions = {target: inspect.unwrap(pkgutil.resolve_name(target)) for target in OBSERVED}
+    return {
+        id(function.__code__): getattr(Recording, f"note_{OBSERVED[target][0]}")
+        for target, function in functions.items()
+    }
+
+
+@functools.cache
+def _folded() -> set[int]:
+    """The ids of PyTorch's functions that Dynamo calls as it traces, if their arguments allow."""
+    return set(map(id, constant_fold_functions))
+
+
+def _is_wanted(frame: FrameType) -> bool:
+    code = frame.f_code
+    return id(code) in _observers() or code is _IMPORT or _is_the_programs(frame)
+
+
+def _is_the_programs(frame: FrameType) -> bool:
+    """Whether a frame runs code from outside PyTorch, its libraries and the standard library."""
+    return _is_outside(frame.f_globals.get("__name__"))
+
+
+@functools.cache
+def _is_outside(module: object) -> bool:
+    return not (is_own_module(module) or str(module).startswith(_BYSTANDERS))

@@ -1,0 +1,133 @@
+"""Adds to a read set what Dynamo has used with no source, or refuses the frame."""
+
+import enum
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+from kcache_inductor.api import is_custom_op, is_own_module
+from kcache_remote import UncertainError
+from kcache_triton.api import function_label
+
+from ..reads.digests import PLAIN, name_of
+from ..reads.looks import is_kernel
+from ..reads.walk import Walk
+from .recording import Recording
+from .steps import Steps
+
+_LOOKUPS = ("__getattribute__", "__getattr__")
+_COMPARISONS = ("__hash__", "__eq__")
+_IMMUTABLE = 1 << 8
+
+
+def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: CodeType) -> None:
+    """Make sure that a step depends on each class, function, object and call that the trace used.
+
+    Raises `UncertainError` for one that no step can reach.
+    """
+    _cover_folded_calls(steps, recording)
+    _cover_outside_code(steps, walk, recording)
+    for place, step in enumerate(steps.all):  # which shows what the digests take in
+        walk.see(place, step)
+    _cover_classes(steps, walk, recording)
+    _cover_functions(steps, walk, recording, root)
+    _cover_objects(steps, walk, recording)
+    for code, owner, name in recording.ran.values():
+        _cover_real_run(steps, walk, recording, code, owner, name)
+
+
+def _cover_folded_calls(steps: Steps, recording: Recording) -> None:
+    """Have the reader repeat the calls, such as `dist.get_rank()`, that became constants."""
+    for function, args, kwargs in recording.folded:
+        if not all(each.is_python_constant() for each in (*args, *kwargs.values())):
+            continue
+        arguments = tuple(each.as_python_constant() for each in args)
+        keywords = tuple((name, each.as_python_constant()) for name, each in kwargs.items())
+        if function.__name__ in ("import_module", "reload"):  # Dynamo breaks the graph at these
+            continue
+        values = (*arguments, *dict(keywords).values())
+        if (place := steps.find(function)) is None or not PLAIN.issuperset(map(type, values)):
+            raise UncertainError(f"its call of {function.__name__} cannot be repeated")
+        steps.ask(place, ("call", arguments, keywords))
+
+
+def _cover_outside_code(steps: Steps, walk: Walk, recording: Recording) -> None:
+    """Have the reader digest the code that the graph names. The look of an op or kernel does."""
+    for each in (each for graph in recording.graphs for each in graph.contents.outside):
+        if is_kernel(each):
+            is_covered = any(is_kernel(v) and _inmost(v) is _inmost(each) for v in walk.values)
+        elif is_custom_op(each):
+            namespace, name = str(each).split(".")[:2]
+            place = steps.add(steps.add(-1, f"torch.ops.{namespace}"), f"{{0}}.{name}")
+            is_covered = is_custom_op(walk.values[place])
+        elif is_covered := (found := steps.find(each)) is not None:
+            steps.ask(found or 0, ("code",))
+        if not is_covered:
+            label = getattr(each, "__name__", type(each).__name__)
+            raise UncertainError(f"its graph calls {label}, which no path leads to")
+
+
+def _inmost(kernel: Any) -> Any:
+    """The Python function inside a Triton kernel and its decorators."""
+    return _inmost(kernel.fn) if is_kernel(kernel) else kernel
+
+
+def _cover_classes(steps: Steps, walk: Walk, recording: Recording) -> None:
+    for kind in recording.classes.values():
+        if id(kind) in walk.looks.digests.classes or kind.__flags__ & _IMMUTABLE:
+            continue
+        if steps.find(kind) is not None:
+            walk.looks.of(kind)
+        elif not is_own_module(kind.__module__):
+            raise UncertainError(f"it uses the class {kind.__name__}, which no path leads to")
+
+
+def _cover_functions(steps: Steps, walk: Walk, recording: Recording, root: CodeType) -> None:
+    """Of a function with no source, Dynamo also reads the closure with none."""
+    digests = walk.looks.digests
+    traced = {id(each.code): each.code for each in recording.inlined} | {0: root}
+    nested = {id(constant) for code in traced.values() for constant in code.co_consts}
+    for code, function, has_source, scope in recording.inlined:
+        if function is None:
+            if id(code) in nested or steps.has(code):
+                continue
+        elif id(function) in digests.followed or (has_source and digests.knows(function)):
+            continue
+        if function and (place := steps.find(function)) is not None:
+            steps.ask(place, None if has_source else ("closure",))
+            digests.of_function(function) if has_source else digests.of(function)
+        elif not is_own_module(scope.get("__name__")):
+            raise UncertainError(f"it calls {function_label(code)}, which no path leads to")
+
+
+def _cover_objects(steps: Steps, walk: Walk, recording: Recording) -> None:
+    """An object with no source must be in a digest by value, unless the trace has just made it."""
+    digests = walk.looks.digests
+    for value in recording.sourceless:
+        kind = type(value)
+        if kind in PLAIN or id(value) in digests.followed or issubclass(kind, type | enum.Enum):
+            continue
+        if kind is FunctionType:  # which counts once it is inlined, or called by the graph
+            continue
+        is_the_programs = not is_own_module(kind.__module__) or issubclass(kind, torch.Tensor)
+        if is_the_programs or id(value) in digests.cut_off or steps.has(value):
+            place = steps.find(value)
+            if place is not None:
+                steps.ask(place, ("closure",))
+                digests.of(value)
+            if id(value) in digests.cut_off - digests.followed or place is None:
+                raise UncertainError(f"it reads a {name_of(kind)} that no path leads to")
+
+
+def _cover_real_run(
+    steps: Steps, walk: Walk, recording: Recording, code: CodeType, owner: Any, name: str | None
+) -> None:
+    """Accept the program's code that ran for real if it only served Dynamo to look at an object."""
+    method = code.co_name
+    if method in _LOOKUPS and name and steps.has(owner):
+        steps.ask(steps.find(owner) or 0, ("attribute", name))
+    elif method in _COMPARISONS and id(type(owner)) in walk.looks.digests.classes:
+        pass
+    elif method != "__repr__" or any(repr(owner) in text for text in recording.texts):
+        raise UncertainError(f"{function_label(code)} ran while it was traced")

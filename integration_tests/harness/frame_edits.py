@@ -1,0 +1,54 @@
+"""Reads the table of edits for frames, and writes its cases as modules.
+
+In `frame_edits.txt` a case begins with `## name`, and `--- name` begins another file of it. Its
+function `f` is compiled; by default that is a product of matrices and the constant that `k` gives.
+An edited case calls `edit` first, and has the second text of each `<<first|second>>`. Most edits
+are made as the program runs, so that no digest of a file can find them.
+
+A name that ends in `!` is a case that the cache may refuse, and one in `=` an edit that must hit.
+"""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_HEAD = """\
+import abc, builtins, collections, collections.abc, contextlib, contextvars, dataclasses, enum
+import functools, importlib.metadata, importlib.util, logging, math, operator, os, re, sys, types
+import typing
+import torch
+import torch.nn.functional as F
+from torch import nn
+from frame_tools import at_exit, patch, put, setenv
+"""
+_DEFAULT = "def f(x): return x @ x, k()\n"
+
+
+class Case(NamedTuple):
+    text: str
+    may_be_traced: bool
+    must_hit: bool
+
+
+def read_cases():
+    _, *parts = re.split(r"^## (\w+)([!=]?)\n", Path(__file__).with_suffix(".txt").read_text(), flags=re.M)
+    rows = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
+    cases = {name: Case(text, mark == "!", mark == "=") for name, mark, text in rows}
+    assert len(cases) == len(rows)
+    return cases
+
+
+CASES = read_cases()
+
+
+def write(names, folder, *, is_edited):
+    """Returns the program that runs these cases, with its arguments."""
+    folder.mkdir()
+    for name in names:
+        text = re.sub(r"<<(.*?)\|(.*?)>>", r"\2" if is_edited else r"\1", CASES[name].text)
+        main, *others = re.split(r"^--- ([\w/]+)\n", text, flags=re.M)
+        (folder / f"case_{name}.py").write_text(_HEAD + _DEFAULT + main)
+        for other, code in zip(others[::2], others[1::2], strict=True):
+            (folder / other).parent.mkdir(exist_ok=True)
+            (folder / f"{other}.py").write_text(_HEAD + code)
+    return "edited_frames.py", folder, int(is_edited), *names
