@@ -16,10 +16,8 @@ from .recorder import body_of
 
 # A compile never runs an op's kernels for these dispatch keys, or runs its fake function for them.
 _OPAQUE = {"CPU", "CUDA", "Meta", "CompositeExplicitAutograd"}
-# `custom_op` makes its kernels for these from the fields below.
+# `custom_op` makes its kernels for these from the fields of its definition.
 _MADE_BY_CUSTOM_OP = {"Autograd", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"}
-_FIELDS = ("_abstract_fn", "_backward_fn", "_setup_context_fn")
-_FIELDS_OF_AUTOCAST = ("_autocast_cpu_dtype", "_autocast_cuda_dtype")
 _KERNEL = re.compile(r"^([A-Z]\w*)(?:\[alias\])?( \(inactive\))?:", re.MULTILINE)
 
 
@@ -48,5 +46,6 @@ def _rules(op: OpOverload) -> tuple[Any, ...]:
         raise UncertainError(f"{op.name()} has a kernel that only a trace can see into")
     if definition is None:
         return (fake.func,)
-    fields = (getattr(definition, name) for name in (*_FIELDS, *_FIELDS_OF_AUTOCAST))
-    return *fields, *sorted(keys - _OPAQUE)
+    functions = definition._abstract_fn, definition._setup_context_fn, definition._backward_fn
+    casts = (each for name, each in vars(definition).items() if name.startswith("_autocast"))
+    return *functions, *casts, *sorted(keys - _OPAQUE)
