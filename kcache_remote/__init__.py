@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from ._kit.headers import HeaderScanner as HeaderScanner
     from ._kit.hooks import Call as Call
     from ._kit.hooks import Hook as Hook
+    from ._kit.imports import when_imported as when_imported
     from ._kit.native import abi_parts as abi_parts
     from ._kit.native import gpu_model as gpu_model
     from ._kit.native import library_identity as library_identity
@@ -78,6 +79,7 @@ _EXPORTS = {
     "_kit.head_start": "HeadStart",
     "_kit.headers": "HeaderScanner",
     "_kit.hooks": "Call Hook",
+    "_kit.imports": "when_imported",
     "_kit.native": "abi_parts gpu_model library_identity nvcc_parts",
     "_kit.per_cache": "PerCache",
     "_kit.releases": "Releases",

@@ -14,9 +14,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import wrapt
-
 from .._base.errors import KcacheError
+from .imports import when_imported
 from .targets import Function, Target
 
 if TYPE_CHECKING:
@@ -199,7 +198,7 @@ class Hook:
         """Attach to each target now, or when its module is imported."""
         for library in self.libraries:
             look = functools.partial(self._look_for_targets, current_cache)
-            wrapt.register_post_import_hook(look, library)
+            when_imported(library, look)
         for target, wrapper in self._targets:
             if wrapper is not None:
                 self._attach_on_import(target, wrapper, current_cache)
@@ -234,7 +233,7 @@ class Hook:
         self, target: Target, wrapper: Wrapper | None, current_cache: CurrentCache
     ) -> None:
         attach = functools.partial(self._attach, target, wrapper, current_cache)
-        wrapt.register_post_import_hook(attach, target.module)
+        when_imported(target.module, attach)
 
     def _attach(
         self,

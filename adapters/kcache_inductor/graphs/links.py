@@ -31,6 +31,8 @@ def gathering(cache: Cache) -> Iterator[list[Key]]:
     """List the keys of the entries needed by the generated code that is loaded in the block."""
     with cache.lookups.collecting(_LINKED_KINDS) as needs, scoped(_needs, needs):
         yield needs
+    if (outer := _needs.get()) is not None:
+        outer += [key for key in needs if key not in outer]
 
 
 @links.wraps("torch._inductor.graph:GraphLowering._compile_to_module_lines")

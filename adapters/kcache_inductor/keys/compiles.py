@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from kcache_remote import Call, scoped
+from kcache_remote import Call, digest, scoped
 
 from . import stable_digests
 from .hook import graph_keys
@@ -21,6 +21,8 @@ from .patches.watch import Watch
 if TYPE_CHECKING:
     from .patches.changes import Changes
 
+UNSAVED = "-unsaved"
+"""How an `unsaved_key` ends."""
 _COMPILERS = ("fw_compiler", "bw_compiler", "inference_compiler", "partition_fn")
 
 
@@ -108,6 +110,14 @@ def unmatched_key(letter: str) -> str:
     It is used instead of an error, since some of PyTorch's callers insist on an entry.
     """
     return f"{letter}{uuid.uuid4().hex}"
+
+
+def unsaved_key(*parts: object) -> str:
+    """A key string for a bypassed AOTAutograd graph, which is equal where these parts are.
+
+    No entry is saved under it, so every lookup misses.
+    """
+    return f"a{digest(repr(parts))[:32]}{UNSAVED}"
 
 
 @graph_keys.wraps("torch._functorch.aot_autograd:aot_module_simplified", *_COMPILERS)

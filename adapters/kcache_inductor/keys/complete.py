@@ -5,8 +5,10 @@ The completed key is handed back to PyTorch, so that it guards Inductor's disk c
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kcache_remote import Cache, Call, Key, UncertainError, checked_parts, digest
@@ -124,15 +126,37 @@ def _doubt_traces_if_state_changed(current: Lowering, state: _State) -> None:
 def _aot_key(call: Call) -> Any:
     """Replace PyTorch's AOTAutograd key with the completed one.
 
-    If that is uncertain, bypass the graph: give a key that nothing matches.
+    If that is uncertain, bypass the graph: give a key under which nothing is saved.
     """
+    config = copy.copy(call["config"])
+    vars(config)["precompile_backend_id"] = None  # new in each process, and no part of the code
     with keying():
-        stock_key, debug_lines = call.proceed()
+        stock_key, debug_lines = call.proceed(config=config)
+    module = call.get("gm") if call.get("mod") is None else call["mod"]  # `gm` on torch 2.11
     with call.cache.events.bypass_on_error(AOT_AUTOGRAD, "complete an AOTAutograd graph's key"):
-        module = call.get("gm") if call.get("mod") is None else call["mod"]  # `gm` on torch 2.11
-        graph, examples = module if hasattr(module, "graph") else module.gm, call["example_inputs"]
-        return complete_aot_key(call.cache, stock_key, graph, examples, call["config"]), debug_lines
+        graph, examples = _graph_of(module), call["example_inputs"]
+        return complete_aot_key(call.cache, stock_key, graph, examples, config), debug_lines
+    with suppress(Exception):
+        return _key_of_bypassed(call, _graph_of(module)), debug_lines
     return compiles.unmatched_key("a"), debug_lines
+
+
+def _graph_of(module: Any) -> Any:
+    return module if hasattr(module, "graph") else module.gm
+
+
+def _key_of_bypassed(call: Call, graph: Any) -> str:
+    """A key that tells bypassed graphs apart as PyTorch's own would.
+
+    A library may compile once for graphs with equal keys, as vLLM does for equal layers, so random
+    ones would make it compile more than it does without kcache.
+    """
+    from .survey import POLICY, holds_outside_object, launches_triton, nodes_of
+
+    calls = (n for n in nodes_of(graph) if holds_outside_object(n) and not launches_triton(n))
+    if any(calls) or any(POLICY in getattr(each, "meta", ()) for each in graph.modules()):
+        return compiles.unmatched_key("a")  # PyTorch has no key for these
+    return compiles.unsaved_key(call.proceed()[0])
 
 
 def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, config: Any) -> str:

@@ -8,6 +8,8 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch._library import opaque_object
+from torch._library.fake_class_registry import FakeScriptObject
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
@@ -67,6 +69,8 @@ class TorchFingerprint(TritonFingerprint):
             return f"{type(value).__name__} {value}"
         if isinstance(value, _SYMBOL_TYPES):
             return f"symbol {value}"
+        if kind := _hoisted_class(value):
+            return f"any {kind.__module__}.{kind.__qualname__}"
         if isinstance(value, FakeTensor):
             return layout_of(value)
         if is_traceable_wrapper_subclass(value):
@@ -154,6 +158,18 @@ def triton_launch(arguments: dict[str, Any]) -> tuple[Any, Any]:
     return kernel, kernel_side_table.get_constant_args(arguments["constant_args_idx"])
 
 
+def _hoisted_class(value: Any) -> type | None:
+    """The class of an opaque value that a graph takes as an input and cannot look into, or None.
+
+    vLLM passes each layer's name so, in order that equal layers compile once.
+    """
+    if not isinstance(value, FakeScriptObject):
+        return None
+    kind = type(value.real_obj)
+    is_hoisted = opaque_object.should_hoist(kind) and not opaque_object.has_members(kind)
+    return kind if is_hoisted else None
+
+
 def _custom_op(op: OpOverload) -> tuple[Any, ...]:
     """Describe a custom op by its schema, tags, side effects, layout constraint and lowerings."""
     from torch._higher_order_ops.effects import has_effects
@@ -162,7 +178,7 @@ def _custom_op(op: OpOverload) -> tuple[Any, ...]:
 
     rule, layout = lowering.lowerings.get(op), lowering.maybe_layout_constraints(op)
     # The first compile registers a plain call for an op without a lowering. Both must digest alike.
-    if rule is None:
+    if rule is None and op.name().partition(".")[0] not in lowering.FALLBACK_ALLOW_LIST:
         layout = lowering.tag_to_layout_constraint(get_layout_constraint_tag(op, with_default=True))
     elif getattr(rule, "_is_fallback_handler", False) and _op_called_by(rule) is op:
         rule = None

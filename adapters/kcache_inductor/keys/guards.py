@@ -60,6 +60,8 @@ def _save_aot(call: Call) -> Any:
 
     If they are uncertain, it is bypassed: saved under a key that nothing matches.
     """
+    if call["key"].endswith(compiles.UNSAVED):
+        return call.proceed(key=compiles.unmatched_key("a"))
     if shared_key(call["key"]) is None:
         return call.proceed()
     entry, action = call["entry"], "complete an AOTAutograd graph's guards"

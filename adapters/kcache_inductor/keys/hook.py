@@ -22,28 +22,31 @@ _NEEDS = {
     " _dynamo.guards.compute_overlapping_tensors _functorch.is_functorch_wrapped_tensor"
     " _get_fp32_precision_getter _has_cudnn _has_storage _storage_id",
     "._dispatch.python": "enable_python_dispatcher",
-    "._dynamo.config": "capture_scalar_outputs",
+    "._dynamo.config": "capture_scalar_outputs save_config_portable",
     "._dynamo.utils": "_disable_saved_tensors_hooks_during_tracing",
-    "._functorch.config": "functionalize_rng_ops",
+    "._functorch.config": "functionalize_rng_ops save_config_portable",
     "._guards": "GuardsContext.aotautograd_guards StorageOverlap TracingContext.get"
     " TracingContext.try_get",
     "._higher_order_ops.effects": "has_effects",
     "._higher_order_ops.triton_kernel_wrap": "kernel_side_table",
+    "._inductor.codecache": "FxGraphCachePickler.get_hash FxGraphHashDetails",
     "._inductor.config": "cpp.dynamic_threads cpp.threads",
     "._inductor.cpu_vec_isa": "pick_vec_isa x86_isa_checker",
     "._inductor.decomposition": "decompositions select_decomp_table",
     "._inductor.exc": "InvalidCxxCompiler",
     "._inductor.freezing_utils": "has_frozen_params is_frozen_param",
-    "._inductor.lowering": "lowerings maybe_layout_constraints tag_to_layout_constraint",
+    "._inductor.lowering": "FALLBACK_ALLOW_LIST lowerings maybe_layout_constraints"
+    " tag_to_layout_constraint",
     "._inductor.output_code": "OutputCode._fx_graph_cache_key",
     "._inductor.pattern_matcher": "PatternEntry PatternExpr PatternMatcherPass.patterns",
     "._inductor.runtime.runtime_utils": "cache_dir",
     "._inductor.utils": "get_donated_idxs",
     "._inductor.virtualized": "V",
     "._library.autograd": "Info._backward_fn Info._setup_context_fn",
-    "._library.custom_ops": "CustomOpDef._abstract_fn CustomOpDef._opoverload"
+    "._library.custom_ops": "CustomOpDef._abstract_fn CustomOpDef._init_fn CustomOpDef._opoverload"
     " CustomOpDef._torch_dispatch_fns OPDEFS",
     "._library.fake_class_registry": "FakeScriptObject",
+    "._library.opaque_object": "has_members should_hoist",
     "._library.simple_registry": "find_torch_dispatch_rule singleton",
     "._library.utils": "get_layout_constraint_tag",
     "._meta_registrations": "_meta_lib_dont_use_me_use_register_meta._op_impls",
@@ -75,17 +78,15 @@ graph_keys.needs("torch._inductor.runtime.compile_tasks:_set_triton_libdevice_pa
 
 @graph_keys.observes("torch.library:Library.impl", "self", "fn")
 def _note_kernel(call: Call) -> None:
-    """Let `Library.impl` register a kernel, and note it in `registered_kernels` if it is ATen's.
+    """Let `Library.impl` register a kernel, and note it in `registered_kernels`.
 
     The dispatcher keeps the function where Python cannot read it back.
     """
     library = call["self"]
     call.proceed()
-    if library.ns == "aten":
-        op = call["op_name"]
-        name = op if isinstance(op, str) else op.name()
-        key = call["dispatch_key"] or library.dispatch_key
-        registered_kernels[f"aten/{name.rpartition('::')[2]}/{key}"] = call["fn"]
+    op, key = call["op_name"], call["dispatch_key"] or library.dispatch_key
+    name = op if isinstance(op, str) else op.name()
+    registered_kernels[f"{library.ns}/{name.rpartition('::')[2]}/{key}"] = call["fn"]
 
 
 edits.watch()

@@ -1,4 +1,5 @@
-import importlib
+import importlib.machinery
+import importlib.util
 import itertools
 import sys
 import uuid
@@ -50,6 +51,19 @@ def test_it_wraps_whatever_the_import_order(library, host, imported_first):
     assert (library in sys.modules) == imported_first
     assert importlib.import_module(f"{library}.user").add(10) == 12
     assert sys.modules[library].Maths().negate(3) == -6
+
+
+def test_another_library_may_wrap_the_loader_of_a_hooked_module(library, host):
+    hook, cache, ran = Hook("test", "replaces"), host("a"), []
+    hook.wraps(f"{library}:add")(lambda call: "wrapped")
+    hook.install(lambda: cache)
+    spec = importlib.util.find_spec(library)
+    execute = spec.loader.exec_module
+    spec.loader.exec_module = lambda module: ran.append(execute(module))
+    sys.modules[library] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    assert (module.add(1), len(ran)) == ("wrapped", 1)
+    assert type(module.__loader__) is importlib.machinery.SourceFileLoader
 
 
 @pytest.mark.parametrize("hooked_in", ["", ".user"], ids=["its own module", "a later one"])

@@ -86,7 +86,7 @@ def _user_functions(function: Any) -> tuple[Any, ...]:
     return cells["info"]._setup_context_fn, cells["info"]._backward_fn
 
 
-def _fake_function(op: OpOverload) -> Any:
+def fake_function(op: OpOverload) -> Any:
     """The function that gives the shapes of a custom op's results, if it is written in Python."""
     if definition := OPDEFS.get(op.name()):
         return definition._abstract_fn
@@ -105,5 +105,5 @@ class _FormulaFingerprint(TorchFingerprint):
         if isinstance(value, OpOverload) and is_custom_op(value):
             if (body := self._body_of(value)) == value.decompose:
                 raise UncertainError(f"a backward formula may call {value.name()} in some branch")
-            return super().describe(value), body, _fake_function(value)
+            return super().describe(value), body, fake_function(value)
         return super().describe(value)

@@ -31,12 +31,17 @@ def outside_kernels() -> Iterator[tuple[str, Any]]:
     registered before the hook was there.
     """
     for name in sorted(registered_kernels.keys() & torch.library._impls):
-        if not _OTHER_DEVICES.search(name) and _is_outside(name):
+        if name.startswith("aten/") and not _OTHER_DEVICES.search(name) and _is_outside(name):
             yield f"the kernel for {name}", registered_kernels[name]
     if unseen := _unseen_kernels():
         raise UncertainError(f"{unseen} got a kernel before kcache_remote.enable() was called")
-    if native := _native_kernels(_extensions(_last_import(), len(torch.ops.loaded_libraries))):
+    if native := _native_kernels(extensions()):
         yield "the ATen kernels of C++ extensions", native
+
+
+def extensions() -> tuple[str, ...]:
+    """The paths of the loaded libraries that use PyTorch, other than its own and Inductor's."""
+    return _extensions(_last_import(), len(torch.ops.loaded_libraries))
 
 
 def _last_import() -> str:
@@ -80,10 +85,7 @@ def _sites(op: str) -> list[tuple[str, str]]:
 
 @functools.lru_cache(maxsize=1)
 def _extensions(*what_was_loaded: object) -> tuple[str, ...]:
-    """The paths of the loaded libraries that use PyTorch, other than its own and Inductor's.
-
-    The arguments only make it look again when something new may have been loaded.
-    """
+    """Find the `extensions`. The arguments make it look again when one may have been loaded."""
     mapped = set(
         re.findall(r" r-xp .*? (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.M)
     )

@@ -17,7 +17,7 @@ from kcache_remote import UncertainError, library_identity
 
 from .. import stable_digests
 from ..fingerprint import TorchFingerprint
-from . import aten_kernels, edits, namespaces, rules
+from . import aten_kernels, edits, namespaces, rules, vouched
 from .provenance import is_own_function, is_own_module, outline, outside_code
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
@@ -120,6 +120,8 @@ class _ChangeFingerprint(TorchFingerprint):
     libraries = TorchFingerprint.libraries | {"logging", "time"}
 
     def describe(self, value: Any) -> str | tuple[Any, ...]:
+        if by_name := vouched.describe(value):
+            return by_name
         if type(value) is FunctionType:
             return self._python_function(value)
         if torch.is_tensor(value) and (value.requires_grad or value.numel() > _MOST_ELEMENTS):

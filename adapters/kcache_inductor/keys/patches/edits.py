@@ -16,9 +16,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-import wrapt
-
-from kcache_remote import digest
+from kcache_remote import digest, when_imported
 
 _PACKAGE = "torch._inductor"
 _SCALARS = (bool, int, float, str)
@@ -42,7 +40,7 @@ _originals: list[_Original] = []
 @functools.cache
 def watch() -> None:
     """Note each of Inductor's modules as it is imported, or now if it has been."""
-    wrapt.register_post_import_hook(_note_original, _PACKAGE)
+    when_imported(_PACKAGE, _note_original)
 
 
 def found() -> dict[str, str]:
@@ -68,7 +66,7 @@ def _note_original(module: ModuleType) -> None:
     for folder in scope.get("__path__", ()):
         for name in os.listdir(folder):  # noqa: PTH208
             if (child := name.removesuffix(".py")).isidentifier() and not child.startswith("__"):
-                wrapt.register_post_import_hook(_note_original, f"{module.__name__}.{child}")
+                when_imported(f"{module.__name__}.{child}", _note_original)
 
 
 def _is_constant(value: Any) -> bool:

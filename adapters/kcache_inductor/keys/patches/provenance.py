@@ -18,7 +18,6 @@ TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
 # PyTorch, what it imports throughout, and the wrappers that hooks put around its functions.
 _OWN = {"torch", "torchgen", "functorch", "pybind11_builtins", "triton", "numpy", "sympy"}
 _OWN |= {"mpmath", "typing_extensions", "filelock", "jinja2", "networkx", "optree", "tqdm"}
-_OWN |= {"kcache_remote", "kcache_inductor", "kcache_triton"}
 _OWN |= sys.stdlib_module_names - {"__main__"}
 _WRAPPED = {
     staticmethod: ("__func__",),
@@ -82,7 +81,9 @@ def is_own_module(name: object) -> bool:
 
     `unittest.mock` counts as outside code. Anything that is not a string counts as PyTorch's own.
     """
-    return not isinstance(name, str) or (name.partition(".")[0] in _OWN and name != "unittest.mock")
+    if not isinstance(name, str) or name.startswith("kcache_"):
+        return True
+    return name.partition(".")[0] in _OWN and name != "unittest.mock"
 
 
 def is_own_function(function: FunctionType) -> bool:

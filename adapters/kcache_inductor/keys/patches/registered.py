@@ -1,4 +1,4 @@
-"""The Python kernels that were registered for ATen ops, which PyTorch itself cannot list."""
+"""The Python kernels that were registered for ops, which PyTorch itself cannot list."""
 
 from typing import Any
 

@@ -1,0 +1,89 @@
+"""An artifact as a folder: vLLM's `model` file, the pieces that lie beside it, and a manifest.
+
+vLLM's own folders are named by its own key, which is not complete, so none of theirs is read.
+"""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from kcache_remote import UncertainError, digest, scoped
+
+from .pieces import in_use
+
+MANIFEST_FILE = "manifest.json"
+_MODEL_FILE = "model"
+_HOLDS_NO_DATA = (type(None), bool, int, float, str, type, CodeType, FunctionType, ModuleType)
+
+
+def new_draft(parent: Path) -> Path:
+    """Make an empty folder for an artifact that is not whole yet."""
+    parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=parent, prefix="."))
+    draft.chmod(parent.stat().st_mode)
+    return draft
+
+
+def finish(draft: Path) -> Path:
+    """Give a whole artifact its name, which is its variant, and return its folder."""
+    folder = draft.with_name(digest((draft / MANIFEST_FILE).read_bytes()))
+    with suppress(OSError):  # another process has put an equal one there
+        draft.rename(folder)
+    shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def kept_in(parent: Path) -> list[Path]:
+    """The folders of the whole artifacts that this host has for one key."""
+    return sorted(parent.glob("[!.]*"))
+
+
+def save(model: Any, function: Any, folder: Path) -> None:
+    """Have vLLM write a function's `model` file here. Raises `UncertainError` if it cannot."""
+    environment, scope = function._artifacts.runtime_env, model.forward.__globals__
+    # Loading takes these from the module again, and one may be a tensor.
+    for name in environment.used_globals.keys() & scope.keys():
+        if not name.startswith("__"):
+            del environment.used_globals[name]
+    model.aot_compiled_fn = function
+    model._aot_cache_dir, model._aot_compilation_path = str(folder), str(folder / _MODEL_FILE)
+    model.save_aot_compiled_function()
+    model.was_aot_compile_fn_loaded_from_disk = True  # or vLLM would save it once more
+    if not (folder / _MODEL_FILE).exists():
+        raise UncertainError("vLLM could not save it")
+
+
+def doubt_of_closure(forward: FunctionType) -> str:
+    """Why a function's artifact would hold data of the program's, or an empty text."""
+    for name, cell in zip(forward.__code__.co_freevars, forward.__closure__ or (), strict=True):
+        if not isinstance(value := cell.cell_contents, _HOLDS_NO_DATA):
+            return f"its `forward` closes over `{name}`, which would be stored with it"
+        is_pickled_whole = type(value) is FunctionType and "<locals>" in value.__qualname__
+        if is_pickled_whole and value is not forward and (doubt := doubt_of_closure(value)):
+            return doubt
+    return ""
+
+
+def load(model: Any, folder: Path) -> Any:
+    """Load an artifact as vLLM would, and return its function."""
+    import torch
+    from vllm.compilation.counter import compilation_counter
+    from vllm.config import set_current_vllm_config
+
+    config = model.vllm_config
+    with scoped(in_use, folder), set_current_vllm_config(config):
+        with (folder / _MODEL_FILE).open("rb") as file:
+            scope = model.forward.__globals__
+            function = torch.compiler.load_compiled_function(file, f_globals=scope)
+        if not config.compilation_config.dynamic_shapes_config.evaluate_guards:
+            function.disable_guard_check()
+        # Only vLLM's own back end has this step. On CPU, Inductor is the default one.
+        if finalize := getattr(function._artifacts.compiled_fn, "finalize_loading", None):
+            finalize(config)
+    model.was_aot_compile_fn_loaded_from_disk = True
+    compilation_counter.num_aot_artifacts_loaded += 1
+    compilation_counter.num_aot_compiles -= 1  # the caller is about to count this as a compile
+    return function

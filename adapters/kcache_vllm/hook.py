@@ -1,0 +1,19 @@
+"""The hook behind this adapter. Its wrappers and helpers are on or off together."""
+
+from kcache_inductor.api import debug_texts, graph_keys, lockstep
+from kcache_remote import Hook
+
+models = Hook(
+    "vllm.models",
+    "shares each model's whole compiled artifact",
+    requires=(graph_keys, debug_texts, lockstep),
+)
+models.needs("vllm.envs:compile_factors")
+models.needs("vllm.compilation.backends:VllmBackend.configure_post_pass")
+models.needs("vllm.compilation.counter:compilation_counter")
+models.needs("vllm.ir.op:IrOp.registry")
+models.needs("torch._dynamo.aot_compile:AOTCompiledFunction._artifacts")
+models.needs("torch._dynamo.guards:_get_closure_vars")
+models.needs("torch._guards:ChainedSource Source._name_template")
+models.needs("torch._inductor.config:freezing")
+models.needs("torch._ops:OpOverload OpOverloadPacket")

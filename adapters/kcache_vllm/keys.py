@@ -1,0 +1,103 @@
+"""The key of a model's artifact: all that is known of its compile before it is traced."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import torch
+
+from kcache_inductor.api import digest_rules, has_compile_time_collectives, surroundings
+from kcache_remote import UncertainError, digest
+
+from . import identity
+from .files import digest_of_module, is_keyed_whole
+from .looks import Looks
+
+_kept_passes: list[Any] = []
+"""vLLM ends the ranks' shared workspace when the pass that made it is collected."""
+
+
+@dataclass
+class ModelKey:
+    """A key's parts, with what is behind them."""
+
+    parts: dict[str, str]
+    details: dict[str, dict[str, str]]
+    unknown: Mapping[CodeType, str]
+    """The changes to PyTorch that have no digest, and so must not run in the compile."""
+    gpus: set[torch.device]
+
+
+def key_of(model: Any, arguments: Mapping[str, Any]) -> ModelKey:
+    """Make the key for a model's first call. Raises `UncertainError`."""
+    from torch._inductor import config as inductor_config
+
+    config = model.vllm_config
+    options = config.compilation_config.inductor_compile_config
+    if has_compile_time_collectives():
+        raise UncertainError("ranks exchange messages while they compile it")
+    if options.get("freezing", inductor_config.freezing):
+        raise UncertainError("its weights are frozen into the compiled code")
+    fusions = _agree_on_fusions(config)
+    tensors = filter(torch.is_tensor, (*model.parameters(), *arguments.values()))
+    devices = {each.device for each in tensors}
+    host = surroundings(devices, options.values())
+    parallel = config.parallel_config
+    details = {
+        "model": {
+            "vLLM's install": identity.install(),
+            "the model's tag": str(getattr(model, "_compile_tag", model._compile_prefix)) or "none",
+            "vLLM's rank": f"{parallel.rank} of replica {parallel.data_parallel_index}",
+            "the set of fusions that could be set up": fusions,
+            **{f"the argument `{name}`": Looks().of(each) for name, each in arguments.items()},
+            **dict(_files_of_classes(model)),
+            **dict(_outside_implementations()),
+        },
+        "config": {f"the config's {n}": each for n, each in identity.settings(config).items()},
+        "variables": identity.variables(),
+        "host": host.values,
+    }
+    parts = {f"{name} details": digest(repr(sorted(each.items()))) for name, each in details.items()}
+    parts["model"] = f"{type(model).__module__}.{type(model).__qualname__}"
+    return ModelKey(parts, details, host.unknown, {each for each in devices if each.type == "cuda"})
+
+
+def _agree_on_fusions(config: Any) -> str:
+    """Set up the passes that need all ranks, and tell which of them work here.
+
+    Fusing all-reduces begins with a collective. A rank that hits or waits would otherwise leave
+    one that compiles waiting in it for ever. The compile finds the workspace made, and runs none.
+    """
+    from vllm.compilation.backends import VllmBackend
+
+    has_ranks = config.parallel_config.world_size > 1
+    if not (has_ranks and config.compilation_config.pass_config.fuse_allreduce_rms):
+        return "none"
+    (backend := VllmBackend(config)).configure_post_pass()
+    _kept_passes.append(passes := backend.pass_manager.passes)
+    is_off = {type(each).__name__: getattr(each, "disabled", False) for each in passes}
+    if any(is_off[type(each).__name__] and hasattr(each, "max_token_num") for each in passes):
+        raise UncertainError("its ranks could not make their workspace, and will try again")
+    return digest(repr(is_off))
+
+
+def _files_of_classes(model: Any) -> Iterator[tuple[str, str]]:
+    """Yield a subject and a digest for each outside file that defines one of the model's classes."""
+    classes = {base for kind in set(map(type, model.modules())) for base in kind.__mro__}
+    for name in sorted({each.__module__ for each in classes} & sys.modules.keys()):
+        if not is_keyed_whole(name):
+            yield f"the source of the module `{name}`", digest_of_module(name)
+
+
+def _outside_implementations() -> Iterable[tuple[str, str]]:
+    """A subject and a digest for each implementation that a plugin gave one of vLLM's IR ops."""
+    from vllm.ir.op import IrOp
+
+    return (
+        (f"the {provider} implementation of `{name}`", digest_rules(each.impl_fn)[0])
+        for name, op in IrOp.registry.items()
+        for provider, each in op.impls.items()
+        if not is_keyed_whole(each.impl_fn.__module__)
+    )

@@ -1,0 +1,158 @@
+"""The values that Dynamo read as it traced a model, and how to read them again without a trace.
+
+vLLM drops Dynamo's guards, and so loads an artifact whatever the model's attributes have become.
+Here each guard's source is kept instead, and a pod loads the artifact only if it finds equal values.
+"""
+
+import builtins
+import functools
+import inspect
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+from torch._dynamo.guards import _get_closure_vars
+from torch._guards import ChainedSource
+
+from kcache_remote import Fingerprint, UncertainError
+
+from .looks import spelt_out
+
+Step = tuple[int, str]
+"""The place of an earlier step, or -1, and an expression with `{0}` for that step's value."""
+
+# What a guard compares, where that is more than the value's look.
+_QUESTIONS = {
+    "SEQUENCE_LENGTH": "len({0})",
+    "EMPTY_NN_MODULE_HOOKS_DICT": "len({0})",
+    "DICT_KEYS_MATCH": "list({0})",
+    "MAPPING_KEYS_CHECK": "list({0})",
+    "DICT_VERSION": "list({0}.items())",
+    "EQUALS_MATCH": "___spelt_out({0})",
+    "CONSTANT_MATCH": "___spelt_out({0})",
+}
+_GLOBAL = re.compile(r"\bG\['(\w+)'\]")
+_SPELLINGS = (
+    (r"\b[LG]\['(\w+)'\]", r"\1"),
+    (r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1"),
+    (r"^vars\((.*)\)\['(\w+)'\]$", r"\1.\2"),
+    (r"__load_module\('([\w.]+)'\)", r"\1"),
+)
+
+
+class _Failed:
+    """The value of a step that leads nowhere."""
+
+
+def steps_of(guards: Iterable[Any], imports: Mapping[str, str]) -> list[Step]:
+    """List the steps to all that these guards ask. `imports` has the modules behind aliases."""
+    places: dict[Step, int] = {}
+
+    def place_of(step: Step) -> int:
+        return places.setdefault(step, len(places))
+
+    def in_any_process(name: re.Match[str]) -> str:
+        if name[1] in imports:
+            return f"__load_module({imports[name[1]]!r})"
+        if name[1].startswith("___unnamed_scope"):  # of generated code, such as a dataclass's
+            return "___nothing"
+        return "___builtins" if name[1].startswith("__builtins_dict__") else name[0]
+
+    @functools.cache
+    def place_of_source(source: Any) -> int:
+        parent = place_of_source(source.base) if isinstance(source, ChainedSource) else -1
+        return place_of((parent, _GLOBAL.sub(in_any_process, source._name_template)))
+
+    for guard in sorted(guards, key=lambda each: (each.name, _kind_of(each), str(_asked(each)))):
+        if guard.name:  # the others are on modes and on sizes, which the key holds
+            place = place_of_source(guard.originating_source)
+            for question in (*_asked(guard), *filter(None, [_QUESTIONS.get(_kind_of(guard))])):
+                place_of((place, question))
+    return list(places)
+
+
+def steps_to_constants(values: Sequence[Any], code: CodeType) -> list[Step]:
+    """The steps from these values to each attribute whose text is a constant of compiled code.
+
+    Dynamo puts a layer's name there with no guard, when that is only used to make a `LayerName`.
+    """
+    texts = {each for each in code.co_consts if type(each) is str}
+    owners = {id(each): place for place, each in enumerate(values) if _has_attributes(each)}
+    return [
+        (place, f"vars({{0}})[{_literal(name)}]")
+        for place in owners.values()
+        for name, value in vars(values[place]).items()
+        if type(value) is str and value in texts and not name.startswith("__")
+    ]
+
+
+def _has_attributes(value: Any) -> bool:
+    return bool(type(value).__dictoffset__) and not isinstance(value, type | FunctionType)
+
+
+def _kind_of(guard: Any) -> str:
+    return str(getattr(guard.create_fn, "func", guard.create_fn).__name__)
+
+
+def _asked(guard: Any) -> list[str]:
+    """The expressions for the attribute or key that a guard says is there, or is not."""
+    arguments = getattr(guard.create_fn, "keywords", {})
+    if "attr" in arguments:
+        name = _literal(arguments["attr"])
+        in_dict = _kind_of(guard) == "NOT_PRESENT_IN_GENERIC_DICT"
+        return [f"{name} in vars({{0}})" if in_dict else f"hasattr({{0}}, {name})"]
+    if "key" in arguments:
+        is_plain = type(arguments["key"]) in (str, int)
+        return [f"{_literal(arguments['key'])} in {{0}}" if is_plain else "list({0})"]
+    return []
+
+
+def _literal(value: str | int) -> str:
+    return repr(value).replace("{", "{{").replace("}", "}}")
+
+
+def variables_of(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a call of the model's `forward`, by name."""
+    forward = model.forward.__func__
+    bound = inspect.signature(forward, follow_wrapped=False).bind(model, *args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def follow(steps: Sequence[Step], forward: FunctionType, arguments: Mapping[str, Any]) -> list[Any]:
+    """Take the steps from a function's arguments and globals. Some may lead nowhere."""
+    variables = {**dict(Fingerprint().resolve(forward, ())), **arguments}
+    names = {**_get_closure_vars(), "L": variables, "G": forward.__globals__}
+    names |= {"___builtins": vars(builtins), "___nothing": None, "___spelt_out": spelt_out}
+    # Layers repeat a few expressions thousands of times, so each is compiled once.
+    compiled = functools.cache(lambda expression: eval(f"lambda _: {expression}", names))
+    values: list[Any] = []
+    for parent, template in steps:
+        try:
+            is_root = parent < 0
+            function = compiled(template if is_root else template.format("_"))
+            values.append(function(None if is_root else values[parent]))
+        except Exception:
+            values.append(_Failed())
+    return values
+
+
+def name_of(steps: Sequence[Step], place: int) -> str:
+    """A step's whole expression, as the program would write it: `self.layers.0.eps`."""
+
+    def expression(parent: int, template: str) -> str:
+        template = template.replace("___spelt_out({0})", "{0}")
+        return template if parent < 0 else template.format(expression(*steps[parent]))
+
+    name = expression(*steps[place])
+    for pattern, replacement in _SPELLINGS:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def check_all_read(steps: Sequence[Step], values: Sequence[Any]) -> None:
+    """Raise `UncertainError` if one of the steps has failed right after the trace."""
+    for place, value in enumerate(values):
+        if type(value) is _Failed and not name_of(steps, place).startswith("___nothing"):
+            raise UncertainError(f"only a trace can read `{name_of(steps, place)}`")
