@@ -1,0 +1,103 @@
+"""vLLM's official wheel in a folder of its own, and a small model that is written as its own are."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+from importlib.util import find_spec
+
+from filelock import FileLock
+
+from .servers import INSTALL_DIR
+
+# By torch's release: vLLM's, and what its compile layer imports besides the tests' own packages.
+_COMMON = "cachetools cbor2 cloudpickle msgspec pillow psutil py-cpuinfo pybase64 pyzmq uvloop"
+RELEASES = {
+    "2.11": f"vllm==0.26.0 {_COMMON} distro jiter openai openai-harmony sniffio",
+    "2.14": f"vllm==0.36.0 {_COMMON} apache-tvm-ffi llguidance xgrammar",
+}
+QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
+
+FILES = {
+    "toy_constants": "GAIN, SHIFT = 2.0, 1.0",
+    "toy_helpers": "def squash(x): return x.tanh()",
+    "toy_ops": """
+import torch
+from torch import Tensor
+from vllm.utils.torch_utils import LayerNameType, _resolve_layer_name, direct_register_custom_op
+import toy_constants
+
+def number(layer): return int(_resolve_layer_name(layer)[-1])
+def attend(x: Tensor, out: Tensor, layer: LayerNameType) -> None: out.copy_(x.cumsum(0) / (9 + number(layer)))
+def experts(x: Tensor, layer: LayerNameType) -> Tensor: return x.roll(1 + number(layer), 1)
+
+ANY = {"dispatch_key": "CompositeExplicitAutograd"}
+direct_register_custom_op("toy_attend", attend, ["out"], lambda x, out, layer: None, **ANY)
+direct_register_custom_op("toy_experts", experts, [], lambda x, layer: torch.empty_like(x), **ANY)
+
+@torch.library.triton_op("toy::scale", mutates_args=())
+def scale(x: Tensor) -> Tensor: return x * toy_constants.GAIN
+""",
+    "toy_model": """
+import torch
+from torch import nn
+from vllm import ir
+from vllm.compilation.decorators import support_torch_compile
+from vllm.utils.torch_utils import _encode_layer_name
+import toy_constants, toy_helpers, toy_ops
+
+TABLE = torch.full((512,), 0.123456, device="cuda" if torch.cuda.is_available() else "cpu")
+
+class Layer(nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.name, self.eps = name, 1e-3
+        self.linear, self.weight = nn.Linear(512, 512), nn.Parameter(torch.rand(512))
+    def mix(self, x): return toy_helpers.squash(x) + toy_constants.SHIFT
+    def forward(self, x):
+        h = self.linear(ir.ops.rms_norm(x, self.weight, self.eps))
+        out = torch.empty_like(h)
+        torch.ops.vllm.toy_attend(h, out, _encode_layer_name(self.name))
+        out = torch.ops.vllm.toy_experts(out, _encode_layer_name(self.name))
+        return x + self.mix(toy_ops.scale(out))
+
+@support_torch_compile
+class Toy(nn.Module):
+    def __init__(self, *, vllm_config, prefix=""):
+        super().__init__()
+        self.layers = nn.ModuleList(Layer(f"layers.{n}") for n in range(6))
+    def forward(self, x: torch.Tensor):
+        for layer in self.layers: x = layer(x)
+        return (x * self.extra if hasattr(self, "extra") else x) + TABLE
+""",
+}
+
+
+def environment():
+    """The variables that give a host vLLM. It stays out of the other tests, as it patches torch."""
+    if find_spec("vllm"):
+        return QUIET
+    packages = RELEASES[version("torch").rpartition(".")[0]].split()
+    folder = INSTALL_DIR / f"{packages[0]}-{sys.implementation.cache_tag}".replace("==", "-")
+    INSTALL_DIR.mkdir(exist_ok=True)
+    with FileLock(INSTALL_DIR / "vllm.lock"):
+        if not (folder / "installed").exists():
+            pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--upgrade"
+            subprocess.run([*pip, "--no-deps", "--target", folder, *packages], check=True)
+            (folder / "installed").touch()
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    return QUIET | {"PYTHONPATH": path}
+
+
+def write_model(host, old="", new=""):
+    """Write the model under the host's home with one edit, and return the pod's command line."""
+    (folder := host.home / "code").mkdir(exist_ok=True)
+    assert not old or sum(source.count(old) for source in FILES.values()) == 1
+    for name, source in FILES.items():
+        (folder / f"{name}.py").write_text(source.replace(old, new) if old else source)
+    return "vllm_pod.py", folder
+
+
+def work(run):
+    """Dynamo's traces, AOTAutograd's, Inductor's compiles, and builds."""
+    return *map(run.report.get, ("traces", "aot_traces", "lowerings")), run.builds.total()

@@ -1,0 +1,34 @@
+"""Serves the model in the folder that is its argument, and fails unless that matches eager.
+
+The variable BEFORE holds Python to run before the config is made, and PATCH before the first call.
+"""
+
+import hashlib
+import os
+import sys
+
+from vllm_imports import DEVICE  # isort: skip
+import observed
+import torch
+from vllm.config import CompilationConfig, CUDAGraphMode, VllmConfig, set_current_vllm_config
+from vllm.forward_context import set_forward_context
+
+sys.dont_write_bytecode = True
+sys.path.insert(0, sys.argv[1])
+import toy_model
+
+options = {"mode": 3, "backend": "inductor", "splitting_ops": ["vllm::toy_attend"]}
+options |= {"cudagraph_mode": CUDAGraphMode.NONE, "compile_sizes": []}
+exec(os.environ.get("BEFORE", ""))
+config = VllmConfig(optimization_level=0, compilation_config=CompilationConfig(**options))
+torch.manual_seed(int(os.environ.get("SEED", 0)))
+with set_current_vllm_config(config), torch.device(DEVICE):
+    model, batches = toy_model.Toy(vllm_config=config), [torch.randn(n, 512) for n in (64, 5)]
+exec(os.environ.get("PATCH", ""))
+with set_forward_context(None, config), torch.inference_mode():
+    results = [model(each) for each in batches]
+    expected = [model.forward(each) for each in batches]
+torch.testing.assert_close(results, expected, rtol=1e-3, atol=1e-3)
+observed.report(bits=hashlib.sha256(repr([e.tolist() for e in results]).encode()).hexdigest())
+sys.stdout.flush()
+exec(os.environ.get("AFTER", ""))
