@@ -8,7 +8,8 @@ from .kernels import kernels
 from .kinds import KERNEL, LAUNCHER, TORCH, TRITON
 from .repairs import Arguments, for_kernel, repair, watch_first_launch
 from .retries import time_kernel
-from .switches import caches_are_disabled, kernels_are_overridden
+from .switches import caches_are_disabled, kernels_are_overridden, why_kernels_are_uncached
+from .tuning import timing_parts
 
 __all__ = [
     "BINARIES",
@@ -31,5 +32,7 @@ __all__ = [
     "repair",
     "start_hashing",
     "time_kernel",
+    "timing_parts",
     "watch_first_launch",
+    "why_kernels_are_uncached",
 ]

@@ -79,10 +79,7 @@ def _entry_of(tuner: Any, configs: list[Any]) -> Entry | None:
 
 def _key_parts(call: Call) -> dict[str, str]:
     """The parts of a tuning's key: the kernel, the problem, the configs, the GPU and the build."""
-    import torch
-    from triton._C.libtriton import get_cache_invalidating_env_vars
-    from triton.compiler.compiler import make_backend
-    from triton.runtime import JITFunction, driver
+    from triton.runtime import JITFunction
 
     tuner = kernel = call["self"]
     while not isinstance(kernel, JITFunction):
@@ -90,11 +87,21 @@ def _key_parts(call: Call) -> dict[str, str]:
     # A winner may not even fit under other constants, whether or not the tuning key lists them.
     given = tuner.nargs | inspect.getclosurevars(call["bench_fn"]).nonlocals["kwargs"]
     constants = tuple((p.name, given.get(p.name)) for p in kernel.params if p.is_constexpr)
-    backend = make_backend(driver.active.get_current_target())
-    parts = {
+    return {
         "kernel": TritonFingerprint().digest(kernel),
         "problem": TritonFingerprint().digest((call["tuning_key"], constants)),
         "configs": TritonFingerprint().digest([config.all_kwargs() for config in call["configs"]]),
-        "gpu": gpu_model(torch.cuda.get_device_properties()),
+        **timing_parts(),
     }
-    return parts | build_parts(backend, get_cache_invalidating_env_vars())
+
+
+def timing_parts() -> dict[str, str]:
+    """The key parts for what any Triton kernel's speed depends on: the GPU and Triton's build."""
+    import torch
+    from triton._C.libtriton import get_cache_invalidating_env_vars
+    from triton.compiler.compiler import make_backend
+    from triton.runtime import driver
+
+    backend = make_backend(driver.active.get_current_target())
+    gpu = gpu_model(torch.cuda.get_device_properties())
+    return {"gpu": gpu} | build_parts(backend, get_cache_invalidating_env_vars())

@@ -86,10 +86,10 @@ class Nursery:
 
 
 @contextmanager
-def running_nursery(fleet, modules=LIGHT):
+def running_nursery(fleet, modules=LIGHT, **variables):
     command = [sys.executable, PROGRAMS / "nursery.py", *modules]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    environment = _texts(fleet.host().environment | NO_GPU)
+    environment = _texts(fleet.host(variables).environment | NO_GPU)
     with subprocess.Popen(command, env=environment, **pipes) as parent:
         yield Nursery(parent)
 

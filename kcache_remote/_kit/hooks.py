@@ -122,16 +122,23 @@ class Hook:
         """Why it is off by the user's choice, if it is."""
         self._targets: list[tuple[Target, Wrapper | None]] = []
         self._outside_compiles: set[Wrapper] = set()
+        self._conditions: dict[Wrapper, Function] = {}
         self._problem: str | None = None
 
-    def wraps(self, target: str, *parameters: str, since: str = "") -> Callable[[Wrapper], Wrapper]:
+    def wraps(
+        self, target: str, *parameters: str, since: str = "", when: Function | None = None
+    ) -> Callable[[Wrapper], Wrapper]:
         """Put the decorated function around "module:function", which must have these parameters.
 
         It is given a `Call`, and only while the cache and this hook are on. The target may also be
         "module:Class.method". `since` is the first release, such as "2.15", that has it.
+        `when` is for a function on a hot path: it is given each call's arguments, must not raise,
+        and says whether the wrapper is to run.
         """
 
         def declare(wrapper: Wrapper) -> Wrapper:
+            if when is not None:
+                self._conditions[wrapper] = when
             module, _, path = target.partition(":")
             self._targets.append((Target(module, path, parameters, since), wrapper))
             return wrapper
@@ -265,13 +272,14 @@ class Hook:
 
     def _wrap(self, wrapper: Wrapper, current_cache: CurrentCache, function: Function) -> Function:
         """Make the function that stands in for `function`, and calls the wrapper while it is on."""
-        signature = inspect.signature(function)
+        signature, when = inspect.signature(function), self._conditions.get(wrapper)
         if wrapper in self._outside_compiles:
             current_cache = functools.partial(_unless_it_raises, current_cache)
 
         @functools.wraps(function)
         def hooked(*args: Any, **kwargs: Any) -> Any:
-            if self.problem or (cache := current_cache()) is None:
+            is_wanted = when is None or when(*args, **kwargs)
+            if not is_wanted or self.problem or (cache := current_cache()) is None:
                 return function(*args, **kwargs)
             try:
                 bound = signature.bind(*args, **kwargs)

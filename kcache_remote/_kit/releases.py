@@ -4,13 +4,15 @@ import functools
 import re
 import sys
 from dataclasses import dataclass
+from importlib import metadata
 
 
 @dataclass(frozen=True)
 class Releases:
     """A library's releases from `first` to `last`, both included and written as MAJOR.MINOR.
 
-    `library` is the name by which it is imported. Its release is read from `__version__`.
+    `library` is the name by which it is imported. Its release is read from `__version__`, or else
+    from the installed package of that name.
     """
 
     library: str
@@ -37,7 +39,17 @@ class Releases:
 
 def version_of(library: str) -> str:
     """The version of an imported library, or an empty text."""
-    return str(getattr(sys.modules.get(library), "__version__", ""))
+    if (module := sys.modules.get(library)) is None:
+        return ""
+    return str(getattr(module, "__version__", "")) or _installed_version(library)
+
+
+@functools.cache
+def _installed_version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return ""
 
 
 @functools.cache
