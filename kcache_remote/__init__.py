@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from ._format.wording import Section as Section
     from ._format.wording import Wording as Wording
     from ._kit.adapter import Adapter as Adapter
+    from ._kit.builds.build import NativeBuild as NativeBuild
+    from ._kit.builds.ninja import memoize_ninja as memoize_ninja
+    from ._kit.builds.wording import BUILD_WORDING as BUILD_WORDING
     from ._kit.compiler import Compiler as Compiler
     from ._kit.finding import Finding as Finding
     from ._kit.fingerprint import Fingerprint as Fingerprint
@@ -71,6 +74,9 @@ _EXPORTS = {
     "_format.key": "Key Kind Policy checked_parts digest",
     "_format.wording": "Details Section Wording",
     "_kit.adapter": "Adapter",
+    "_kit.builds.build": "NativeBuild",
+    "_kit.builds.ninja": "memoize_ninja",
+    "_kit.builds.wording": "BUILD_WORDING",
     "_kit.compiler": "Compiler",
     "_kit.finding": "Finding",
     "_kit.fingerprint": "Fingerprint",

@@ -19,6 +19,7 @@ from ._events.reports import Reports
 from ._format.entry import Entry
 from ._format.key import Key, Kind, checked_parts, with_extra
 from ._format.record import SignedRecord
+from ._format.wording import Details
 from ._read.lookups import Lookups
 from ._read.outcome import Hit, Miss
 from ._single_flight import Flights
@@ -82,6 +83,8 @@ class Cache:
         load: Callable[[Entry], T],
         name: str = "",
         single_flight: bool = True,
+        accept: Callable[[str], bool] = _any_variant,
+        details: Callable[[], Details] | None = None,
     ) -> T:
         """Return `load(entry)` if the fleet has the work, or else `build()`, and share that.
 
@@ -107,12 +110,15 @@ class Cache:
             name: What statistics and `kcache explain` call the work, such as a file's name.
             single_flight: Whether the hosts that miss together wait for one of them. Turn it off
                 if `build` is very quick, or needs other hosts to build at the same time.
+            accept: Whether an entry's variant suits this host, if `save` gives entries one.
+            details: Spells out the key for `kcache explain`.
         """
         with self.events.compiling(name):
             if (whole_key := self._derive_key(kind, key)) is None:
                 return build()
+            whole_key = replace(whole_key, details=details)
             with self.single_flight(kind) if single_flight else nullcontext():
-                if loaded := self.load(whole_key, lambda entry: [load(entry)]):
+                if loaded := self.load(whole_key, lambda entry: [load(entry)], accept=accept):
                     return loaded[0]
                 started = self.clock.monotonic()
                 built = build()
@@ -149,7 +155,9 @@ class Cache:
                 return outcome.entry
         return None
 
-    def load(self, key: Key, load: Callable[[Entry], T]) -> T | None:
+    def load(
+        self, key: Key, load: Callable[[Entry], T], *, accept: Callable[[str], bool] = _any_variant
+    ) -> T | None:
         """Return `load(entry)` for the key's entry, or None if there is none that loads.
 
         It is the first half of `memoize`, for a build that cannot be one call. An entry for which
@@ -158,7 +166,7 @@ class Cache:
         with self.faults.catch(f"load a {key.kind.name} entry"):
             for attempt in range(1, _MOST_LOADS + 1):
                 with self.events.loading(key.kind) as loading:
-                    if (entry := self.get(key)) is None:
+                    if (entry := self.get(key, accept=accept)) is None:
                         break
                     try:
                         return load(entry)
