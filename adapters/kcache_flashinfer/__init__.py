@@ -2,7 +2,8 @@
 
 from kcache_remote import Adapter
 
-from .kinds import FLASHINFER, TIMINGS
+from .kinds import FLASHINFER, MODULE, TIMINGS
+from .modules import modules
 from .tuning import tuning
 
-ADAPTER = Adapter(hooks=(tuning,), kinds=(TIMINGS,), tested=(FLASHINFER,))
+ADAPTER = Adapter(hooks=(modules, tuning), kinds=(MODULE, TIMINGS), tested=(FLASHINFER,))

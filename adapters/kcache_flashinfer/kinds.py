@@ -1,6 +1,8 @@
 """The kinds of entry that this adapter stores, and the releases that it is tested on."""
 
-from kcache_remote import Kind, Policy, Releases, Wording
+from dataclasses import replace
+
+from kcache_remote import BUILD_WORDING, Kind, Policy, Releases, Wording
 
 FLASHINFER = Releases("flashinfer", "0.6", "0.7")
 
@@ -14,4 +16,11 @@ _TIMINGS_WORDS = {
     "variables": "one of FlashInfer's variables",
 }
 
+MODULE = Kind(
+    "flashinfer-module",
+    wording=replace(
+        BUILD_WORDING, parts={**BUILD_WORDING.parts, "flashinfer": "the FlashInfer release"}
+    ),
+    disk_cache="FLASHINFER_WORKSPACE_BASE",
+)
 TIMINGS = Kind("flashinfer-timings", Policy.CHOICE, Wording(_TIMINGS_WORDS, work=["operation"]))

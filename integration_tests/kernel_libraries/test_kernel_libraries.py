@@ -1,4 +1,4 @@
-"""Helion's and FlashInfer's own autotuners, with a stand-in for the GPU's clock.
+"""Helion's and FlashInfer's own autotuners and FlashInfer's JIT, with a stand-in for the GPU's clock.
 
 One module, so that one process imports the libraries. Each writer's clock favours other configs
 than each reader's, so equal choices can only have come through the store.
@@ -11,6 +11,7 @@ import pytest
 from kcache_flashinfer.kinds import TIMINGS
 from kcache_helion.kinds import CONFIG
 
+from ..harness.native_builds import builds_of, compiler_work, logging_compiler
 from ..harness.spoiling import spoil
 
 pytestmark = pytest.mark.triton
@@ -62,6 +63,19 @@ def helion(site):
 def flashinfer(site):
     filled = site("flashinfer_tuning.py")
     filled.first = filled.write("plain")
+    return filled
+
+
+@pytest.fixture(scope="module")
+def jit(site, tmp_path_factory):
+    """With a toolkit of empty libraries, in which FlashInfer can build C++."""
+    filled, toolkit = site("flashinfer_module.py"), tmp_path_factory.mktemp("cuda")
+    (toolkit / "lib64").mkdir()
+    for library in ("libcuda.so", "libcudart.so"):
+        (toolkit / "lib64" / library).write_text("/* nothing */")
+    filled.settings |= {"CUDA_HOME": toolkit, "CXX": logging_compiler(toolkit)}
+    first = filled.write(".cpp")
+    assert (first.report, first.stats.writes, first.warnings) == (42, 1, [])
     return filled
 
 
@@ -177,3 +191,30 @@ def test_timings_of_a_tactic_that_is_out_of_range_are_replaced(fleet, site):
 def test_ranks_whose_runner_may_hold_a_collective_all_time_it(flashinfer, tmp_path):
     for run in flashinfer.run_ranks(tmp_path / "meeting"):
         assert run.report == [{"choices": [1, 1], "timings": 8}]
+
+
+def test_a_fresh_host_runs_no_compiler_for_a_flashinfer_module(jit):
+    host = jit.reader()
+    run = host.run("flashinfer_module.py", ".cpp")  # not forked, so the hooks meet a real import
+    assert (run.report, compiler_work(host), run.warnings) == (42, [], [])
+
+
+@pytest.mark.parametrize(("change", "answer"), [({"ANSWER": 50}, 52), ({"FLAG": 3}, 43)])
+def test_an_edited_header_or_flag_builds_the_module_again(jit, change, answer):
+    host = jit.reader()
+    assert jit.start(host, ".cpp").finish().report == 42
+    assert jit.start(host, ".cpp", **change).finish().report == answer
+    assert builds_of(host) == ["answer.so", "answer_answer.o"]
+
+
+def test_a_reader_keeps_a_module_that_was_built_without_kcache(jit):
+    host = jit.reader()
+    jit.start(host, ".cpp", FLAG=4, KCACHE_MODE="off").finish()
+    assert builds_of(host)
+    assert jit.start(host, ".cpp", FLAG=4).finish().report == 44
+    assert compiler_work(host) == []
+
+
+def test_no_module_is_fetched_where_the_jit_is_disabled(jit):
+    run = jit.start(jit.reader(), ".cpp", FLASHINFER_DISABLE_JIT=1).finish(check=False)
+    assert "MissingJITCacheError" in run.stderr
