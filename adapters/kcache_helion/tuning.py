@@ -5,11 +5,17 @@ first, and Helion treats the fleet's config as one that it has just found.
 """
 
 import functools
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from kcache_remote import Call, Entry, Hook, UncertainError, checked_parts, scoped
-from kcache_triton.api import KERNEL, function_label, kernel_keys, why_kernels_are_uncached
+from kcache_triton.api import (
+    function_label,
+    kernel_keys,
+    throwaway_kernels,
+    why_kernels_are_uncached,
+)
 
 from .keys import key_parts
 from .kinds import CONFIG
@@ -41,7 +47,7 @@ def _search(call: Call) -> Any:
     if (request := _request.get()) is None:  # the program's own search, or a stage of another
         return call.proceed()
     search = call["self"]
-    name = function_label(search.kernel.kernel.fn.__code__)
+    name = function_label(request["bound_kernel"].kernel.fn.__code__)
 
     @functools.cache  # the kernel is traced already, so no later change reaches the result
     def key() -> dict[str, str]:
@@ -63,16 +69,16 @@ def _search(call: Call) -> Any:
 
 
 def _run(call: Call) -> Any:
-    """Search as Helion would without kcache."""
-    with scoped(_request, None), call.cache.uploads.paused(), call.cache.lookups.sweep(KERNEL):
+    """Search as Helion would without kcache. It builds the winner again, and that one is shared."""
+    with scoped(_request, None), call.cache.uploads.paused(), throwaway_kernels():
         return call.proceed()
 
 
-def _run_forced(call: Call, key_parts: Any) -> Any:
+def _run_forced(call: Call, parts: Callable[[], dict[str, str]]) -> Any:
     """Search without a lookup, and share the winner unless the fleet has one."""
     cache, key = call.cache, None
     with cache.events.bypass_on_error(CONFIG, "derive the key of a Helion search"):
-        key = cache.key(CONFIG, checked_parts(key_parts()))
+        key = cache.key(CONFIG, checked_parts(parts()))
         raise UncertainError("tuning is forced")
     started = cache.clock.monotonic()
     config = _run(call)

@@ -4,7 +4,7 @@ from .fingerprint import TritonFingerprint
 from .head_start import head_start, start_hashing
 from .kernel_files import BINARIES, KEY_FILE, files_for, hash_of_folder
 from .kernel_keys import function_label, kernel_keys
-from .kernels import kernels
+from .kernels import kernels, throwaway_kernels
 from .kinds import KERNEL, LAUNCHER, TORCH, TRITON
 from .repairs import Arguments, for_kernel, repair, watch_first_launch
 from .retries import time_kernel
@@ -31,6 +31,7 @@ __all__ = [
     "kernels_are_overridden",
     "repair",
     "start_hashing",
+    "throwaway_kernels",
     "time_kernel",
     "timing_parts",
     "watch_first_launch",

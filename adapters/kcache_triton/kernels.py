@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,12 @@ kernels.needs("triton.runtime.cache:CacheManager.get_group", "filename")
 kernels.needs("triton.runtime.cache:CacheManager.put_group", "filename", "group")
 
 _unshared: ContextVar[list[tuple[Key, Entry]] | None] = ContextVar("unshared", default=None)
+_are_throwaway: ContextVar[bool] = ContextVar("are_throwaway", default=False)
+
+
+def throwaway_kernels() -> AbstractContextManager[None]:
+    """Neither fetch nor share the kernels built inside the block, such as a random search's."""
+    return scoped(_are_throwaway, True)
 
 
 @contextmanager
@@ -35,7 +41,7 @@ def _shared_manager(call: Call) -> Any:
     if wanted is None:  # a helper module, tuning results, or a kernel that is bypassed
         return disk
     request.set(None)
-    return SharedManager(call.cache, wanted, call["key"], disk)
+    return disk if _are_throwaway.get() else SharedManager(call.cache, wanted, call["key"], disk)
 
 
 class SharedManager:

@@ -52,6 +52,23 @@ def test_it_wraps_whatever_the_import_order(library, host, imported_first):
     assert sys.modules[library].Maths().negate(3) == -6
 
 
+def test_it_leaves_alone_the_calls_that_it_does_not_want(library, host):
+    hook, cache = Hook("test", "replaces"), host("a")
+    hook.wraps(f"{library}:add", when=lambda a, b=1: b > 1)(lambda call: "wrapped")
+    hook.install(lambda: cache)
+    add = importlib.import_module(library).add
+    assert (add(1), add(1, b=2)) == (2, "wrapped")
+
+
+def test_a_library_without_a_version_has_that_of_its_package(library, tmp_path):
+    (metadata := tmp_path / f"{library}-3.1.dist-info").mkdir()
+    (metadata / "METADATA").write_text(f"Name: {library}\nVersion: 3.1\n")
+    releases = Releases(library, "1.0", "2.0")
+    assert not releases.problem
+    del importlib.import_module(library).__version__
+    assert "3.1 is untested" in releases.problem
+
+
 @pytest.mark.parametrize("hooked_in", ["", ".user"], ids=["its own module", "a later one"])
 def test_it_wraps_the_copies_that_a_circular_import_has_made(library, tmp_path, host, hooked_in):
     (tmp_path / library / "__init__.py").write_text(SOURCE + "from . import user")
