@@ -29,9 +29,12 @@ UNDECLARABLE = {
     "_self_wrapper": "wrapt's",
     "_lru_cache_wrapper": "the standard library's",
 }
+LIBRARIES = ("flashinfer.", "helion.", "torch.", "triton.")
 
 
 def is_private(name):
+    if name.startswith(("flashinfer.", "helion.")):
+        return name.split(".")[1] in ("autotuner", "jit", "runtime", "_compiler")
     if name.startswith("triton."):
         return name.split(".")[1] in ("runtime", "compiler", "knobs", "_C")
     return name.startswith("torch.") and re.search(r"\._[A-Za-z]", name) is not None
@@ -65,7 +68,7 @@ def names_used(node, bound):
         own = imported_in(node)
         bound = bound | own
         yield from filter(is_private, own.values())
-    if (name := dotted(node, bound)) and name.startswith(("torch.", "triton.")):
+    if (name := dotted(node, bound)) and name.startswith(LIBRARIES):
         yield from filter(is_private, [name])
         return
     if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):

@@ -12,16 +12,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from kcache_remote import Cache, Call, Entry, Hook, Key, PerCache, UncertainError, scoped
+from kcache_remote import Call, Entry, Hook, Key, PerCache, UncertainError, scoped
 
 from .kinds import TIMINGS
 from .tuning_keys import key_parts, name_of
 
 _FILE = "timings.json"
 _TUNER = "flashinfer.autotuner:AutoTuner"
-# The runners in these packages launch no collectives.
-_LOCAL_RUNNERS = ("flashinfer.gemm.", "flashinfer.fused_moe.", "flashinfer.mla.")
-_LOCAL_RUNNERS += ("flashinfer.grouped_mm.", "flashinfer.trtllm_low_latency_gemm.")
+_CHOICE = "custom_op", "runners", "inputs"
+# The runners in these packages of FlashInfer's launch no collectives.
+_LOCAL_PACKAGES = {"fused_moe", "gemm", "grouped_mm", "mla", "trtllm_low_latency_gemm"}
 
 tuning = Hook("flashinfer.autotune", "shares the timings of FlashInfer's autotuner")
 tuning.needs("flashinfer.autotuner:_collect_metadata _tactic_to_json is_in_profile_measurement")
@@ -48,9 +48,9 @@ class _Timings:
 
 @dataclass
 class _Tuning:
-    """The state of one call of `choose_one`, which times each runner for each profile of shapes."""
+    """The state of one choice, which times each runner for each profile of shapes."""
 
-    operation: str
+    choice: Call
     profile: Any = None
     by_runner: dict[int, _Timings] = field(default_factory=dict)
     """Those of the current profile, by the runner's id."""
@@ -67,11 +67,13 @@ def _is_tuning(tuner: Any, /, *arguments: Any, **options: Any) -> bool:
     return getattr(tuner, "is_tuning_mode", False)
 
 
-@tuning.wraps(f"{_TUNER}.choose_one", "custom_op", when=_is_tuning)
+@tuning.wraps(f"{_TUNER}.rank_tactics", *_CHOICE, since="0.7", when=_is_tuning)
+@tuning.wraps(f"{_TUNER}.choose_one", *_CHOICE, when=_is_tuning)
 def _choose(call: Call) -> Any:
     """Let FlashInfer choose, and then share what it timed."""
-    with scoped(_tuning, state := _Tuning(call["custom_op"])):
+    with scoped(_tuning, state := _Tuning(call)):
         choice = call.proceed()
+    call.cache.faults.raise_if_strict()  # FlashInfer takes any error for a tactic's, and goes on
     for timings in state.missed:
         if timings.key is not None and timings.measured:
             files = {_FILE: json.dumps(timings.measured).encode()}
@@ -79,22 +81,32 @@ def _choose(call: Call) -> Any:
     return choice
 
 
-@tuning.wraps(f"{_TUNER}._prepare_input_tensors", "profile")
+@tuning.wraps(f"{_TUNER}._prepare_input_tensors", "profile", "inputs")
 def _begin_profile(call: Call) -> Any:
     """Note the profile that is timed next. FlashInfer makes inputs only if it has no result."""
-    if state := _tuning.get():
+    if (state := _tuning.get()) and call["inputs"] is state.choice["inputs"]:
         state.profile, state.by_runner = call["profile"], {}
     return call.proceed()
 
 
-@tuning.wraps(f"{_TUNER}._profile_single_kernel", "self", "runner", "inputs", "tactic")
+@tuning.wraps(
+    f"{_TUNER}._profile_single_kernel",
+    "self",
+    "runner",
+    "inputs",
+    "tactic",
+    "tuning_config",
+    "kwargs",
+)
 def _time(call: Call) -> Any:
     """Return the fleet's timing of a tactic, or time it here."""
-    if (state := _tuning.get()) is None:
+    state = _tuning.get()
+    # A runner may have others timed, for a shortlist of its own tactics.
+    if state is None or not any(each is call["runner"] for each in state.choice["runners"]):
         return call.proceed()
     if (timings := state.by_runner.get(id(call["runner"]))) is None:
         timings = state.by_runner[id(call["runner"])] = _Timings()
-        with call.cache.events.compiling(state.operation):
+        with call.cache.events.compiling(state.choice["custom_op"]):
             _look_up(call, state, timings)
     if timings.key is None:
         return call.proceed()
@@ -116,7 +128,7 @@ def _look_up(call: Call, state: _Tuning, timings: _Timings) -> None:
     with cache.events.bypass_on_error(TIMINGS, "derive the key of FlashInfer's timings"):
         if _needs_other_ranks(call["runner"]):
             raise UncertainError("its ranks may tune together")
-        key = cache.key(TIMINGS, key_parts(state.operation, call, state.profile))
+        key = cache.key(TIMINGS, key_parts(state.choice["custom_op"], call, state.profile))
         if key in _cleared(cache):
             raise UncertainError("the program cleared the autotuner's cache")
         timings.key = key
@@ -173,5 +185,6 @@ def _needs_other_ranks(runner: Any) -> bool:
     if not (distributed.is_available() and distributed.is_initialized()):
         return False
     is_averaged = getattr(autotuner, "get_autotune_process_group", lambda: None)() is not None
-    is_local = f"{type(runner).__module__}.".startswith(_LOCAL_RUNNERS)
+    library, package, *_ = *type(runner).__module__.split("."), ""
+    is_local = library == "flashinfer" and package in _LOCAL_PACKAGES
     return distributed.get_world_size() > 1 and (is_averaged or not is_local)

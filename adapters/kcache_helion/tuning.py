@@ -34,7 +34,9 @@ _request: ContextVar[Call | None] = ContextVar("request", default=None)
 """The call with which a kernel has asked for a config, until its search starts."""
 
 
-@tuning.wraps("helion._compiler.backend:Backend.autotune", "self", "bound_kernel", "args", "force")
+@tuning.wraps(
+    "helion._compiler.backend:Backend.autotune", "self", "bound_kernel", "args", "force", "kwargs"
+)
 def _note_request(call: Call) -> Any:
     """Let the search see what the kernel asked for."""
     with scoped(_request, call):

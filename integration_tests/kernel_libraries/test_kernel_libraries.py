@@ -1,4 +1,4 @@
-"""Helion's and FlashInfer's own autotuners and FlashInfer's JIT, with a stand-in for the GPU's clock.
+"""Helion's and FlashInfer's autotuners and FlashInfer's JIT, with a stand-in for the GPU's clock.
 
 One module, so that one process imports the libraries. Each writer's clock favours other configs
 than each reader's, so equal choices can only have come through the store.
