@@ -11,6 +11,8 @@ from types import ModuleType
 
 import pytest
 
+import kcache_aotinductor
+import kcache_cpp_extension
 import kcache_inductor
 import kcache_triton
 from kcache_remote import Hook
@@ -18,7 +20,12 @@ from kcache_remote import Hook
 pytestmark = pytest.mark.adapter
 
 ADAPTERS = Path(__file__).parents[1] / "adapters"
-HOOKS = (*kcache_inductor.ADAPTER.hooks, *kcache_triton.ADAPTER.hooks)
+HOOKS = (
+    *kcache_aotinductor.ADAPTER.hooks,
+    *kcache_cpp_extension.ADAPTER.hooks,
+    *kcache_inductor.ADAPTER.hooks,
+    *kcache_triton.ADAPTER.hooks,
+)
 UNDECLARABLE = {
     "torch._C.__file__": "every extension module has one",
     "torch._C._cudnn.getVersionInt": "only builds with cuDNN have it; without it there is no key",

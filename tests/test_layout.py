@@ -27,7 +27,15 @@ def test_the_core_names_no_adapter_and_none_of_their_kinds():
     assert {name: words for name, words in found.items() if words} == {}
 
 
-@pytest.mark.parametrize("folder", ["kcache_remote", "adapters/kcache_inductor"])
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "kcache_remote",
+        "adapters/kcache_inductor",
+        "adapters/kcache_aotinductor",
+        "adapters/kcache_cpp_extension",
+    ],
+)
 def test_few_modules_lie_at_the_top(folder):
     assert 0 < len(list((ROOT / folder).glob("*.py"))) <= 10
 

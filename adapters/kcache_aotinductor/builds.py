@@ -1,5 +1,7 @@
 """The hooks around AOTInductor's builds: the wrapper, the kernels, the weights and the link."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -85,7 +87,8 @@ def _run_compiler(call: kcache.Call) -> Any:
     output = Path(call["cwd"], words[words.index("-o") + 1])
     inputs = [Path(call["cwd"], word) for word in words if word.endswith((".cpp", ".S", ".o"))]
     inputs = [path for path in inputs if path != output]
-    native = kcache.NativeBuild(lambda: [words], Path(call["cwd"]), _library_folders())
+    # Generated code has no use for `__FILE__` but in messages, wherever its headers lie.
+    native = kcache.NativeBuild(lambda: [words], Path(call["cwd"]), library_folders=["/"])
     match inputs[0].suffixes[-2:] if inputs else []:
         case [".wrapper" | ".kernel", ".cpp"]:
             model.code.append(output)
@@ -100,7 +103,7 @@ def _run_compiler(call: kcache.Call) -> Any:
 
 
 def _compile_code(
-    call: kcache.Call, model: _Model, native: "kcache.NativeBuild", source: Path
+    call: kcache.Call, model: _Model, native: kcache.NativeBuild, source: Path
 ) -> None:
     """Fetch or compile the wrapper or the kernels."""
     from torch._inductor.runtime.runtime_utils import cache_dir
@@ -126,7 +129,7 @@ def _compile_code(
 
 
 def _assemble_weights(
-    call: kcache.Call, model: _Model, native: "kcache.NativeBuild", source: Path, output: Path
+    call: kcache.Call, model: _Model, native: kcache.NativeBuild, source: Path, output: Path
 ) -> Any:
     """Fetch or assemble the object file that holds the weights. Its entry is all but them."""
     try:
@@ -144,16 +147,17 @@ def _assemble_weights(
     )
 
 
-def _link(
-    call: kcache.Call, model: _Model, native: "kcache.NativeBuild", objects: list[Path]
-) -> Any:
+def _link(call: kcache.Call, model: _Model, native: kcache.NativeBuild, objects: list[Path]) -> Any:
     """Fetch or link the library. Its entry lacks the weights, and serves any of that size."""
     if model.weights is None or model.weights not in objects:
         return _run_unshared(call, LIBRARY, "its weights cannot be cut out of it")
     if set(objects) != {*model.code, model.weights}:
         return _run_unshared(call, LIBRARY, "it holds GPU code that each host builds")
-    stand_ins = {path: path.read_bytes() for path in model.code}
-    stand_ins[model.weights] = b"".join(weights.around_weights(model.weights).values())
+    try:
+        frame = b"".join(weights.around_weights(model.weights).values())
+    except kcache.UncertainError as doubt:
+        return _run_unshared(call, LIBRARY, str(doubt))
+    stand_ins = {path: path.read_bytes() for path in model.code} | {model.weights: frame}
     with weights.weights_in(model.weights) as data:
         return replace(native, stand_ins=stand_ins).memoize(
             call.cache,
@@ -176,8 +180,3 @@ def _torch_build() -> dict[str, str]:
     import torch
 
     return {"torch": f"{torch.__version__} {torch.version.git_version}"}
-
-
-def _library_folders() -> list[Path]:
-    """The folders whose headers generated code includes, and whose paths only its messages have."""
-    return [Path("/")]

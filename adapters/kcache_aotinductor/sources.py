@@ -10,7 +10,7 @@ from kcache_remote import UncertainError
 
 # AOTInductor adds its commands to a source after a build, and a later build finds them there.
 _OLD_COMMANDS = rb"(?:\n// Compile cmd\n(?://.*\n)+)+\Z"
-_COMMENT = rb"(?m)^[ \t]*//.*"
+_COMMENT = rb"(?m)^[ \t]*(//|# kernel path:).*"
 _CUBIN = rb'(loadKernel\w*\(")[^"\n]*/'
 _PLAIN_LINE = r"\s*\.(section|balign|globl)\s.*|\w+:"
 

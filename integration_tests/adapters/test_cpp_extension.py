@@ -5,8 +5,6 @@ import pytest
 from ..harness.hosts import PROGRAMS
 from ..harness.native_builds import builds_of, compiler_work, logging_compiler, moved_python
 
-pytestmark = pytest.mark.adapter
-
 EDITED_SOURCE = 'answer.cpp=#include "base.h"\nint answer() { return BASE + 10; }'
 SHADOW = "first/base.h=#define BASE 5\n#define EXTRA 0"
 STEPS = ("inline", "load", EDITED_SOURCE, "load")
@@ -22,6 +20,7 @@ def filled(compilers, fleet, empty_store, tmp_path_factory):
     return store
 
 
+@pytest.mark.adapter
 def test_a_fresh_host_with_other_paths_runs_no_compiler(fleet, filled):
     host = fleet.reader(filled)
     run = host.command(moved_python(host), PROGRAMS / "extensions.py", *STEPS)

@@ -13,6 +13,7 @@ import torch
 import torch._inductor
 
 DEVICE = os.environ.get("DEVICE", "cpu")
+QUICK = {"cpp.vec_isa_ok": True, "cpp.simdlen": 1}  # no probes, and no vector headers
 
 
 class Model(torch.nn.Module):
@@ -38,6 +39,7 @@ samples, paths = [], []
 for argument in sys.argv[1:]:
     way, width, seed, *settings = argument.split(":")
     options = {name: ast.literal_eval(value) for name, value in (s.split("=") for s in settings)}
+    options |= QUICK | {"cpp.cxx": (os.environ["CXX"],)}  # a nursery has read another CXX
     torch.manual_seed(int(seed))
     model, x = Model(int(width)).to(DEVICE), torch.randn(4, int(width), device=DEVICE)
     with torch.no_grad():

@@ -50,6 +50,12 @@ def test_the_adapters_meet_theirs(name):
     assert len(check_adapter(name).hooks) > 5
 
 
+@pytest.mark.adapter
+@pytest.mark.parametrize("name", ["aotinductor", "cpp_extension"])
+def test_the_adapters_for_native_builds_meet_theirs(name):
+    assert check_adapter(name).kinds
+
+
 @pytest.mark.parametrize("flaw", ADAPTERS)
 def test_a_flawed_adapter_does_not(tmp_path, monkeypatch, flaw):
     (package := tmp_path / "mine-1.0.dist-info").mkdir()

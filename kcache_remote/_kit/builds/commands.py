@@ -42,6 +42,8 @@ class Command:
                 outputs.append(folder / next(arguments, ""))
             elif word in _LISTING_OPTIONS:
                 next(arguments, "")
+            elif word.startswith("-x") and sources:
+                raise UncertainError("one of its commands names a language after its source")
             elif word in ("-D", "-include", "-imacros"):
                 flags += word, next(arguments, "")
             elif word.endswith(_SOURCE_SUFFIXES) and not word.startswith("-"):

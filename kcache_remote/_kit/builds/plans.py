@@ -35,6 +35,8 @@ class Plan:
     """The programs that it would run, such as cc1plus and as, each with its arguments."""
     tools: list[str] = field(default_factory=list)
     """The paths of those programs, and of what they load or run by themselves."""
+    late_flags: list[str] = field(default_factory=list)
+    """For a link, the flags that reach a link-time optimizer through its environment."""
     preprocessors: list[Words] = field(default_factory=list)
     """For each pass over the source, a command that preprocesses the file named after it."""
     search_paths: list[SearchPath] = field(default_factory=list)
@@ -60,13 +62,12 @@ class Planner:
             self._add_nvcc(plan, words, source)
         elif not re.search("Free Software Foundation|clang version", version):
             raise UncertainError("it is compiled or linked by a program other than GCC or Clang")
+        elif source.endswith(".cu"):
+            raise UncertainError("its CUDA code is compiled by a program other than nvcc")
         elif source:
             self._add_preprocessor(plan, words, source)
         else:
-            self._add_runs(plan, words)
-            linkers = [w.removeprefix("-fuse-ld=") for w in plan.runs[-1] if "-fuse-ld=" in w]
-            name = ".".join(["ld", *linkers[-1:]])
-            plan.tools.append(self._find(self._ask(*words, f"-print-prog-name={name}").strip()))
+            self._add_link(plan, words)
         return plan
 
     def default_library_folders(self, linker: str) -> list[str]:
@@ -80,13 +81,20 @@ class Planner:
 
     def _add_runs(self, plan: Plan, words: Words) -> list[Words]:
         """Add what GCC or Clang would run, and return that."""
-        answer = self._ask(*words, "-###", "-o", str(self._scratch / "output"))
-        lines = (line for line in answer.splitlines() if re.match(r" [^(]", line))
+        lines = (line for line in self._dry_run(words).splitlines() if re.match(r" [^(]", line))
         if not (runs := [tuple(shlex.split(line.removesuffix("|"))) for line in lines]):
             raise UncertainError("its compiler does not say what it would run")
         plan.runs += runs
         plan.tools += [self._find(run[0]) for run in runs]
         return runs
+
+    def _add_link(self, plan: Plan, words: Words) -> None:
+        """Add a link by GCC or Clang. The last of its tools is the linker."""
+        arguments = self._add_runs(plan, words)[-1]
+        plan.late_flags = re.findall(r"'(-(?:[Ofgm]|-param)[^']*)'", self._dry_run(words))
+        if Path(arguments[0]).name == "collect2":  # which finds the linker by itself
+            name = ".".join(["ld", *list(values_of(arguments, ["-fuse-ld="]))[-1:]])
+            plan.tools.append(self._find(self._ask(*words, f"-print-prog-name={name}").strip()))
 
     def _add_preprocessor(self, plan: Plan, words: Words, source: str) -> None:
         """Add a run of GCC or Clang that reads the source, with where it looks for headers."""
@@ -131,6 +139,9 @@ class Planner:
         plan.tools += map(str, sorted(Path(variables["NVVMIR_LIBRARY_DIR"]).glob("*.bc")))
         includes = shlex.split(" ".join(v for n, v in variables.items() if n.endswith("INCLUDES")))
         plan.system_folders += self._paths(list(values_of(includes, FOLDER_OPTIONS)))
+
+    def _dry_run(self, words: Words) -> str:
+        return self._ask(*words, "-###", "-o", str(self._scratch / "output"))
 
     def _paths(self, folders: Sequence[str]) -> tuple[str, ...]:
         return tuple(str(self._folder / each.strip()) for each in folders if each)

@@ -14,7 +14,7 @@ from ..native import library_identity
 from .commands import Command
 from .includes import Files, Reach, parse
 from .linking import Link
-from .plans import FOLDER_OPTIONS, FORCING_OPTIONS, Plan, Planner, Words, values_of
+from .plans import FOLDER_OPTIONS, FORCING_OPTIONS, Planner, Words, values_of
 
 # The values of these matter only through the files that they lead to, or not at all.
 _FINDING_OPTIONS = (*FOLDER_OPTIONS, *FORCING_OPTIONS, "-iprefix", "-isysroot")
@@ -42,17 +42,17 @@ class Site:
 
 
 class Step:
-    """One command's inputs, each list with the name and the value of each."""
+    """One command's inputs. Its sources, tools and libraries are each a name and a digest."""
 
     def __init__(self, command: Command, earlier_outputs: Sequence[Path], site: Site) -> None:
         """Ask the compiler and read the files. Raises `UncertainError` if that leaves a doubt."""
         self.command, self.site = command, site
-        self.plan: Plan = site.planner.plan(command, earlier_outputs)
+        self.plan = site.planner.plan(command, earlier_outputs)
         self.tools = [(Path(path).name, _identity(Path(path))) for path in self.plan.tools]
         self.sources: list[tuple[str, str]] = []
         self.libraries: list[tuple[str, str]] = []
         """Every other file that it reads whole, such as a linker script."""
-        self.flags: list[str] = []
+        self.flags = list(self.plan.late_flags)
         for run in self.plan.runs:
             self._add_run(run)
         self.reaches = self.reach()
@@ -121,7 +121,7 @@ class Step:
                 raise UncertainError(f"the flag {name} depends on what no key covers")
             elif word.startswith(("-D", "-U", "-soname=", "--soname=")):
                 self.flags.append(word)
-            elif not _only_finds_or_names(before, word):
+            elif not _only_finds_or_names(before, word, "-L" if link else "-I"):
                 self.flags.append(self._without_path(word, link, is_plugin=before == "-plugin"))
         if link:
             for path in dict.fromkeys(link.libraries()):
@@ -149,10 +149,10 @@ class Step:
             self._add_library(named, link)
 
 
-def _only_finds_or_names(before: str, word: str) -> bool:
+def _only_finds_or_names(before: str, word: str, folder_option: str) -> bool:
     """Whether a word of a plan is a folder to search, or names an output."""
-    is_joined = re.match(r"-[IL]|-f(debug|coverage)-compilation-dir=", word)
-    return bool(is_joined) or before in (*_FINDING_OPTIONS, *_NAMING_OPTIONS, "-L")
+    is_joined = re.match(rf"{folder_option}|-f(debug|coverage)-compilation-dir=", word)
+    return bool(is_joined) or before in (*_FINDING_OPTIONS, *_NAMING_OPTIONS, folder_option)
 
 
 def _identity(path: Path) -> str:

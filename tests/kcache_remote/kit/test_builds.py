@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -79,16 +78,17 @@ class Checkout:
         return subprocess.check_output(self.folder / "program", text=True).strip()
 
     @property
-    def bypasses(self):
-        return list(summarize(self.cache.settings.events_dir.glob("runs/*")).total.bypasses)
+    def stats(self):
+        return summarize(self.cache.settings.events_dir.glob("runs/*")).total
 
 
 @pytest.fixture
 def checkout(host, tmp_path):
+    (tmp_path / "store").mkdir()
     names = (f"host-{number}" for number in itertools.count())
 
-    def make(files=None):
-        cache = host(name := next(names), KCACHE_STRICT="1")
+    def make(files=None, **variables):
+        cache = host(name := next(names), KCACHE_STRICT="1", **variables)
         return Checkout(tmp_path / f"{name}-home", cache, files or {})
 
     return make
@@ -211,13 +211,14 @@ DOUBTS = {
 def test_what_no_key_covers_is_built_on_each_host_and_counted(checkout, reason, files):
     for host in checkout(files), checkout(files):
         assert host.build() == ("old", 3)
-        assert [reason in each for each in host.bypasses] == [True]
+        assert [reason in each for each in host.stats.bypasses] == [True]
 
 
 def test_a_warm_folder_builds_only_what_an_edit_touches(checkout):
     host = checkout()
     assert host.build() == ("old", 3)
     assert host.build() == ("old", 0)
+    assert (host.stats.hits, host.stats.saved_seconds) == ({"compiler": 1}, 0)
     host.edit({"second/value.h": NEW})
     assert host.build() == ("new", 2)
 
@@ -258,7 +259,18 @@ def test_a_launcher_is_left_out_of_the_key_and_told_not_to_trust_its_lists(check
     assert "CCACHE_NODIRECT" not in os.environ
 
 
-def test_a_failed_build_raises_its_own_error(checkout):
+def test_a_reader_builds_nothing_in_a_folder_that_was_built_without_the_cache(checkout, key_path):
+    host = checkout(KCACHE_SIGNING_KEY="", KCACHE_TRUSTED_KEYS=f"{key_path}.pub")
+    assert host.build() == ("old", 3)
+    host.edit({"first/value.h": NEW})
+    assert host.build() == ("new", 2)
+    (host.folder / ".kcache-ledger").unlink()
+    assert host.build() == ("new", 0)
+
+
+def test_a_failed_build_raises_its_own_error_and_keeps_its_good_objects(checkout):
+    host = checkout({"value.c": "#error no"})
     with pytest.raises(subprocess.CalledProcessError):
-        checkout({"value.c": "#error no"}).build()
-    assert not list(Path(checkout().cache.settings.url.removeprefix("file://")).rglob("records"))
+        host.build()
+    host.edit({"value.c": FILES["value.c"]})
+    assert host.build() == ("old", 2)
