@@ -13,6 +13,8 @@ import pytest
 
 import kcache_aotinductor
 import kcache_cpp_extension
+import kcache_flashinfer
+import kcache_helion
 import kcache_inductor
 import kcache_triton
 from kcache_remote import Hook
@@ -23,6 +25,8 @@ ADAPTERS = Path(__file__).parents[1] / "adapters"
 HOOKS = (
     *kcache_aotinductor.ADAPTER.hooks,
     *kcache_cpp_extension.ADAPTER.hooks,
+    *kcache_flashinfer.ADAPTER.hooks,
+    *kcache_helion.ADAPTER.hooks,
     *kcache_inductor.ADAPTER.hooks,
     *kcache_triton.ADAPTER.hooks,
 )

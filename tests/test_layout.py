@@ -34,6 +34,8 @@ def test_the_core_names_no_adapter_and_none_of_their_kinds():
         "adapters/kcache_inductor",
         "adapters/kcache_aotinductor",
         "adapters/kcache_cpp_extension",
+        "adapters/kcache_flashinfer",
+        "adapters/kcache_helion",
     ],
 )
 def test_few_modules_lie_at_the_top(folder):
