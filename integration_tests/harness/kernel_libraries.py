@@ -7,6 +7,8 @@ from importlib.util import find_spec
 
 from filelock import FileLock
 
+from kcache_remote import digest
+
 from .servers import INSTALL_DIR
 
 PACKAGES = ("helion==1.0.0", "flashinfer-python==0.6.13", "apache-tvm-ffi==0.1.16")
@@ -27,7 +29,7 @@ def library_variables():
     """
     if find_spec("helion") and find_spec("flashinfer"):
         return OFFLINE
-    folder = INSTALL_DIR / f"kernel-libraries-{sys.implementation.cache_tag}"
+    folder = INSTALL_DIR / f"kernel-libraries-{digest(repr((sys.version, PACKAGES)))[:8]}"
     INSTALL_DIR.mkdir(exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "flashinfer").exists():

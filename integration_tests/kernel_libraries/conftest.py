@@ -7,6 +7,7 @@ WITHOUT_GPU = {
     "FLASHINFER_CUDA_ARCH_LIST": "9.0a",
     "GLOO_SOCKET_IFNAME": "lo",
     "HELION_AUTOTUNE_PRECOMPILE": "0",
+    "HELION_AUTOTUNE_RANDOM_SEED": "1",
     "HELION_AUTOTUNER": "PatternSearch",  # the default needs scikit-learn
     "TRITON_INTERPRET": "1",
 }
