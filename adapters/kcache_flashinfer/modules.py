@@ -9,18 +9,18 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from kcache_remote import Call, Hook, memoize_ninja
+import kcache_remote as kcache
 
 from .kinds import MODULE
 
-modules = Hook("flashinfer.jit", "shares the modules that FlashInfer builds")
+modules = kcache.Hook("flashinfer.jit", "shares the modules that FlashInfer builds")
 modules.needs("flashinfer.jit.cpp_ext:get_cuda_path")
 modules.needs("flashinfer.jit.env:FLASHINFER_CUBIN_DIR FLASHINFER_DATA FLASHINFER_GEN_SRC_DIR")
 
 
 # Not `JitSpec.build`: its module may be half imported when it imports torch, which installs hooks.
 @modules.wraps("flashinfer.jit.cpp_ext:run_ninja", "workdir", "ninja_file")
-def _run_ninja(call: Call) -> Any:
+def _run_ninja(call: kcache.Call) -> Any:
     """Put the fleet's module in its build folder, or build it here and share it."""
     import flashinfer
 
@@ -28,7 +28,7 @@ def _run_ninja(call: Call) -> Any:
     # A miss rebuilds objects of unknown origin, which is only worth minutes if the fleet gains.
     if not call.cache.settings.writes and _is_built(folder, file):
         return call.proceed()
-    return memoize_ninja(
+    return kcache.memoize_ninja(
         call.cache,
         MODULE,
         folder,

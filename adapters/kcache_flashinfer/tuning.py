@@ -75,9 +75,13 @@ def _choose(call: Call) -> Any:
         choice = call.proceed()
     call.cache.faults.raise_if_strict()  # FlashInfer takes any error for a tactic's, and goes on
     for timings in state.missed:
-        if timings.key is not None and timings.measured:
+        if timings.key is None:
+            continue
+        if timings.measured:
             files = {_FILE: json.dumps(timings.measured).encode()}
             call.cache.put(timings.key, Entry(files, compile_seconds=timings.seconds))
+        else:  # none of the runner's tactics works, so no host has anything to store
+            call.cache.events.excuse(timings.key)
     return choice
 
 
