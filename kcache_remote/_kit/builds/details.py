@@ -25,7 +25,7 @@ def details_of(steps: Sequence[Step]) -> Details:
         return f"a header in {top}/" if is_crowded else f"the header {header}"
 
     return {
-        "sources": _section((f"the source {n}", v) for step in steps for n, v in step.sources),
+        "sources": _section((f"the {n}", v) for step in steps for n, v in step.sources),
         "flags": {f"the flag {_without_secret(flag)}": "given" for flag in flags},
         "headers": _section((subject(name), value) for name, value in headers),
         "tools": _section((f"the tool {n}", v) for step in steps for n, v in step.tools),

@@ -57,7 +57,11 @@ class Step:
             self._add_run(run)
         self.reaches = self.reach()
         if command.source:
-            name = "(generated)" if command.source in site.stand_ins else command.source.name
+            name = (
+                "generated source"
+                if command.source in site.stand_ins
+                else f"source {command.source.name}"
+            )
             self.sources.append((name, self.reaches[0].texts[str(command.source)].digest))
         else:
             self.flags += [f"{name}={os.environ.get(name, '')}" for name in _LINKER_VARIABLES]
@@ -132,7 +136,7 @@ class Step:
         option = match[0] if (match := re.match(r"-[\w-]+=|-T(?=.)", word)) else ""
         path = self.site.folder / word.removeprefix(option)
         if (stand_in := self.site.stand_ins.get(path)) is not None:
-            self.sources.append((f"(generated {len(self.sources) + 1})", digest(stand_in)))
+            self.sources.append((f"generated input {len(self.sources) + 1}", digest(stand_in)))
             return "<generated>"
         if not os.path.isfile(path):  # noqa: PTH113
             return word
