@@ -5,20 +5,19 @@ import functools
 import importlib
 import pkgutil
 import re
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
-import kcache_inductor
-import kcache_triton
 from kcache_remote import Hook
 
 pytestmark = pytest.mark.adapter
 
 ADAPTERS = Path(__file__).parents[1] / "adapters"
-HOOKS = (*kcache_inductor.ADAPTER.hooks, *kcache_triton.ADAPTER.hooks)
+HOOKS = [hook for each in entry_points(group="kcache.adapters") for hook in each.load().hooks]
 UNDECLARABLE = {
     "torch._C.__file__": "every extension module has one",
     "torch._C._cudnn.getVersionInt": "only builds with cuDNN have it; without it there is no key",
@@ -29,9 +28,12 @@ UNDECLARABLE = {
     "_self_wrapper": "wrapt's",
     "_lru_cache_wrapper": "the standard library's",
 }
+LIBRARIES = ("flashinfer.", "helion.", "torch.", "triton.")
 
 
 def is_private(name):
+    if name.startswith(("flashinfer.", "helion.")):
+        return name.split(".")[1] in ("autotuner", "jit", "runtime", "_compiler")
     if name.startswith("triton."):
         return name.split(".")[1] in ("runtime", "compiler", "knobs", "_C")
     return name.startswith("torch.") and re.search(r"\._[A-Za-z]", name) is not None
@@ -65,7 +67,7 @@ def names_used(node, bound):
         own = imported_in(node)
         bound = bound | own
         yield from filter(is_private, own.values())
-    if (name := dotted(node, bound)) and name.startswith(("torch.", "triton.")):
+    if (name := dotted(node, bound)) and name.startswith(LIBRARIES):
         yield from filter(is_private, [name])
         return
     if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
