@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from ._format.wording import Section as Section
     from ._format.wording import Wording as Wording
     from ._kit.adapter import Adapter as Adapter
+    from ._kit.builds.build import NativeBuild as NativeBuild
+    from ._kit.builds.ninja import memoize_ninja as memoize_ninja
+    from ._kit.builds.wording import BUILD_WORDING as BUILD_WORDING
     from ._kit.compiler import Compiler as Compiler
     from ._kit.finding import Finding as Finding
     from ._kit.fingerprint import Fingerprint as Fingerprint
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
     from ._kit.headers import HeaderScanner as HeaderScanner
     from ._kit.hooks import Call as Call
     from ._kit.hooks import Hook as Hook
+    from ._kit.imports import when_imported as when_imported
     from ._kit.native import abi_parts as abi_parts
     from ._kit.native import gpu_model as gpu_model
     from ._kit.native import library_identity as library_identity
@@ -71,6 +75,9 @@ _EXPORTS = {
     "_format.key": "Key Kind Policy checked_parts digest",
     "_format.wording": "Details Section Wording",
     "_kit.adapter": "Adapter",
+    "_kit.builds.build": "NativeBuild",
+    "_kit.builds.ninja": "memoize_ninja",
+    "_kit.builds.wording": "BUILD_WORDING",
     "_kit.compiler": "Compiler",
     "_kit.finding": "Finding",
     "_kit.fingerprint": "Fingerprint",
@@ -78,6 +85,7 @@ _EXPORTS = {
     "_kit.head_start": "HeadStart",
     "_kit.headers": "HeaderScanner",
     "_kit.hooks": "Call Hook",
+    "_kit.imports": "when_imported",
     "_kit.native": "abi_parts gpu_model library_identity nvcc_parts",
     "_kit.per_cache": "PerCache",
     "_kit.releases": "Releases",

@@ -51,7 +51,7 @@ class Reads:
     installed: dict[str, Recipe]
     relations: dict[str, str]
     needs: tuple[Any, ...]
-    premises: dict[str, str]
+    surroundings: dict[str, str]
 
 
 @dataclass

@@ -11,7 +11,7 @@ import torch
 from torch._dynamo import compiled_autograd, config, convert_frame, pgo
 from torch._inductor import config as inductor_config
 
-from kcache_inductor.api import label_of, why_graphs_do_not_load
+from kcache_inductor.api import Needs, label_of, surroundings_for, why_graphs_do_not_load
 from kcache_remote import Call, UncertainError
 
 PASSED = ("2.11", "2.13", "2.14", "2.16")
@@ -78,6 +78,14 @@ class Frame:
         """A block in which Inductor's settings are as they would be for this frame's graph."""
         patched: AbstractContextManager[None] = inductor_config.patch(self.backend.config)
         return patched
+
+    def surroundings(self, needs: Needs) -> dict[str, str]:
+        """By subject, what its graph's key would hold of this process. Raises `UncertainError`."""
+        with self.options():
+            found = surroundings_for(needs)
+        if found.unknown:  # a compile is watched for these, but the trace before it is not
+            raise UncertainError(min(found.unknown.values()))
+        return found.values
 
     @cached_property
     def profile_id(self) -> Any:

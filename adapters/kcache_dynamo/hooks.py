@@ -22,8 +22,7 @@ frames = Hook(
 for _target, (_, *_parameters) in OBSERVED.items():
     frames.needs(_target, *_parameters)
 # What its helpers use, by module.
-_NEEDS: dict[str, str] = {
-}
+_NEEDS: dict[str, str] = {}
 for _module, _names in _NEEDS.items():
     frames.needs(f"torch{_module}:{_names}")
 

@@ -36,7 +36,10 @@ def serve(call: Call) -> Any:
         return call.proceed()
     with cache.events.compiling(frame.label):
         search = _Search(frame)
-        with cache.events.bypass_on_error(FRAME, "make a frame's key") as bypass, _without_collections():
+        with (
+            cache.events.bypass_on_error(FRAME, "make a frame's key") as bypass,
+            _without_collections(),
+        ):
             frame.check()
             key = key_of(frame, search.causes)
         if bypass.reason:

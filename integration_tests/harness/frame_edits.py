@@ -31,7 +31,9 @@ class Case(NamedTuple):
 
 
 def read_cases():
-    _, *parts = re.split(r"^## (\w+)([!=]?)\n", Path(__file__).with_suffix(".txt").read_text(), flags=re.M)
+    _, *parts = re.split(
+        r"^## (\w+)([!=]?)\n", Path(__file__).with_suffix(".txt").read_text(), flags=re.M
+    )
     rows = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
     cases = {name: Case(text, mark == "!", mark == "=") for name, mark, text in rows}
     assert len(cases) == len(rows)

@@ -14,9 +14,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import wrapt
-
 from .._base.errors import KcacheError
+from .imports import when_imported
 from .targets import Function, Target
 
 if TYPE_CHECKING:
@@ -122,16 +121,23 @@ class Hook:
         """Why it is off by the user's choice, if it is."""
         self._targets: list[tuple[Target, Wrapper | None]] = []
         self._outside_compiles: set[Wrapper] = set()
+        self._conditions: dict[Wrapper, Function] = {}
         self._problem: str | None = None
 
-    def wraps(self, target: str, *parameters: str, since: str = "") -> Callable[[Wrapper], Wrapper]:
+    def wraps(
+        self, target: str, *parameters: str, since: str = "", when: Function | None = None
+    ) -> Callable[[Wrapper], Wrapper]:
         """Put the decorated function around "module:function", which must have these parameters.
 
         It is given a `Call`, and only while the cache and this hook are on. The target may also be
         "module:Class.method". `since` is the first release, such as "2.15", that has it.
+        `when` is for a function on a hot path: it is given each call's arguments, must not raise,
+        and says whether the wrapper is to run.
         """
 
         def declare(wrapper: Wrapper) -> Wrapper:
+            if when is not None:
+                self._conditions[wrapper] = when
             module, _, path = target.partition(":")
             self._targets.append((Target(module, path, parameters, since), wrapper))
             return wrapper
@@ -199,7 +205,7 @@ class Hook:
         """Attach to each target now, or when its module is imported."""
         for library in self.libraries:
             look = functools.partial(self._look_for_targets, current_cache)
-            wrapt.register_post_import_hook(look, library)
+            when_imported(library, look)
         for target, wrapper in self._targets:
             if wrapper is not None:
                 self._attach_on_import(target, wrapper, current_cache)
@@ -234,7 +240,7 @@ class Hook:
         self, target: Target, wrapper: Wrapper | None, current_cache: CurrentCache
     ) -> None:
         attach = functools.partial(self._attach, target, wrapper, current_cache)
-        wrapt.register_post_import_hook(attach, target.module)
+        when_imported(target.module, attach)
 
     def _attach(
         self,
@@ -265,13 +271,14 @@ class Hook:
 
     def _wrap(self, wrapper: Wrapper, current_cache: CurrentCache, function: Function) -> Function:
         """Make the function that stands in for `function`, and calls the wrapper while it is on."""
-        signature = inspect.signature(function)
+        signature, when = inspect.signature(function), self._conditions.get(wrapper)
         if wrapper in self._outside_compiles:
             current_cache = functools.partial(_unless_it_raises, current_cache)
 
         @functools.wraps(function)
         def hooked(*args: Any, **kwargs: Any) -> Any:
-            if self.problem or (cache := current_cache()) is None:
+            is_wanted = when is None or when(*args, **kwargs)
+            if not is_wanted or self.problem or (cache := current_cache()) is None:
                 return function(*args, **kwargs)
             try:
                 bound = signature.bind(*args, **kwargs)

@@ -191,7 +191,9 @@ class Digests:
         if (place := ("members", id(kind))) not in self._known:
             self.classes[id(kind)] = kind
             members = {} if kind.__flags__ & _IMMUTABLE else dict(vars(kind))
-            parts = [(name, self.of(members[name])) for name in sorted(members.keys() - BOOKKEEPING)]
+            parts = [
+                (name, self.of(members[name])) for name in sorted(members.keys() - BOOKKEEPING)
+            ]
             self._known[place] = kind, short_digest((name_of(kind), parts, self.rules_for(kind)))
         return str(self._known[place][1])
 

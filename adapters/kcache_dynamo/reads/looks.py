@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kcache_inductor.api import digest_of_code, is_custom_op, is_own_module, rank
+from kcache_inductor.api import digest_rules, is_custom_op, is_own_module, rank_traits
 from kcache_remote import UncertainError
 
 from . import files
@@ -114,7 +114,7 @@ class Looks:
             return f"a {kind.__name__} of {len(value)}"
         if kind is types.FunctionType:
             asks_rank = str(value.__module__).startswith("torch.distributed")
-            place = rank() if asks_rank and value.__name__ not in _ASK_NO_RANK else ""
+            place = rank_traits() if asks_rank and value.__name__ not in _ASK_NO_RANK else ""
             return short_digest((digests.of_function(value), place))
         if kind is types.MethodType:
             return short_digest((self.of(value.__func__), digests.of_class(type(value.__self__))))
@@ -126,7 +126,7 @@ class Looks:
             return short_digest((digests.of_native(value), digests.rules_for(value)))
         if issubclass(kind, OPS) or is_kernel(value):
             is_outside = is_custom_op(value) or not issubclass(kind, OPS)
-            code = digest_of_code(value) if is_outside else str(value)
+            code = digest_rules(value)[0] if is_outside else str(value)
             return short_digest((code, digests.rules_for(value)))
         return short_digest((digests.of_class(kind), self._state_of(value, kind)))
 

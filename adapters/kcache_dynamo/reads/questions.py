@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kcache_inductor.api import digest_of_code
+from kcache_inductor.api import digest_rules
 from kcache_remote import UncertainError
 
 from .digests import NATIVE, OPS, PLAIN, attributes_of, name_of
@@ -125,5 +125,5 @@ ANSWERS: dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
     "call": _call,
     "closure": lambda looks, value: looks.digests.of(value),
-    "code": lambda looks, value: digest_of_code(value),
+    "code": lambda looks, value: digest_rules(value)[0],
 }

@@ -61,7 +61,9 @@ class Sight(NamedTuple):
 class Walk:
     """The values along a list of steps."""
 
-    def __init__(self, variables: Mapping[str, Any], scope: Mapping[str, Any], looks: Looks) -> None:
+    def __init__(
+        self, variables: Mapping[str, Any], scope: Mapping[str, Any], looks: Looks
+    ) -> None:
         self.looks = looks
         self.values: list[Any] = []
         self._names = {**_get_closure_vars(), "L": variables, "G": scope}

@@ -4,7 +4,7 @@ import importlib
 import sys
 from typing import Any
 
-from kcache_inductor.api import Needs, premises
+from kcache_inductor.api import Needs
 
 from ..entry import Reads, files_in
 from ..frame import Frame
@@ -57,13 +57,12 @@ def check(frame: Frame, reads: Reads, variant: str) -> Scope:
     try:
         for name in reads.imports.values():
             importlib.import_module(name)
-        with frame.options():
-            held = premises(Needs(*reads.needs))
+        held = frame.surroundings(Needs(*reads.needs))
     except Exception as error:
         raise MismatchError(f"this process cannot be compared with the writer: {error}") from None
     if cause := files.changed(files_in(variant), must_be_imported=True):
         raise MismatchError(cause)
-    _compare(held, reads.premises)
+    _compare(held, reads.surroundings)
     return scope
 
 

@@ -100,7 +100,9 @@ class Installation:
             if kind == "graph":
                 self._install(name, _unboxed(self._graph))
             elif kind == "resume":  # made anew, since Dynamo needs its metadata to trace it
-                self._install_resume(name, ContinueExecutionCache.lookup(self._frame.code, *arguments))
+                self._install_resume(
+                    name, ContinueExecutionCache.lookup(self._frame.code, *arguments)
+                )
 
     def _install_resume(self, name: str, code: Any) -> None:
         if install := getattr(OutputGraph, "install_resume_function_global", None):
@@ -139,7 +141,9 @@ def _guard_manager(frame: Frame, stored: Guards) -> Any:
         name_of_builtins_dict_key_in_fglobals=stored.builtins,
     )
     output = OutputGraphCommon(state)
-    built = CheckFunctionManager(frame.code, output, frame.earlier, shape_code_parts=stored.on_sizes)
+    built = CheckFunctionManager(
+        frame.code, output, frame.earlier, shape_code_parts=stored.on_sizes
+    )
     return built.guard_manager
 
 

@@ -30,7 +30,7 @@ class Draft:
         if self.product.graph:
             if (key := shared_key(self.product.graph)) is None:
                 raise UncertainError("its graph cannot be cached")
-            self.graph_key, needs = key, needs_of(key, recording.graphs[0].contents)
+            self.graph_key, needs = key, needs_of(key, recording.graphs[0].calls.gpus)
         reads, values = read_set_of(frame, recording, needs)
         check_for_addresses(recording, reads, self.product, values)
         modules = _modules_by_path(frame, recording)
@@ -40,7 +40,7 @@ class Draft:
         }
         check_for_secrets(frame, recording, reads, self.product, b"".join(self._files.values()))
         self._inlined = inlined_files(recording)
-        found = reads.sights, reads.relations, reads.premises, self.product.graph
+        found = reads.sights, reads.relations, reads.surroundings, self.product.graph
         self._contents = digest(repr(found))
         self._replaced = ""
 
@@ -69,7 +69,10 @@ def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
     if recording.graphs and not recording.graphs[0].key:
         raise UncertainError("its graph cannot be cached")
     guards = Guards(
-        [(each.originating_source, *kind_of_guard(each.create_fn)) for each in recording.final_guards],
+        [
+            (each.originating_source, *kind_of_guard(each.create_fn))
+            for each in recording.final_guards
+        ],
         layouts_of(attempt),
         recording.shape_guards,
         list(attempt.guard_on_key_order),

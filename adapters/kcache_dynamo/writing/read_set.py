@@ -10,7 +10,7 @@ import torch
 from torch._dynamo.guards import convert_to_concrete_values
 from torch._dynamo.resume_execution import ContinueExecutionCache
 
-from kcache_inductor.api import Needs, is_own_module, premises
+from kcache_inductor.api import Needs, is_own_module
 from kcache_remote import UncertainError
 
 from ..entry import Reads, Recipe
@@ -45,8 +45,7 @@ def read_set_of(frame: Frame, recording: Recording, needs: Needs) -> tuple[Reads
     walk.forget()
     sights = [walk.see(place, step) for place, step in enumerate(steps.all)]
     installed = dict(_recipes(frame, recording, walk))
-    with frame.options():
-        held = premises(needs)
+    held = frame.surroundings(needs)
     relations = walk.relations()
     reads = Reads(steps.all, sights, words, late, imports, installed, relations, (*needs,), held)
     return reads, walk.values

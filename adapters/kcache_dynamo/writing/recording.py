@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from torch._dynamo.variables.torch import constant_fold_functions
 
-from kcache_inductor.api import Contents, is_own_module
+from kcache_inductor.api import Calls, is_own_module
 
 from ..observed import OBSERVED
 from .watch import Watch
@@ -39,7 +39,7 @@ class Inlined(NamedTuple):
 class Graph:
     """The graph that a frame has handed to Inductor."""
 
-    contents: Contents
+    calls: Calls
     numbers: set[int]
     """The integers among the arguments of its nodes."""
     key: str = ""

@@ -11,7 +11,7 @@ import torch
 from torch._dynamo.exc import Unsupported
 from torch._guards import Guard, TracingContext
 
-from kcache_inductor.api import contents_of, is_whole, shared_key
+from kcache_inductor.api import is_whole, outside_calls, shared_key
 from kcache_remote import Cache, Call, Key, UncertainError, scoped
 
 from ..frame import Frame
@@ -107,7 +107,9 @@ def compile_graph(call: Call) -> Any:
         started, recording.has_compiled, known = clock.monotonic(), True, len(recording.graphs)
         recording.refuse(_why_not_loadable(graph, inputs))
         try:
-            recording.graphs.append(Graph(contents_of(graph, inputs), _numbers_in(graph)))
+            if (calls := outside_calls(graph, inputs)).holds_objects:
+                raise UncertainError("its graph holds a tensor or another object")
+            recording.graphs.append(Graph(calls, _numbers_in(graph)))
         except Exception as doubt:
             is_known = isinstance(doubt, UncertainError)
             recording.refuse(str(doubt) if is_known else "its graph could not be surveyed")

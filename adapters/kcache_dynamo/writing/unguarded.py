@@ -54,7 +54,7 @@ def _cover_folded_calls(steps: Steps, recording: Recording) -> None:
 
 def _cover_outside_code(steps: Steps, walk: Walk, recording: Recording) -> None:
     """Have the reader digest the code that the graph names. The look of an op or kernel does."""
-    for each in (each for graph in recording.graphs for each in graph.contents.outside):
+    for each in (each for graph in recording.graphs for each in graph.calls.outside):
         if is_kernel(each):
             is_covered = any(is_kernel(v) and _inmost(v) is _inmost(each) for v in walk.values)
         elif is_custom_op(each):
