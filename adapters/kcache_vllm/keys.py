@@ -59,9 +59,7 @@ def key_of(model: Any, arguments: Mapping[str, Any]) -> ModelKey:
         "variables": identity.variables(),
         "host": host.values,
     }
-    parts = {
-        f"{name} details": digest(repr(sorted(each.items()))) for name, each in details.items()
-    }
+    parts = {f"{name} details": digest(repr(sorted(each.items()))) for name, each in details.items()}
     parts["model"] = f"{type(model).__module__}.{type(model).__qualname__}"
     return ModelKey(parts, details, host.unknown, {each for each in devices if each.type == "cuda"})
 
