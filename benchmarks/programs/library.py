@@ -17,6 +17,7 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parents[2] / "integration_tests" / "programs"))
 
+import frame_tools
 import observed
 import torch
 from torch import nn
@@ -247,7 +248,7 @@ def main() -> None:
     results = [each.detach().double().cpu() for each in tree_leaves(step())]
     seconds = time.perf_counter() - started
     bits = hashlib.sha256(b"".join(each.numpy().tobytes() for each in results)).hexdigest()
-    observed.report(seconds=seconds, bits=bits)
+    observed.report(seconds=seconds, bits=bits, dynamo_traces=frame_tools.traces())
 
 
 if __name__ == "__main__":

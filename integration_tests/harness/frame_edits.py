@@ -21,7 +21,8 @@ import torch.nn.functional as F
 from torch import nn
 from frame_tools import at_exit, patch, put, setenv
 """
-_DEFAULT = "def f(x): return x @ x, k()\n"
+# Dynamo hands on a value that is only returned, without reading it. A branch makes it read.
+_DEFAULT = "def f(x): return x @ x, (n := k()), type(n) is int, 1 if n in (1, 0.5) else 0\n"
 
 
 class Case(NamedTuple):

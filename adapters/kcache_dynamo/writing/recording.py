@@ -7,7 +7,9 @@ is, so it counts as well.
 import functools
 import importlib
 import inspect
+import os
 import pkgutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
@@ -98,7 +100,7 @@ class Recording:
         try:
             if (note := _observers().get(id(frame.f_code))) is None:
                 self._note_real_run(frame)
-            else:
+            elif not (note is Recording.note_constant and _lists_the_process(frame)):
                 note(self, frame.f_locals)
         except Exception as error:  # which would otherwise be raised inside Dynamo
             self.refuse(f"its trace could not be followed ({type(error).__name__})")
@@ -149,7 +151,7 @@ class Recording:
         code, variable = arguments["code"], arguments["funcvar"]
         scope, has_source = variable.get_globals(), variable.source is not None
         while inner := vars(variable).get("vt") or vars(variable).get("im_func"):
-            variable = inner  # that of a generator's function, or of a method's
+            variable = inner.unwrap()  # that of a generator's function, or of a method's
         function = vars(variable).get("fn")
         is_real = type(function) is FunctionType and function.__code__ is code
         self.inlined.append(Inlined(code, function if is_real else None, has_source, scope))
@@ -188,6 +190,20 @@ def _observers() -> dict[int, Callable[[Recording, dict[str, Any]], None]]:
 def _folded() -> set[int]:
     """The ids of PyTorch's functions that Dynamo calls as it traces, if their arguments allow."""
     return set(map(id, constant_fold_functions))
+
+
+def _lists_the_process(frame: FrameType) -> bool:
+    """Whether a constant is being made for one of the keys of `os.environ` or `sys.modules`.
+
+    Dynamo wraps them all when the program asks for one, and the others differ between hosts.
+    """
+    caller = frame.f_back and frame.f_back.f_back
+    if caller is None or caller.f_code.co_name != "build_key_value":
+        return False
+    while caller and caller.f_code.co_name != "_wrap":
+        caller = caller.f_back
+    mapping = caller and caller.f_locals.get("value")
+    return mapping is sys.modules or mapping is vars(os.environ).get("_data")
 
 
 def _is_wanted(frame: FrameType) -> bool:

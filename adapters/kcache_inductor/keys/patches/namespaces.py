@@ -15,6 +15,7 @@ from operator import attrgetter, is_
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import torch
 from torch._inductor.pattern_matcher import PatternMatcherPass
 
 from ..fingerprint import is_custom_op, namespace_of
@@ -70,7 +71,8 @@ def search_modules() -> Found:
     if (names := list(sys.modules)) != _module_names:
         _module_names[:] = names
         for name in filterfalse(_modules.__contains__, filter(is_searched, names)):
-            if type(module := sys.modules.get(name)) is ModuleType:  # not one of settings
+            module = sys.modules.get(name)
+            if type(module) is ModuleType or module is torch._VF:  # not one of settings
                 _modules[name] = _search_of(name, module)
     patches, matchers = _run_searches(list(_modules.values()))
     return Found(_without_imported_copies(patches), matchers)
