@@ -13,17 +13,21 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import report
-from .contest import FOLDER, MEGA, OURS, REDIS, WARM, Contest
+from .contest import FOLDER, FRAMES, MEGA, OURS, REDIS, WARM, Contest
 
 WORKLOADS = {
     "cpu": ["mlp_training", "gpt2_inference"],
     "gpu": ["resnet50_training", "gpt2_training", "llama_max_autotune", "triton_matmul"],
+    "cpu-frames": ["llama32_inference", "llama32_training"],
+    "gpu-frames": ["llama32_inference_on_gpu", "llama32_training_on_gpu"],
 }
+WITH_FRAMES = {*WORKLOADS["cpu-frames"], *WORKLOADS["gpu-frames"]}
+"""These compare KCACHE_FRAMES with the warm host and with kcache alone, and with no other cache."""
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.startup", description=__doc__)
-    names = [*WORKLOADS, *WORKLOADS["cpu"], *WORKLOADS["gpu"]]
+    names = [*WORKLOADS, *report.TITLES]
     parser.add_argument("workloads", nargs="+", choices=[*names, "none"], help="none only reports")
     parser.add_argument("--runs", type=int, default=5, help="of the warm host, and of kcache")
     parser.add_argument("--peer-runs", type=int, default=3, help="of the other caches")
@@ -53,9 +57,14 @@ def earlier_results(path: Path | None) -> report.Results:
 def fill_side_by_side(contests: list[Contest], *, with_cold: bool) -> None:
     """This also warms the page cache."""
     with ThreadPoolExecutor(3 * len(contests) or 1) as pool:
-        fills = [pool.submit(contest.fill_stock_redis) for contest in contests]
-        for contest in contests if with_cold else ():
-            fills += [pool.submit(contest.compile_cold), pool.submit(contest.fill_ours)]
+        fills = []
+        for contest in contests:
+            has_frames = contest.workload in WITH_FRAMES
+            steps = [] if has_frames else [contest.fill_stock_redis]
+            if with_cold:
+                steps += [contest.compile_cold, contest.fill_ours]
+                steps += [contest.fill_frames] * has_frames
+            fills += map(pool.submit, steps)
     for fill in fills:
         fill.result()
 
@@ -78,6 +87,20 @@ def hold(contest: Contest, options: argparse.Namespace) -> report.Result:
     }
 
 
+def hold_for_frames(contest: Contest, options: argparse.Namespace) -> report.Result:
+    if options.cold_runs:
+        contest.compile_cold()
+    for turn in range(options.cold_runs):
+        for fill in (contest.fill_ours, contest.fill_frames)[:: -1 if turn % 2 else 1]:
+            fill()
+    for turn in range(options.runs):
+        for contender in (WARM, FRAMES) if turn % 2 else (FRAMES, WARM):
+            contest.start(contender, STEADY_STEPS="20")
+        if turn < options.peer_runs:
+            contest.start(OURS)
+    return {"samples": contest.samples, "cold_alone": options.cold_runs > 0}
+
+
 def main() -> None:
     options = parse_arguments()
     named = [name for name in options.workloads if name != "none"]
@@ -87,7 +110,8 @@ def main() -> None:
         contests = [servers.enter_context(Contest.prepared(w, Path(scratch, w))) for w in workloads]
         fill_side_by_side(contests, with_cold=not options.cold_runs)
         for contest in contests:
-            results[contest.workload] = hold(contest, options)
+            run = hold_for_frames if contest.workload in WITH_FRAMES else hold
+            results[contest.workload] = run(contest, options)
             if options.results:
                 options.results.write_text(json.dumps(results) + "\n")
     print(report.tables(results))

@@ -26,6 +26,7 @@ S3_DELAY, REDIS_DELAY = 0.020, 0.001
 COLD, FILLING = "cold", "kcache, cold"
 REDIS, MEGA, FOLDER = "stock Redis", "Mega-Cache", "copied folder"
 WARM, OURS = "stock, warm host", "kcache, fresh host"
+FILLING_FRAMES, FRAMES = "kcache with frames, cold", "kcache with frames, fresh host"
 STOCK_REDIS = {
     f"TORCHINDUCTOR_{cache}_REMOTE_CACHE": "1" for cache in ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE")
 }
@@ -83,9 +84,14 @@ class Contest:
         self._start(self.fleet.host(stock, TORCHINDUCTOR_REDIS_URL=self.redis.url))
         self._hosts[REDIS] = lambda: self.fleet.host(stock)
 
-    def start(self, contender: str) -> None:
+    def fill_frames(self) -> None:
+        store = self.empty_store() | {"KCACHE_FRAMES": "1"}
+        self._measure(FILLING_FRAMES, self.fleet.writer(store))
+        self._hosts[FRAMES] = lambda: self.fleet.reader(store)
+
+    def start(self, contender: str, **variables: str) -> None:
         if contender in self._hosts:
-            self._measure(contender, host := self._hosts[contender]())
+            self._measure(contender, host := self._hosts[contender](), **variables)
             if contender != WARM:
                 shutil.rmtree(host.home)
 
@@ -146,6 +152,8 @@ class Contest:
             "bytes": sum(proxy.bytes_up + proxy.bytes_down for proxy in proxies),
             "peak_bytes": report["peak_bytes"],
         }
+        if report["steady_ms"]:
+            sample |= {name: report[name] for name in ("dynamo_traces", "steady_ms", "bits")}
         self.samples.setdefault(contender, []).append(sample)
         print(
             self.workload, contender, json.dumps(sample), *run.warnings, sep=": ", file=sys.stderr

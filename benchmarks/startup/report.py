@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .contest import COLD, FILLING, FOLDER, MEGA, OURS, REDIS, WARM, Sample
+from .contest import COLD, FILLING, FILLING_FRAMES, FOLDER, FRAMES, MEGA, OURS, REDIS, WARM, Sample
 
 TITLES = {
     "mlp_training": "CPU: MLP training",
@@ -13,8 +13,13 @@ TITLES = {
     "resnet50_training": "GPU: ResNet-50 training",
     "llama_max_autotune": "GPU: Llama, max-autotune",
     "triton_matmul": "GPU: hand-written Triton matmul",
+    "llama32_inference": "CPU: 32-layer Llama inference",
+    "llama32_training": "CPU: 32-layer Llama training",
+    "llama32_inference_on_gpu": "GPU: 32-layer Llama inference",
+    "llama32_training_on_gpu": "GPU: 32-layer Llama training",
 }
-_ORDER = (COLD, FILLING, REDIS, MEGA, FOLDER, WARM, OURS)
+_ORDER = (COLD, FILLING, FILLING_FRAMES, REDIS, MEGA, FOLDER, WARM, OURS, FRAMES)
+_COLD_ONES = (COLD, FILLING, FILLING_FRAMES)
 _COUNTS = ("graph_misses", "builds", "timings", "round_trips")
 _COLUMNS = (
     "first call, s",
@@ -29,15 +34,24 @@ _RATIOS = {
     "first call / stock Redis's": ("first_call", OURS, REDIS),
     "filling / cold, to exit": ("to_exit", FILLING, COLD),
 }
+_RATIOS_OF_FRAMES = {
+    "first call / warm host's": ("first_call", FRAMES, WARM),
+    "from start / warm host's": ("from_start", FRAMES, WARM),
+    "steady step / warm host's": ("steady_ms", FRAMES, WARM),
+    "filling / filling without frames, to exit": ("to_exit", FILLING_FRAMES, FILLING),
+}
 
 Result = dict[str, Any]
 Results = dict[str, Result]
 
 
 def tables(results: Results) -> str:
-    ratios = [[TITLES[name], *_ratios(result)] for name, result in results.items()]
-    headings = ["kcache", *_RATIOS, "peak MB - warm host's", "graph bytes / stock Redis's"]
-    parts = [table(headings, ratios)]
+    parts = []
+    if ratios := [[TITLES[n], *_ratios(r)] for n, r in results.items() if REDIS in r["samples"]]:
+        headings = ["kcache", *_RATIOS, "peak MB - warm host's", "graph bytes / stock Redis's"]
+        parts.append(table(headings, ratios))
+    if rows := [[TITLES[n], *_of_frames(r)] for n, r in results.items() if FRAMES in r["samples"]]:
+        parts.append(table(["kcache with frames", *_RATIOS_OF_FRAMES, "same bits"], rows))
     for name, result in results.items():
         samples = result["samples"]
         rows = [
@@ -46,14 +60,14 @@ def tables(results: Results) -> str:
             if each in samples
         ]
         parts.append(table([TITLES[name], "runs", *_COLUMNS], rows))
-        if result["resnet26"]:
+        if result.get("resnet26"):
             parts.append(_resnet26(result["resnet26"]))
     return "\n\n".join(parts)
 
 
 def _mark(result: Result, contender: str) -> str:
     """For a time that was taken while other compiles ran."""
-    return "" if result["cold_alone"] or contender not in (COLD, FILLING) else " †"
+    return "" if result["cold_alone"] or contender not in _COLD_ONES else " †"
 
 
 def _resnet26(samples: dict[str, Sample]) -> str:
@@ -85,6 +99,16 @@ def _ratios(result: Result) -> list[str]:
     return [*cells, f"{more / 1e6:+.0f}", share]
 
 
+def _of_frames(result: Result) -> list[str]:
+    samples = result["samples"]
+    cells = [
+        _ratio(samples[ours], samples[theirs], measure) + _mark(result, ours)
+        for measure, ours, theirs in _RATIOS_OF_FRAMES.values()
+    ]
+    bits = {each["bits"] for contender in (WARM, FRAMES) for each in samples[contender]}
+    return [*cells, "yes" if len(bits) == 1 else "no"]
+
+
 def _cells(samples: list[Sample]) -> list[str]:
     def with_range(measure: str) -> str:
         values = [sample[measure] for sample in samples]
@@ -112,9 +136,9 @@ def draw(results: Results, path: Path) -> None:
         panel.set_visible(False)
     for panel, (name, result) in zip(panels.flat, results.items(), strict=False):
         timed = [each for each in _ORDER if each in result["samples"] and not _mark(result, each)]
-        shown = [each for each in timed if each != FILLING]
+        shown = [each for each in timed if each not in (FILLING, FILLING_FRAMES)]
         seconds = [_median(result["samples"][each], "first_call") for each in shown]
-        colours = ["#0969da" if each == OURS else "#afb8c1" for each in shown]
+        colours = ["#0969da" if each in (OURS, FRAMES) else "#afb8c1" for each in shown]
         panel.bar_label(panel.barh(shown, seconds, color=colours), fmt="%.1f", padding=3)
         panel.set_title(TITLES[name], loc="left", fontweight="bold")
         panel.set(visible=True, xticks=[], xlim=(0, max(seconds) * 1.12))

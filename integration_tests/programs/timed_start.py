@@ -1,9 +1,12 @@
 """One start of one workload. It imports none of the compiler itself; a model's library may."""
 
 import copy
+import functools
+import hashlib
 import json
 import os
 import resource
+import statistics
 import sys
 import time
 import urllib.request
@@ -23,13 +26,15 @@ def training(model: nn.Module, loss_of: Callable[[Any], torch.Tensor]) -> tuple[
         gradients = torch.autograd.grad(loss_of(forward), list(forward.parameters()))
         return torch.cat([each.flatten() for each in gradients])
 
-    return lambda: step(torch.compile(model)), lambda: step(copy.deepcopy(model))
+    compiled = functools.cache(lambda: torch.compile(model))
+    return lambda: step(compiled()), lambda: step(copy.deepcopy(model))
 
 
 def inference(model: nn.Module, tokens: torch.Tensor, **options: Any) -> tuple[Step, Step]:
     torch.set_grad_enabled(False)
     model.eval()
-    return lambda: torch.compile(model, **options)(tokens).logits, lambda: model(tokens).logits
+    compiled = functools.cache(lambda: torch.compile(model, **options))
+    return lambda: compiled()(tokens).logits, lambda: model(tokens).logits
 
 
 def gpt2(**sizes: int) -> nn.Module:
@@ -68,14 +73,36 @@ def resnet50_training() -> tuple[Step, Step]:
     return training(model, lambda forward: forward(x).square().mean())
 
 
-def llama_max_autotune() -> tuple[Step, Step]:
+def llama(layers: int, device: str) -> tuple[nn.Module, torch.Tensor]:
+    """A model and its tokens, both larger on a GPU."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    sizes = {"hidden_size": 512, "intermediate_size": 1408, "num_attention_heads": 8}
-    config = LlamaConfig(num_hidden_layers=4, vocab_size=4096, use_cache=False, **sizes)
-    model = LlamaForCausalLM(config).to("cuda", torch.bfloat16)
-    tokens = torch.randint(4096, (4, 128), device="cuda")
-    return inference(model, tokens, mode="max-autotune-no-cudagraphs")
+    width, batch = (512, (4, 128)) if device == "cuda" else (128, (2, 32))
+    sizes = {"hidden_size": width, "intermediate_size": width * 11 // 4, "num_attention_heads": 8}
+    config = LlamaConfig(num_hidden_layers=layers, vocab_size=4096, use_cache=False, **sizes)
+    return LlamaForCausalLM(config).to(device), torch.randint(4096, batch, device=device)
+
+
+def llama_max_autotune() -> tuple[Step, Step]:
+    model, tokens = llama(4, "cuda")
+    return inference(model.bfloat16(), tokens, mode="max-autotune-no-cudagraphs")
+
+
+def llama32_inference(device: str = "cpu") -> tuple[Step, Step]:
+    return inference(*llama(32, device))
+
+
+def llama32_training(device: str = "cpu") -> tuple[Step, Step]:
+    model, tokens = llama(32, device)
+    return training(model, lambda forward: forward(tokens, labels=tokens).loss)
+
+
+def llama32_inference_on_gpu() -> tuple[Step, Step]:
+    return llama32_inference("cuda")
+
+
+def llama32_training_on_gpu() -> tuple[Step, Step]:
+    return llama32_training("cuda")
 
 
 def triton_matmul() -> tuple[Step, Step]:
@@ -108,6 +135,21 @@ def graph_misses() -> int:
     return counts["autograd_cache_miss"] + counts["autograd_cache_bypass"]
 
 
+def dynamo_traces() -> int:
+    return __import__("frame_tools").traces() if "torch._dynamo" in sys.modules else 0
+
+
+def steady_milliseconds(step: Step) -> float:
+    """The median of as many further steps as STEADY_STEPS asks for."""
+    times = []
+    for _ in range(int(os.environ.get("STEADY_STEPS", "0"))):
+        started = time.perf_counter()
+        step()
+        wait_for_gpu()
+        times.append(1000 * (time.perf_counter() - started))
+    return statistics.median(times or [0])
+
+
 def save_mega_cache() -> float:
     started = time.time()
     if path := os.environ.get("MEGA_CACHE_FILE"):
@@ -135,6 +177,9 @@ def main() -> None:
     assert (actual.float() - expected).norm() < 0.02 * expected.norm()
     facts = {"started": started, "finished": finished, "timings": len(timings)}
     facts |= {"peak_bytes": peak_bytes, "graph_misses": graph_misses()}
+    facts |= {"dynamo_traces": dynamo_traces(), "steady_ms": steady_milliseconds(compiled)}
+    if facts["steady_ms"]:
+        facts["bits"] = hashlib.sha256(actual.float().cpu().numpy()).hexdigest()[:16]
     print(json.dumps(facts | {"saving_seconds": save_mega_cache()}))
 
 
