@@ -17,10 +17,10 @@ from torch._guards import Source
 
 from kcache_remote import UncertainError
 
-from .reads.digests import PLAIN, name_of
+from .reads.digests import PLAIN, is_scope, name_of
 from .reads.walk import Sight, Step
 
-READS, PRODUCT, GRAPH_VARIANT = "reads.pickle", "product.pickle", "graph-variant"
+READS, PRODUCT, GRAPH_VARIANTS = "reads.pickle", "product.pickle", "graph-variants.json"
 
 _SUFFIX = "\0suffix\0"
 _CODE_FIELDS = (
@@ -67,6 +67,15 @@ class Guards:
     builtins: str
 
 
+class Joints(NamedTuple):
+    """What joins the pieces that DDP has cut a graph into."""
+
+    code: str
+    """The source of a `forward`, which calls each piece as an attribute of `self`."""
+    pieces: list[tuple[str, bool]]
+    """Each one's name, and whether its one result is taken out of its tuple."""
+
+
 @dataclass
 class Product:
     """What a trace made. It has no code if Dynamo chose to leave the frame to Python."""
@@ -74,8 +83,9 @@ class Product:
     profile: dict[str, Any]
     code: CodeType | None = None
     guards: Guards | None = None
-    graph: str = ""
-    """PyTorch's key of its AOTAutograd entry, if it has a graph."""
+    graphs: tuple[str, ...] = ()
+    """PyTorch's keys of its AOTAutograd entries."""
+    joints: Joints | None = None
     actions: tuple[int, int] | None = None
     """If it has no code, what Dynamo is to do with the frame and with those that it calls."""
 
@@ -108,7 +118,10 @@ def loads(data: bytes, suffix: str, own_file: str) -> Any:
         def persistent_load(self, reference: Any) -> Any:
             if type(reference) is str:
                 return sys.intern(reference.replace(_SUFFIX, suffix))
-            return sys.modules[reference[1]].__file__ if reference[1] else own_file
+            what, module = reference
+            if what == "globals":
+                return vars(sys.modules[module])
+            return sys.modules[module].__file__ if module else own_file
 
     return Unpickler(io.BytesIO(data)).load()
 
@@ -126,6 +139,10 @@ class _Pickler(pickle.Pickler):
         self._pattern = re.compile(rf"\b({'|'.join(map(re.escape, self._names)) or '(?!)'})\b")
 
     def persistent_id(self, value: Any) -> Any:
+        if is_scope(value):  # of a function that the bytecode makes
+            if getattr(sys.modules.get(name := value.get("__name__")), "__dict__", 0) is not value:
+                raise UncertainError("its bytecode holds globals that are no module's")
+            return "globals", name
         if type(value) is not str or _SUFFIX in value:
             return None
         if value in self._modules:

@@ -66,13 +66,29 @@ class Frame:
     @cached_property
     def backend(self) -> Any:
         """The options of `torch.compile`. Raises `UncertainError` unless Inductor compiles it."""
-        backend = self.call["compiler_fn"]
-        while type(backend) is not torch._TorchCompileInductorWrapper:
-            if type(getattr(backend, "__self__", None)).__name__ == "DDPOptimizer":
-                raise UncertainError("DDP splits its graph")
-            if (backend := getattr(backend, "_torchdynamo_orig_backend", None)) is None:
-                raise UncertainError("its back end is not Inductor")
+        if type(backend := self._backends[-1]) is not torch._TorchCompileInductorWrapper:
+            raise UncertainError("its back end is not Inductor")
         return backend
+
+    @property
+    def buckets(self) -> list[int]:
+        """The sizes by which DDP cuts its graph, if it does."""
+        cutters = filter(_is_ddp_optimizer, self._backends)
+        return [size for each in cutters for size in (each.first_bucket_cap, each.bucket_bytes_cap)]
+
+    @cached_property
+    def _backends(self) -> list[Any]:
+        """What its graph is handed to, what that hands it to, and so on."""
+        found, backend = [], self.call["compiler_fn"]
+        while backend is not None:
+            if _is_ddp_optimizer(owner := getattr(backend, "__self__", None)):
+                found.append(owner)
+                backend = owner.backend_compile_fn
+            else:
+                found.append(backend)
+                is_dynamo_s = type(backend).__module__.startswith("torch._dynamo.")
+                backend = vars(backend).get("_torchdynamo_orig_backend") if is_dynamo_s else None
+        return found
 
     def options(self) -> AbstractContextManager[None]:
         """A block in which Inductor's settings are as they would be for this frame's graph."""
@@ -128,3 +144,11 @@ class Frame:
         with self.options():
             if reason := why_graphs_do_not_load():
                 raise UncertainError(reason)
+
+
+def _is_ddp_optimizer(value: Any) -> bool:
+    kind = type(value)
+    return (kind.__module__, kind.__name__) == (
+        "torch._dynamo.backends.distributed",
+        "DDPOptimizer",
+    )

@@ -55,10 +55,12 @@ _while_writing(
     "torch._dynamo.output_graph:OutputGraph.call_user_compiler",
     *("compile_graph", "gm", "example_inputs"),
 )
+_while_writing("torch._dynamo.backends.distributed:SubmodCompiler.compile_submod", "compile_piece")
 _while_writing(
     "torch._dynamo.guards:CheckFunctionManager.__init__", "note_guards", "self", "output_graph"
 )
 _while_writing("torch._dynamo.guards:GuardBuilder.SHAPE_ENV", "keep_shape_guards", "self")
+_while_writing(f"{_AOT}.autograd_cache:check_cacheable", "admit_piece")
 _while_writing(f"{_AOT}.autograd_cache:AOTAutogradCache._lookup", "note_lookup", "key")
 _while_writing(f"{_AOT}.autograd_cache:AOTAutogradCache.save", "note_save", "key", "entry")
 _while_writing(
@@ -69,7 +71,7 @@ _while_writing(
 @frames.wraps(f"{_AOT}.autograd_cache:AOTAutogradCache.evaluate_guards", "guard_expr")
 def _choose_variant(call: Call) -> Any:
     """For a restored frame, take the variant that the writer had. Its guards are the frame's."""
-    from .restoring.installing import wanted_variant
+    from .restoring.graphs import wanted_variant
 
     wanted = wanted_variant.get()
     return call.proceed() if wanted is None else call["guard_expr"] == wanted

@@ -133,6 +133,7 @@ def _state_of(frame: Frame, digests: Digests) -> dict[str, str]:
         "`error_on_graph_break`": str(utils._get_error_on_graph_break()),
         "`dynamic`": str(frame.backend.dynamic),
         "`mode` or `options`": _text(dict(sorted(frame.backend.config.items())), digests),
+        "the size of DDP's buckets": str(frame.buckets),
         "the set of sizes that it was compiled for before": short_digest(profile),
         "the grad mode": str(torch.is_grad_enabled()),
         "the autocast state, the thread count or another global mode": short_digest(

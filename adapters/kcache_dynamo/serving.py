@@ -1,6 +1,7 @@
 """Restores a frame if one of its key's variants fits, and otherwise has it traced."""
 
 import gc
+import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from .keys import key_of
 from .kinds import FRAME
 from .reads import files
 from .restoring.checking import MismatchError, check
+from .restoring.graphs import graph_of
 from .restoring.installing import Installation
 from .writing.product import Draft
 from .writing.tracing import trace
@@ -94,7 +96,7 @@ class _Search:
         return None
 
     def is_confirmed(self, key: Key, fresh: Draft) -> bool:
-        """Whether a trace equals the entry that was held for it. If not, the trace replaces that."""
+        """Whether a trace equals the entry that was held for it. If not, it replaces that."""
         if self.held is None:
             return False
         cache, (variant, stored) = self.frame.call.cache, self.held
@@ -129,9 +131,10 @@ class _Search:
             name = str(frame.call["compile_id"])
             with callback_handler.install_callbacks(CallbackTrigger.DYNAMO, name):
                 # Outside the frame's own load, so that the graph's hit counts its own saving.
-                outside.run(installation.load_graph, found.files[entry.GRAPH_VARIANT].decode())
+                variants = json.loads(found.files[entry.GRAPH_VARIANTS])
+                graph = variants and outside.run(graph_of, frame, product, variants)
                 _log_recompile(frame)
-                return installation.finish()
+                return installation.finish(graph)
 
 
 @contextmanager

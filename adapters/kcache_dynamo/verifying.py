@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from types import CodeType
 
 from .entry import Product
+from .reads.digests import is_scope
 
 # The globals that Dynamo installs, and some variables, are numbered by the process.
 _NUMBERED = re.compile(
@@ -21,7 +22,7 @@ def difference(stored: Product, fresh: Product) -> str:
 
 
 def _lines(product: Product) -> Iterator[str]:
-    yield f"graph {product.graph or 'none'}"
+    yield from (f"graph {key}" for key in product.graphs)
     if product.code is None or product.guards is None:
         yield f"skipped {product.actions}"
         return
@@ -34,6 +35,8 @@ def _instructions(code: CodeType) -> Iterator[str]:
     for each in dis.get_instructions(code):
         if isinstance(each.argval, CodeType):
             yield from _instructions(each.argval)
+        elif is_scope(each.argval):
+            yield f"{each.opname} the globals of {each.argval.get('__name__')}"
         elif isinstance(each.argval, frozenset):
             yield f"{each.opname} {sorted(map(repr, each.argval))}"
         else:

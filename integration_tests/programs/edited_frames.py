@@ -1,4 +1,7 @@
-"""Compiles each named case of a folder, and says what it gave, what eager gives, and its traces."""
+"""Compiles the named cases of a folder: edited_frames.py FOLDER IS_EDITED NAME...
+
+For each it says what that gave, what eager gives, and how often Dynamo traced.
+"""
 
 import gc
 import importlib
@@ -14,29 +17,29 @@ from torch.utils._pytree import tree_map_only
 
 sys.dont_write_bytecode = True
 sys.path.insert(0, sys.argv[1])
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def outcome(case, function):
     """Every bit of the results, as text. Small integers multiply exactly on any device."""
-    x = torch.arange(16.0, device=DEVICE).view(4, 4).clone()
+    x = torch.arange(16.0, device=frame_tools.DEVICE).view(4, 4).clone()
     results = getattr(case, "use", lambda function, x: function(x))(function, x)
     return repr(tree_map_only(torch.Tensor, lambda t: (t.dtype, t.tolist()), results))
 
 
 def run(name):
     torch._dynamo.reset()
+    torch.manual_seed(0)
     with frame_tools.undo:
         case = importlib.import_module(f"case_{name}")
         if sys.argv[2] == "1" and hasattr(case, "edit"):
             case.edit()
-        before = frame_tools.traces()
+        before, facts = frame_tools.traces(), {}
         try:
-            compiled = outcome(case, torch.compile(case.f, **getattr(case, "OPTIONS", {})))
+            facts["compiled"] = outcome(case, torch.compile(case.f, **getattr(case, "OPTIONS", {})))
         except Exception:
-            compiled = traceback.format_exc()[-1500:]
-        traces = frame_tools.traces() - before
-        return {"compiled": compiled, "eager": outcome(case, case.f), "traces": traces}
+            facts["compiled"] = facts["error"] = traceback.format_exc()[-1500:]
+        facts["traces"] = frame_tools.traces() - before
+        return facts | ({"eager": outcome(case, case.f)} if case.IS_AN_EDIT else {})
 
 
 print(json.dumps({name: run(name) for name in sys.argv[3:]}))

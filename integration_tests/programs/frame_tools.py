@@ -1,10 +1,18 @@
-"""Counts Dynamo's real traces, and lets a case change the process until that case ends."""
+"""Counts Dynamo's real traces, and has what the cases of the tables for frames share.
+
+What a case changes in the process is undone when that case ends.
+"""
 
 import os
 from contextlib import ExitStack
 from unittest import mock
 
+import torch
 from torch._dynamo import output_graph
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# On a CPU every op is left to ATen, which spares each case its C++ builds.
+QUICK = {"options": {"fallback_by_default": DEVICE == "cpu"}}
 
 undo = ExitStack()
 at_exit = undo.callback
@@ -30,3 +38,28 @@ def put(mapping, key, value):
 
 def setenv(name, value):
     put(os.environ, name, value)
+
+
+def process_group():
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    backend, store = "nccl" if DEVICE == "cuda" else "gloo", torch.distributed.HashStore()
+    torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1)
+    at_exit(torch.distributed.destroy_process_group)
+
+
+def cuda_graphs():
+    """How many have been recorded since Dynamo was reset."""
+    from torch._inductor.cudagraph_trees import get_manager
+
+    return get_manager(0, create_if_none_exists=False).new_graph_id().id
+
+
+def train(function, model, x, steps=2):
+    """Returns each step's loss, and the weights after the last."""
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=1e-4), []
+    for _ in range(steps):
+        (loss := function(x).square().mean()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses, [getattr(each, "_local_tensor", each).tolist() for each in model.parameters()]

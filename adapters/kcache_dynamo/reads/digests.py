@@ -29,8 +29,9 @@ OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrde
 BOOKKEEPING = frozenset(
     {"__doc__", "__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl"}
     | {"__firstlineno__", "___needs_mutation_patch", "___needs_generation_tag_patch"}
+    | {"__dynamo_disable"}
 )
-"""Members of a class that come and go as Python, pickle or Dynamo looks at it."""
+"""Members of a class or a function that come and go as Python, pickle or Dynamo looks at it."""
 
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
@@ -69,6 +70,11 @@ def code_digest(code: CodeType) -> str:
 def name_of(kind: type) -> str:
     """A class's module and name."""
     return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def is_scope(value: Any) -> bool:
+    """Whether the value is the dict of some code's globals."""
+    return type(value) is dict and "__builtins__" in value
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -161,6 +167,7 @@ class Digests:
             marks = [
                 (name, each if "dynamo" in name and type(each) in (bool, str) else None)
                 for name, each in vars(function).items()
+                if name not in BOOKKEEPING
             ]
             defaults = [self.of(each) for each in function.__defaults__ or ()]
             defaults += [(k, self.of(v)) for k, v in (function.__kwdefaults__ or {}).items()]

@@ -45,6 +45,7 @@ _TRANSPARENT |= {weakref.ref, contextvars.ContextVar, contextvars.Token, threadi
 _TRANSPARENT |= {type(threading.Lock()), type(threading.RLock())}
 _TRANSPARENT_MODULES = ("torch._C._FunctionBase", "_io.", "typing.Generic", "_collections._tuple")
 _WRITTEN_IN_PYTHON, _IMMUTABLE = 1 << 9, 1 << 8
+_OF_ONE_PROCESS = "__composable_api_"  # where FSDP2 keeps its state: the rest is a UUID
 _ASK_NO_RANK = ("is_available", "is_initialized", "get_world_size")
 
 
@@ -149,7 +150,8 @@ class Looks:
             if base not in _TRANSPARENT and not name_of(base).startswith(_TRANSPARENT_MODULES):
                 raise UncertainError(f"it reads a {name_of(base)}, whose state is hidden")
         own = attributes_of(value)
-        state: list[Any] = [sorted(own), callable(value) and self.digests.rules_for(value)]
+        names = sorted(name for name in own if not name.startswith(_OF_ONE_PROCESS))
+        state: list[Any] = [names, callable(value) and self.digests.rules_for(value)]
         state += [self.digests.of(own[name]) for name in sorted(own) if _is_mark(name, own[name])]
         if issubclass(kind, torch.nn.Module):
             state += [len(own.get(name, ())) for name in _HOOKS]
@@ -214,6 +216,9 @@ class Looks:
             tensor.is_leaf and tensor.requires_grad and tensor.grad_dtype,
             [(name, self.digests.of(own[name])) for name in sorted(own) if "dynamo" in name],
             self._among_words(own),
+            # DDP cuts a graph by these.
+            kind is torch.nn.Parameter and not dynamic and tensor.untyped_storage().nbytes(),
+            bool(own.get("_ddp_ignored")),
         )
         return sys.intern(f"{tensor.dtype} {list(sizes)} on {tensor.device} {short_digest(rest)}")
 

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from contextvars import ContextVar
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -17,15 +16,9 @@ from torch._dynamo.types import ConvertFrameReturn, GuardedCode, wrap_guarded_co
 from torch._dynamo.utils import CleanupHook, CleanupManager
 from torch._guards import Guard
 
-from kcache_inductor.api import load_graph
-from kcache_remote import scoped
-
 from ..entry import Guards, Product, Reads
 from ..frame import Frame
 from .checking import MismatchError, Scope
-
-wanted_variant: ContextVar[str | None] = ContextVar("wanted_variant", default=None)
-"""The guards of the AOTAutograd entry that is being loaded for a frame."""
 
 
 class Installation:
@@ -36,7 +29,6 @@ class Installation:
         self._undo = ExitStack()
         self._cleanups: list[Callable[[], None]] = []
         self._guard_manager: Any = None
-        self._graph: Any = None
 
     def __enter__(self) -> "Installation":
         return self
@@ -60,23 +52,13 @@ class Installation:
             failed = manager.check_verbose(frame.locals).verbose_code_parts
             raise MismatchError(f"its guard `{failed[0].partition('#')[0].strip()}` does not hold")
 
-    def load_graph(self, variant: str) -> None:
-        """Load the frame's graph, if it has one. Raises `MismatchError` if that misses."""
-        frame = self._frame
-        if self._product.graph:
-            with frame.options(), scoped(wanted_variant, variant):
-                region = getattr(frame.backend, "name", None)
-                self._graph = load_graph(frame.call.cache, self._product.graph, region)
-            if self._graph is None:
-                raise MismatchError("its graph could not be loaded")
-
-    def finish(self) -> Any:
+    def finish(self, graph: Any) -> Any:
         """Leave behind all that a trace would have, and return what Dynamo's `_compile` would."""
         frame, product = self._frame, self._product
         if product.code is None:
             result = _skipping(product.actions)
         else:
-            self._install_functions()
+            self._install_functions(graph)
             name = frame.call["compile_id"]
             guarded = GuardedCode(
                 product.code, self._guard_manager, name, f"Torch-Compiled Region: {name}"
@@ -94,11 +76,11 @@ class Installation:
             pgo.put_code_state()
         return result
 
-    def _install_functions(self) -> None:
+    def _install_functions(self, graph: Any) -> None:
         """Install the graph, and the functions that resume after a graph break."""
         for name, (kind, arguments) in self._reads.installed.items():
             if kind == "graph":
-                self._install(name, _unboxed(self._graph))
+                self._install(name, graph)
             elif kind == "resume":  # made anew, since Dynamo needs its metadata to trace it
                 self._install_resume(
                     name, ContinueExecutionCache.lookup(self._frame.code, *arguments)
@@ -145,15 +127,6 @@ def _guard_manager(frame: Frame, stored: Guards) -> Any:
         frame.code, output, frame.earlier, shape_code_parts=stored.on_sizes
     )
     return built.guard_manager
-
-
-def _unboxed(graph: Callable[[list[Any]], Any]) -> Any:
-    """A loaded graph as the new bytecode calls it."""
-
-    def forward(*arguments: Any) -> Any:
-        return graph(list(arguments))
-
-    return torch.compiler.disable(forward)
 
 
 def _skipping(actions: tuple[int, int] | None) -> Any:

@@ -10,6 +10,7 @@ from kcache_remote import UncertainError
 
 from ..entry import Product, Reads
 from ..frame import Frame
+from ..reads.digests import is_scope
 from ..reads.looks import word
 from .read_set import spelt_in, texts_in
 from .recording import Recording
@@ -64,5 +65,5 @@ def _numbers(recording: Recording, reads: Reads, product: Product) -> Iterator[i
 
 
 def _constants_of(code: CodeType | None) -> str:
-    constants = code.co_consts if code else ()
+    constants = [each for each in code.co_consts if not is_scope(each)] if code else ()
     return " ".join(_constants_of(e) if type(e) is CodeType else repr(e) for e in constants)

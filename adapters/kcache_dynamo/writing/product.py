@@ -1,9 +1,10 @@
 """Describes what a trace has made, and packs that with its read set as an entry."""
 
+import json
 import sys
 from typing import Any
 
-from kcache_inductor.api import Needs, needs_of, shared_key
+from kcache_inductor.api import Needs, needs_of
 from kcache_remote import Entry, UncertainError, digest
 
 from .. import entry
@@ -16,7 +17,7 @@ from .steps import kind_of_guard
 
 
 class Draft:
-    """A frame's entry, but for the variant of its graph, which may be known only later."""
+    """A frame's entry, but for the variants of its graph's entries, which may be known only later."""
 
     def __init__(self, frame: Frame, recording: Recording, outcome: Any) -> None:
         """Describe a trace that gave `outcome`: Dynamo's result, or the error that it raised.
@@ -26,11 +27,9 @@ class Draft:
         if recording.doubt or recording.watch.was_displaced:
             raise UncertainError(recording.doubt or "a debugger took over while it was traced")
         self.product = _product_of(frame, recording, outcome)
-        self.graph_key, needs = None, Needs()
-        if self.product.graph:
-            if (key := shared_key(self.product.graph)) is None:
-                raise UncertainError("its graph cannot be cached")
-            self.graph_key, needs = key, needs_of(key, recording.graphs[0].calls.gpus)
+        self.graph = recording.graphs[0] if self.product.graphs else None
+        self._links = list(dict(self.graph.keys()).values()) if self.graph else []
+        needs = needs_of(self._links, self.graph.calls.gpus) if self.graph else Needs()
         reads, values = read_set_of(frame, recording, needs)
         check_for_addresses(recording, reads, self.product, values)
         modules = _modules_by_path(frame, recording)
@@ -40,7 +39,7 @@ class Draft:
         }
         check_for_secrets(frame, recording, reads, self.product, b"".join(self._files.values()))
         self._inlined = inlined_files(recording)
-        found = reads.sights, reads.relations, reads.surroundings, self.product.graph
+        found = reads.sights, reads.relations, reads.surroundings, self.product.graphs
         self._contents = digest(repr(found))
         self._replaced = ""
 
@@ -48,12 +47,14 @@ class Draft:
         """Have the entry take the place of the stored one that has this variant."""
         self._replaced = variant
 
-    def entry(self, graph_variant: str, seconds: float) -> Entry:
-        """The entry, given the guards of the graph's AOTAutograd entry."""
-        files = self._files | {entry.GRAPH_VARIANT: graph_variant.encode()}
-        variant = entry.variant_of(self._inlined, digest(self._contents + graph_variant)[:24])
-        links = [self.graph_key] if self.graph_key else []
-        return Entry(files, self._replaced or variant, seconds, links=links)
+    def entry(self, seconds: float) -> Entry:
+        """The entry, once the graph `is_settled`. Raises `UncertainError`."""
+        if self.graph and self.graph.doubt:
+            raise UncertainError(self.graph.doubt)
+        guards = json.dumps(self.graph.variants if self.graph else {}, sort_keys=True)
+        files = self._files | {entry.GRAPH_VARIANTS: guards.encode()}
+        variant = entry.variant_of(self._inlined, digest(self._contents + guards)[:24])
+        return Entry(files, self._replaced or variant, seconds, links=self._links)
 
 
 def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
@@ -66,8 +67,6 @@ def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
         raise UncertainError("Dynamo wraps its graph, or has made several")
     if recording.final_guards is None or getattr(attempt, "compile_on_one_rank", False):
         raise UncertainError("its guards were not built as usual")
-    if recording.graphs and not recording.graphs[0].key:
-        raise UncertainError("its graph cannot be cached")
     guards = Guards(
         [
             (each.originating_source, *kind_of_guard(each.create_fn))
@@ -79,8 +78,10 @@ def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
         recording.input_guards,
         attempt.name_of_builtins_dict_key_in_fglobals,
     )
-    graph = recording.graphs[0].key if recording.graphs else ""
-    return Product(frame.profile(), outcome.guarded_code.code, guards, graph)
+    product = Product(frame.profile(), outcome.guarded_code.code, guards)
+    for graph in recording.graphs:
+        product.graphs, product.joints = tuple(text for text, _ in graph.keys()), graph.joints
+    return product
 
 
 def _product_of_skip(frame: Frame, recording: Recording, outcome: Any) -> Product:

@@ -16,6 +16,7 @@ from kcache_remote import UncertainError
 from ..entry import Reads, Recipe
 from ..frame import Frame
 from ..reads import files
+from ..reads.digests import is_scope
 from ..reads.looks import Dynamic, Looks, word
 from ..reads.questions import AMBIENT, question_of
 from ..reads.walk import Walk
@@ -61,7 +62,7 @@ def texts_in(constant: Any) -> Iterator[str]:
     """Yield the texts among a constant, or among the constants of code."""
     if type(constant) in (str, bytes):
         yield constant if type(constant) is str else constant.decode(errors="replace")
-    elif isinstance(constant, CodeType | tuple | list | frozenset | set | dict):
+    elif isinstance(constant, CodeType | tuple | list | frozenset | set | dict) and not is_scope(constant):
         for each in getattr(constant, "co_consts", constant):
             yield from texts_in(each)
             yield from texts_in(constant[each]) if isinstance(constant, dict) else ()

@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 
 from torch._dynamo.variables.torch import constant_fold_functions
 
-from kcache_inductor.api import Calls, is_own_module
+from kcache_inductor.api import is_own_module
 
 from ..observed import OBSERVED
+from .graph import Graph
 from .watch import Watch
 
 _IMPORT = vars(importlib)["_bootstrap"]._find_and_load.__code__
@@ -35,18 +36,6 @@ class Inlined(NamedTuple):
     """None for a function that the traced code has made itself."""
     has_source: bool
     scope: dict[str, Any]
-
-
-@dataclass
-class Graph:
-    """The graph that a frame has handed to Inductor."""
-
-    calls: Calls
-    numbers: set[int]
-    """The integers among the arguments of its nodes."""
-    key: str = ""
-    variant: str | None = None
-    """The guards of its AOTAutograd entry, once that is loaded or saved."""
 
 
 @dataclass(eq=False)

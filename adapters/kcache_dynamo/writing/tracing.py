@@ -1,7 +1,8 @@
 """Records a trace, through the parts of it that hooks wrap, and stores the frame."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -11,20 +12,22 @@ import torch
 from torch._dynamo.exc import Unsupported
 from torch._guards import Guard, TracingContext
 
-from kcache_inductor.api import is_whole, outside_calls, shared_key
 from kcache_remote import Cache, Call, Key, UncertainError, scoped
 
 from ..frame import Frame
 from ..kinds import FRAME
+from .graph import Graph
 from .product import Draft
-from .recording import Graph, Recording
+from .recording import Recording
 
 _recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+_graph: ContextVar[Graph | None] = ContextVar("graph", default=None)
+"""The graph that the back end is compiling for the frame that is being recorded."""
 
 
 @dataclass
 class _Waiting:
-    """A frame whose AOTAutograd entry is not saved yet, since no backward pass has run."""
+    """A frame whose AOTAutograd entries are not all saved yet, since no backward pass has run."""
 
     key: Key
     draft: Draft
@@ -43,14 +46,16 @@ def trace(frame: Frame, key: Key, is_stored: Callable[[Draft], bool]) -> Any:
 
     def store(outcome: Any) -> None:
         seconds = cache.clock.monotonic() - started - recording.compile_seconds
-        action, reason = "describe a frame", "it could not be described"
-        with cache.events.bypass_on_error(FRAME, action, reason) as bypass:
+        with _storing(cache, key):
             with torch._C.DisableTorchFunction():
                 draft = Draft(frame, recording, outcome)
-            if not is_stored(draft):
-                _store(cache, _Waiting(key, draft, seconds, frame.label), recording)
-        if bypass.reason:
-            cache.events.excuse(key)
+            if is_stored(draft):
+                return
+            waiting = _Waiting(key, draft, seconds, frame.label)
+            if draft.graph and not draft.graph.is_settled:
+                _waiting[recording.attempts[-1].tracing_context] = waiting
+            else:
+                _store(cache, waiting)
 
     try:
         with scoped(_recording, recording):
@@ -64,13 +69,18 @@ def trace(frame: Frame, key: Key, is_stored: Callable[[Draft], bool]) -> Any:
     return result
 
 
-def _store(cache: Cache, frame: _Waiting, recording: Recording) -> None:
-    """Store a frame now, or once its graph is."""
-    variant = recording.graphs[0].variant if frame.draft.graph_key else ""
-    if variant is not None:
-        cache.put(frame.key, frame.draft.entry(variant, frame.seconds))
-    else:
-        _waiting[recording.attempts[-1].tracing_context] = frame
+def _store(cache: Cache, frame: _Waiting) -> None:
+    with _storing(cache, frame.key):
+        cache.put(frame.key, frame.draft.entry(frame.seconds))
+
+
+@contextmanager
+def _storing(cache: Cache, key: Key) -> Iterator[None]:
+    """If the block raises, count a bypass, and keep gates from waiting for the frame."""
+    with cache.events.bypass_on_error(FRAME, "store a frame", "it could not be stored") as bypass:
+        yield
+    if bypass.reason:
+        cache.events.excuse(key)
 
 
 def watched(call: Call) -> Any:
@@ -102,39 +112,30 @@ def compile_graph(call: Call) -> Any:
     """Hand a graph to the back end, and note what it holds."""
     if (recording := _recording.get()) is None:
         return call.proceed()
-    clock, graph, inputs = call.cache.clock, call["gm"], call["example_inputs"]
     with recording.watch.paused():
-        started, recording.has_compiled, known = clock.monotonic(), True, len(recording.graphs)
-        recording.refuse(_why_not_loadable(graph, inputs))
+        started, recording.has_compiled = call.cache.clock.monotonic(), True
         try:
-            if (calls := outside_calls(graph, inputs)).holds_objects:
-                raise UncertainError("its graph holds a tensor or another object")
-            recording.graphs.append(Graph(calls, _numbers_in(graph)))
+            graph = Graph.of(call["gm"], call["example_inputs"])
         except Exception as doubt:
             is_known = isinstance(doubt, UncertainError)
             recording.refuse(str(doubt) if is_known else "its graph could not be surveyed")
-        try:
             return call.proceed()
-        except BaseException:  # Dynamo may start again
-            del recording.graphs[known:]
-            raise
-        finally:
-            recording.compile_seconds += clock.monotonic() - started
+        try:
+            with scoped(_graph, graph):
+                compiled = call.proceed()
+        finally:  # after an error, Dynamo may start again
+            recording.compile_seconds += call.cache.clock.monotonic() - started
+        graph.note_result(compiled)
+        recording.graphs.append(graph)
+        return compiled
 
 
-def _numbers_in(graph: Any) -> set[int]:
-    """The integers that the nodes of a graph and of its subgraphs are given."""
-    leaves: list[Any] = []
-    for node in (node for module in graph.modules() for node in module.graph.nodes):
-        torch.fx.node.map_aggregate((node.args, node.kwargs), leaves.append)
-    return {each for each in leaves if type(each) is int}
-
-
-def _why_not_loadable(graph: Any, inputs: list[Any]) -> str:
-    """What Inductor does for this graph around its AOTAutograd entry, or an empty text."""
-    if any(isinstance(each, list | tuple | dict) for each in inputs):
-        return "its graph takes a list"
-    return "it overrides `cudagraphs`" if graph.meta.get("cudagraph_annotation") else ""
+def compile_piece(call: Call) -> Any:
+    """Compile one of the pieces that DDP has cut a graph into, and count it."""
+    result = call.proceed()
+    if graph := _graph.get():
+        graph.pieces += 1
+    return result
 
 
 def note_guards(call: Call) -> Any:
@@ -160,46 +161,44 @@ def keep_shape_guards(call: Call) -> Any:
         builder.save_guards = before
 
 
-def _current_graph() -> Graph | None:
-    recording = _recording.get()
-    return recording.graphs[-1] if recording and recording.graphs else None
+def admit_piece(call: Call) -> Any:
+    """Check that a graph can be cached, and let one of DDP's pieces pass.
+
+    DDP runs each piece on fake tensors to compile the next, which a loaded graph cannot do. So
+    PyTorch caches none. A restored frame makes no such run.
+    """
+    if _graph.get() and _is_run_on_fakes():
+        with TracingContext.patch(fakify_first_call=False):
+            return call.proceed()
+    return call.proceed()
+
+
+def _is_run_on_fakes() -> bool:
+    return bool((context := TracingContext.try_get()) and context.fakify_first_call)
 
 
 def note_lookup(call: Call) -> Any:
-    """Look up an AOTAutograd entry, and note its key."""
-    if graph := _current_graph():
-        graph.key = call["key"]
-    return call.proceed()
+    """Look up an AOTAutograd entry, and note its key. One of DDP's pieces always misses."""
+    if graph := _graph.get():
+        graph.note_lookup(call["key"])
+    return None if _is_run_on_fakes() else call.proceed()
 
 
 def note_load(call: Call) -> Any:
     """Load an AOTAutograd entry, and note which variant it is."""
     result = call.proceed()
-    if (recording := _recording.get()) and (graph := _current_graph()):
-        graph.variant = call["self"].guards_expr or ""
-        recording.refuse(_why_not_linked(graph.key, graph.key, call["self"]))
+    if graph := _graph.get():
+        graph.note_entry(call["self"])
     return result
 
 
 def note_save(call: Call) -> Any:
     """Save an AOTAutograd entry, and then the frame that has waited for it."""
-    result, saved, cache = call.proceed(), call["entry"], call.cache
-    context = TracingContext.try_get()
-    if frame := context and _waiting.pop(context, None):
-        with cache.events.compiling(frame.function):
-            if reason := _why_not_linked(frame.draft.product.graph, call["key"], saved):
-                cache.events.bypass(FRAME, reason)
-                cache.events.excuse(frame.key)
-            else:
-                cache.put(frame.key, frame.draft.entry(saved.guards_expr or "", frame.seconds))
-    elif (recording := _recording.get()) and (graph := _current_graph()):
-        graph.variant = saved.guards_expr or ""
-        recording.refuse(_why_not_linked(graph.key, call["key"], saved))
+    result, context = call.proceed(), TracingContext.try_get()
+    frame = _waiting.get(context) if context else None
+    if graph := frame.draft.graph if frame else _graph.get():
+        graph.note_entry(call["entry"], call["key"])
+        if frame and graph.is_settled:
+            with call.cache.events.compiling(frame.function):
+                _store(call.cache, _waiting.pop(context))
     return result
-
-
-def _why_not_linked(looked_up: str, key: str, saved: Any) -> str:
-    """Why a frame cannot refer to this AOTAutograd entry, or an empty text."""
-    if key != looked_up or shared_key(key) is None:
-        return "its graph cannot be cached"
-    return "" if is_whole(saved) else "its backward never ran"

@@ -32,11 +32,12 @@ class Needs(NamedTuple):
     rank: bool = False
 
 
-def needs_of(key: Key, gpus: Collection[Any]) -> Needs:
-    """The traits that the completed key of a graph on these GPUs holds. Raises `UncertainError`."""
-    if "gpu" in key.parts and not gpus:
+def needs_of(keys: Iterable[Key], gpus: Collection[Any]) -> Needs:
+    """The traits that the completed keys of graphs on these GPUs hold. Raises `UncertainError`."""
+    parts = {name for key in keys for name in key.parts}
+    if "gpu" in parts and not gpus:
         raise UncertainError("only its outside code uses a GPU")
-    return Needs("cpu" in key.parts, tuple(sorted(map(str, gpus))), "rank" in key.parts)
+    return Needs("cpu" in parts, tuple(sorted(map(str, gpus))), "rank" in parts)
 
 
 def surroundings(devices: Collection[Any], passes: Iterable[Any]) -> Surroundings:
