@@ -24,6 +24,7 @@ _WITHOUT_IDENTITY = (types.MethodType, types.MappingProxyType, types.CodeType, t
 _ASKED_BY_DYNAMO = (collections.abc.Mapping, collections.abc.MutableMapping, collections.abc.Set)
 _SPELLINGS = (
     (r"\b[LG]\['(\w+)'\]", r"\1"),
+    (r"object\.__getattribute__\(([^()]*), '(\w+)'\)", r"\1.\2"),
     (r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1"),
     (r"__load_module\('([\w.]+)'\)", r"\1"),
     (r"\b__import_", ""),

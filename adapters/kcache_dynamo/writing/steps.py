@@ -75,6 +75,11 @@ class Steps:
         """Whether a step leads to this very object."""
         return id(value) in self._by_value
 
+    def leads_from(self, value: Any, template: str) -> bool:
+        """Whether this step is taken from this very object."""
+        parents = (parent for parent, each in self._by_path if each == template and parent >= 0)
+        return any(self._walk.values[parent] is value for parent in parents)
+
     def ask(self, place: int, question: Question | None) -> None:
         """Add a question to a step, unless its look answers that."""
         step, kind = self.all[place], type(self._walk.values[place])

@@ -1,6 +1,7 @@
 """Adds to a read set what Dynamo has used with no source, or refuses the frame."""
 
 import enum
+import inspect
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -127,7 +128,17 @@ def _cover_real_run(
     method = code.co_name
     if method in _LOOKUPS and name and steps.has(owner):
         steps.ask(steps.find(owner) or 0, ("attribute", name))
+    elif steps.has(owner) and _is_getter(code, owner):  # as torch 2.11 does under `super()`
+        template = f"object.__getattribute__({{0}}, {method!r})"
+        if not steps.leads_from(owner, template):
+            steps.ask(steps.add(steps.find(owner) or 0, template), ("closure",))
     elif method in _COMPARISONS and id(type(owner)) in walk.looks.digests.classes:
         pass
     elif method != "__repr__" or any(repr(owner) in text for text in recording.texts):
         raise UncertainError(f"{function_label(code)} ran while it was traced")
+
+
+def _is_getter(code: CodeType, owner: Any) -> bool:
+    """Whether this is the code of the property that the owner has under the code's name."""
+    member = inspect.getattr_static(type(owner), code.co_name, None)
+    return type(member) is property and getattr(member.fget, "__code__", None) is code
