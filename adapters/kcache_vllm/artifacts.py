@@ -61,8 +61,9 @@ def doubt_of_closure(forward: FunctionType) -> str:
     for name, cell in zip(forward.__code__.co_freevars, forward.__closure__ or (), strict=True):
         if not isinstance(value := cell.cell_contents, _HOLDS_NO_DATA):
             return f"its `forward` closes over `{name}`, which would be stored with it"
-        is_pickled_whole = type(value) is FunctionType and "<locals>" in value.__qualname__
-        if is_pickled_whole and value is not forward and (doubt := doubt_of_closure(value)):
+        if type(value) is not FunctionType or value is forward:
+            continue
+        if "<locals>" in value.__qualname__ and (doubt := doubt_of_closure(value)):  # pickled whole
             return doubt
     return ""
 

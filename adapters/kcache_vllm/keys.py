@@ -59,7 +59,9 @@ def key_of(model: Any, arguments: Mapping[str, Any]) -> ModelKey:
         "variables": identity.variables(),
         "host": host.values,
     }
-    parts = {f"{name} details": digest(repr(sorted(each.items()))) for name, each in details.items()}
+    parts = {
+        f"{name} details": digest(repr(sorted(each.items()))) for name, each in details.items()
+    }
     parts["model"] = f"{type(model).__module__}.{type(model).__qualname__}"
     return ModelKey(parts, details, host.unknown, {each for each in devices if each.type == "cuda"})
 
@@ -84,7 +86,7 @@ def _agree_on_fusions(config: Any) -> str:
 
 
 def _files_of_classes(model: Any) -> Iterator[tuple[str, str]]:
-    """Yield a subject and a digest for each outside file that defines one of the model's classes."""
+    """Yield a subject and a digest for each outside file that has a class of the model's."""
     classes = {base for kind in set(map(type, model.modules())) for base in kind.__mro__}
     for name in sorted({each.__module__ for each in classes} & sys.modules.keys()):
         if not is_keyed_whole(name):

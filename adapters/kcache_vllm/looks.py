@@ -1,4 +1,4 @@
-"""The look of a value: what a trace learns of it without a further step, as text with no address."""
+"""The look of a value: what a trace learns of it in one step, as text with no address."""
 
 import enum
 import functools
@@ -28,7 +28,7 @@ class Looks:
         self._classes: dict[type, str] = {}
 
     def digests(self, values: Iterable[Any]) -> list[str]:
-        """A short digest of each look, which may be a secret. Tied tensors differ from equal ones."""
+        """A digest of each look, which may be a secret. Tied tensors differ from equal ones."""
         first: dict[int, int] = {}
         looks = [
             f"{self.of(value)} {torch.is_tensor(value) and first.setdefault(id(value), place)}"

@@ -1,7 +1,7 @@
 """The values that Dynamo read as it traced a model, and how to read them again without a trace.
 
 vLLM drops Dynamo's guards, and so loads an artifact whatever the model's attributes have become.
-Here each guard's source is kept instead, and a pod loads the artifact only if it finds equal values.
+Here each guard's source is kept, and a pod loads the artifact only if it finds equal values.
 """
 
 import builtins

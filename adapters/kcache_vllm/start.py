@@ -57,7 +57,7 @@ class Start:
                 accept=self._suits,
                 load=self._load_fetched,
                 build=self._build,
-                save=lambda _: self._made and self._entry_of(self._made),
+                save=lambda _: self._entry_of(self._made) if self._made else None,
                 name=name,
             )
 

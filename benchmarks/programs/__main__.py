@@ -22,7 +22,7 @@ NAMES = ["lora", "autograd_function", "liger", "torchao_int8", "generate", "diff
 NAMES += ["lightning", "fsdp2", "selective_checkpointing", "qlora", "mixture_of_experts"]
 NAMES += ["flex_attention", "timm_with_optimizer", "bert_without_no_grad"]
 NEED_A_GPU = {"liger"}
-COLUMNS = ["program", "traces", "Inductor compiles", "builds", "equals stock's result"]
+COLUMNS = ["program", "traces", "Inductor compiles", "builds", "equals stock's / writer's result"]
 COLUMNS += ["first result / warm host's"]
 
 
@@ -55,7 +55,7 @@ def measure(contest: Contest, name: str, options: argparse.Namespace) -> list[st
 
     store, stock = contest.empty_store(), contest.fleet.host()
     cold = start("cold", stock)
-    start("filling", contest.fleet.writer(store))
+    filled = start("filling", contest.fleet.writer(store))
     runs: dict[str, list[Run]] = {"fresh": [], "warm": []}
     for turn in range(options.pairs):
         hosts = [("fresh", fresh := contest.fleet.reader(store)), ("warm", stock)]
@@ -66,10 +66,11 @@ def measure(contest: Contest, name: str, options: argparse.Namespace) -> list[st
     ratios = [ours.report["seconds"] / theirs.report["seconds"] for ours, theirs in pairs]
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1)
     ours, theirs = (work_of(runs[role][-1]) for role in runs)
+    bits = {run.report["bits"] for run in runs["fresh"]}
     return [
         name,
         *(f"{ours[work]} / {theirs[work]}" for work in ("aot_traces", "lowerings", "builds")),
-        "yes" if all(run.report["bits"] == cold.report["bits"] for run in runs["fresh"]) else "no",
+        " / ".join("yes" if bits == {each.report["bits"]} else "no" for each in (cold, filled)),
         f"{statistics.median(ratios):.2f}{spread}",
     ]
 

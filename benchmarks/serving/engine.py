@@ -75,7 +75,9 @@ def main() -> None:
     limits = {"max_model_len": 128, "max_num_batched_tokens": 128, "max_num_seqs": 4}
     limits |= {"kv_cache_memory_bytes": 64 << 20, "gpu_memory_utilization": 0.1}
     executor = {} if "server" in words else {"distributed_executor_backend": "uni"}
-    engine = vllm.LLM(save_model(family, int(layers)), skip_tokenizer_init=True, **limits, **executor)
+    engine = vllm.LLM(
+        save_model(family, int(layers)), skip_tokenizer_init=True, **limits, **executor
+    )
     greedy = vllm.SamplingParams(temperature=0, max_tokens=16, ignore_eos=True)
     results = engine.generate([{"prompt_token_ids": [5, 6, 7 + n]} for n in range(3)], greedy)
     tokens = [list(each.outputs[0].token_ids) for each in results]

@@ -107,6 +107,7 @@ def test_doctor_passes_a_sound_writer_and_shows_no_secret(fleet, empty_store, ow
 
 def test_doctor_names_each_failure_and_its_mend(fleet, empty_store):
     store = empty_store()
+    assert "none yet. Run a writer" in fleet.reader(store).kcache("doctor").stdout
     fleet.writer(store).run("client.py", "put:a")
     stranger = fleet.host(store, KCACHE_TRUSTED_KEYS="other.pub")
     stranger.kcache("keygen", "other")
@@ -118,6 +119,7 @@ def test_doctor_names_each_failure_and_its_mend(fleet, empty_store):
     run = fleet.writer(store | aws_environment(free_port())).kcache("doctor", check=False)
     assert run.status == 1
     assert "cannot read (unreachable" in run.stdout
+    assert "id is not known" not in run.stdout
 
 
 def test_the_demo_runs(fleet):

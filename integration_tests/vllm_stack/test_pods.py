@@ -18,7 +18,8 @@ SECRET = "a-secret-of-the-writer"
 A_PASS = """
 from vllm.compilation.passes.inductor_pass import CallableInductorPass
 def rewrite(graph): return %s
-options["inductor_compile_config"] = {"post_grad_custom_pre_pass": CallableInductorPass(rewrite, "v1")}
+fixed = CallableInductorPass(rewrite, "v1")
+options["inductor_compile_config"] = {"post_grad_custom_pre_pass": fixed}
 """
 
 
@@ -103,7 +104,9 @@ def test_a_reader_s_own_disk_serves_it_until_an_op_is_edited(fleet, pods, store,
 def test_an_edit_to_a_pass_with_a_fixed_uuid_misses(fleet, pods, store, cold):
     hosts = fleet.writer(store), fleet.reader(store), fleet.reader(store)
     bodies = "None", "None", "graph.lint()"
-    runs = [pods.run(h, *write_model(h), BEFORE=A_PASS % b) for h, b in zip(hosts, bodies, strict=True)]
+    runs = [
+        pods.run(h, *write_model(h), BEFORE=A_PASS % b) for h, b in zip(hosts, bodies, strict=True)
+    ]
     assert [work(run)[0] for run in runs] == [1, 0, 1]
 
 

@@ -19,6 +19,7 @@ from .._format.record import MAX_RECORD_BYTES
 from .._kit.finding import Finding, State
 from .._stores.guarded import FOREGROUND
 from .._stores.remedies import remedy_for
+from .._tiers.index import Index
 from .._tiers.tier import Role, Tier
 from .._tiers.tiers import Tiers
 from .trust import check_trust
@@ -33,6 +34,9 @@ def check_stores(settings: Settings) -> Iterator[Finding]:
     """Yield a finding for each tier, then those for the signatures of a writer or a reader."""
     faults: list[StoreError] = []
     tiers = Tiers(settings, lambda store, fault: faults.append(fault))
+    if isinstance(tiers.redis, Index):
+        # A store has no id before its first writer, and that is no fault of the index.
+        tiers.redis.pin(tiers.identity.find(FOREGROUND))
     for tier in tiers.nearest_first:
         yield (finding := _check_rights(tier, settings.writes or tier is tiers.local, faults))
     if settings.events_dir != settings.dir:

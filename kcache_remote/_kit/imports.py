@@ -54,8 +54,9 @@ class _Loader:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__spec__ is not None and module.__spec__.loader is self:
-            module.__spec__.loader = module.__loader__ = self._loader
+        spec: Any = module.__spec__
+        if spec is not None and spec.loader is self:
+            spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         for function in _waiting.pop(module.__name__, ()):
             function(module)
