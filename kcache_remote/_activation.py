@@ -42,6 +42,7 @@ class _Process:
     has_read_settings: bool = False
     is_kept_off: bool = False
     installed_hooks: set[Hook] = field(default_factory=set)
+    warned_of: set[Releases] = field(default_factory=set)
 
 
 _process = _Process()
@@ -192,12 +193,17 @@ def _cache_if_tested(tested: Iterable[Releases]) -> Cache | None:
     cache = active_cache()
     if cache is None or cache.settings.allow_untested:
         return cache
-    if not (problem := next(filter(None, (releases.problem for releases in tested)), None)):
+    if not (untested := [each for each in tested if each.exclude_imported]):
         return cache
-    message = f"{problem} {UNTESTED_REMEDY}"
-    if cache.settings.strict:
+    releases = min(untested, key=lambda each: each.is_optional)
+    message = f"{releases.problem} {UNTESTED_REMEDY}"
+    if releases.is_optional:
+        if releases not in _process.warned_of:
+            _process.warned_of.add(releases)
+            _warn(f"{message} Its adapter is off.")
+    elif cache.settings.strict:
         raise StrictError(message)
-    if UNTESTED_REMEDY not in os.environ.get(WARNED_VARIABLE, ""):
+    elif uncached(UNTESTED_REMEDY) not in os.environ.get(WARNED_VARIABLE, ""):
         _warn(uncached(message))
     return None
 

@@ -25,6 +25,10 @@ UNDECLARABLE = {
     "_is_fallback_handler": "a mark on some functions; without it their graphs only miss",
     "_reload_kernel": "set on a tuner from outside; without it the kernel is tuned again",
     "_should_coordesc_tune": "only some releases have it; without it a winner is saved later",
+    "_compile_prefix": "set on each of vLLM's models as it is made; without it there is no key",
+    "_compile_tag": "the same, in the releases that have it",
+    "_aot_cache_dir": "vLLM saves a model there; without it no file appears, and none is shared",
+    "_aot_compilation_path": "the same",
     "_self_wrapper": "wrapt's",
     "_lru_cache_wrapper": "the standard library's",
 }
@@ -97,23 +101,32 @@ def trees():
     }
 
 
+@functools.cache
 def imports_of(module):
+    found = set()
     for node in ast.walk(trees()[module]):
         if isinstance(node, ast.ImportFrom):
             package = module.split(".")[: -node.level] if node.level else ()
             source = ".".join(filter(None, (*package, node.module)))
-            yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
+            found |= {source, *(f"{source}.{alias.name}" for alias in node.names)}
+    return found
 
 
-def hooks_behind(module, seen=()):
-    """Those that the module names or, for a helper, those of the modules that import it."""
+@functools.cache
+def hooks_in(module):
     source = ast.unparse(trees()[module])
-    if "Hook(" in source or ".wraps(" in source:
-        named = vars(importlib.import_module(module)).values()
-        if hooks := [each for each in named if isinstance(each, Hook)]:
-            return hooks
-    users = [each for each in trees() if each not in seen and module in imports_of(each)]
-    return [hook for user in users for hook in hooks_behind(user, (*seen, module))]
+    if "Hook(" not in source and ".wraps(" not in source:
+        return set()
+    named = vars(importlib.import_module(module)).values()
+    return {each for each in named if isinstance(each, Hook)}
+
+
+def hooks_behind(module):
+    """Those that the module names or, for a helper, those of the modules that import it."""
+    reached = [module]
+    for helper in (each for each in reached if not hooks_in(each)):
+        reached += [m for m in trees() if m not in reached and helper in imports_of(m)]
+    return set().union(*map(hooks_in, reached))
 
 
 def declared_by(hooks):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kcache_remote import BUILD_WORDING, Kind, Policy, Releases, Wording
 
-FLASHINFER = Releases("flashinfer", "0.6", "0.7")
+FLASHINFER = Releases("flashinfer", "0.6", "0.7", is_optional=True)
 
 _TIMINGS_WORDS = {
     "flashinfer": "the FlashInfer build",

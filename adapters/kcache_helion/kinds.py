@@ -2,7 +2,7 @@
 
 from kcache_remote import Kind, Policy, Releases, Wording
 
-HELION = Releases("helion", "1.0", "1.6")
+HELION = Releases("helion", "1.0", "1.6", is_optional=True)
 
 _WORDS = {
     "arguments": "an argument's type, shape or code",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kcache_remote import Details, Kind, Releases, Section, Wording
 
-VLLM = Releases("vllm", "0.26", "0.36")
+VLLM = Releases("vllm", "0.26", "0.36", is_optional=True)
 
 
 def _first_differences(details: Details, variants: Sequence[str]) -> str:

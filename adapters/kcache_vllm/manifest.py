@@ -58,6 +58,7 @@ class Manifest:
         try:
             manifest._add_calls(capture.backend_input, values, gpus)
             reads.check_all_read(steps, values)
+            reads.check_all_understood(traced.output_graph.guards)
         except UncertainError as doubt:
             manifest.doubt = str(doubt)
         return manifest

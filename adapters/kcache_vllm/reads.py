@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from torch._dynamo.guards import _get_closure_vars
+from torch._dynamo.source import NNModuleSource
 from torch._guards import ChainedSource
 
 from kcache_remote import Fingerprint, UncertainError
@@ -31,6 +32,16 @@ _QUESTIONS = {
     "DICT_VERSION": "list({0}.items())",
     "EQUALS_MATCH": "___spelt_out({0})",
     "CONSTANT_MATCH": "___spelt_out({0})",
+    "CONSTANT_SUBCLASS_MATCH": "___spelt_out({0})",
+    "DISPATCH_KEY_SET_MATCH": "___spelt_out({0})",
+}
+# The guards that compare no more than the look, or that say themselves what they ask.
+_PLAIN_GUARDS = {
+    *("BOOL_MATCH", "BUILTIN_MATCH", "CLASS_MATCH", "CLOSURE_MATCH", "DUPLICATE_INPUT"),
+    *("FAKE_SCRIPT_TYPE_MATCH", "FUNCTION_MATCH", "ID_MATCH", "MODULE_MATCH", "NN_MODULE"),
+    *("NONE_MATCH", "NOT_NONE_MATCH", "TENSOR_MATCH", "TYPE_MATCH", "WEAKREF_ALIVE"),
+    *("DICT_CONTAINS", "DICT_NOT_CONTAINS", "HASATTR", "NOT_PRESENT_IN_GENERIC_DICT"),
+    *("SET_CONTAINS", "SET_NOT_CONTAINS"),
 }
 _GLOBAL = re.compile(r"\bG\['(\w+)'\]")
 _SPELLINGS = (
@@ -64,12 +75,20 @@ def steps_of(guards: Iterable[Any], imports: Mapping[str, str]) -> list[Step]:
         parent = place_of_source(source.base) if isinstance(source, ChainedSource) else -1
         return place_of((parent, _GLOBAL.sub(in_any_process, source._name_template)))
 
-    for guard in sorted(guards, key=lambda each: (each.name, _kind_of(each), str(_asked(each)))):
-        if guard.name:  # the others are on modes and on sizes, which the key holds
-            place = place_of_source(guard.originating_source)
-            for question in (*_asked(guard), *filter(None, [_QUESTIONS.get(_kind_of(guard))])):
-                place_of((place, question))
+    # Guards without a name are on modes and on sizes, which the key holds.
+    asked = [_asked(guard) for guard in guards if guard.name]
+    for source, question in sorted(asked, key=lambda each: (each[0].name, each[1])):
+        place = place_of_source(source)
+        if question:
+            place_of((place, question))
     return list(places)
+
+
+def check_all_understood(guards: Iterable[Any]) -> None:
+    """Raise `UncertainError` if a guard compares something that the steps would not show."""
+    for guard in guards:
+        if guard.name and _kind_of(guard) not in _PLAIN_GUARDS | _QUESTIONS.keys():
+            raise UncertainError(f"only a trace can check `{_as_written(guard.name)}`")
 
 
 def steps_to_constants(values: Sequence[Any], code: CodeType) -> list[Step]:
@@ -95,17 +114,21 @@ def _kind_of(guard: Any) -> str:
     return str(getattr(guard.create_fn, "func", guard.create_fn).__name__)
 
 
-def _asked(guard: Any) -> list[str]:
-    """The expressions for the attribute or key that a guard says is there, or is not."""
+def _asked(guard: Any) -> tuple[Any, str]:
+    """The source that a guard is on, and an expression for what it asks beyond that one's look."""
+    source, kind = guard.originating_source, _kind_of(guard)
     arguments = getattr(guard.create_fn, "keywords", {})
+    if kind == "NOT_PRESENT_IN_GENERIC_DICT":
+        return source, f"{_literal(arguments['attr'])} in vars({{0}})"
     if "attr" in arguments:
-        name = _literal(arguments["attr"])
-        in_dict = _kind_of(guard) == "NOT_PRESENT_IN_GENERIC_DICT"
-        return [f"{name} in vars({{0}})" if in_dict else f"hasattr({{0}}, {name})"]
+        return source, f"hasattr({{0}}, {_literal(arguments['attr'])})"
+    if kind == "HASATTR":  # older releases put it on the attribute, even if that is absent
+        source = source.base if isinstance(source, NNModuleSource) else source
+        return source.base, f"hasattr({{0}}, {_literal(getattr(source, 'member', '__code__'))})"
     if "key" in arguments:
         is_plain = type(arguments["key"]) in (str, int)
-        return [f"{_literal(arguments['key'])} in {{0}}" if is_plain else "list({0})"]
-    return []
+        return source, f"{_literal(arguments['key'])} in {{0}}" if is_plain else "list({0})"
+    return source, _QUESTIONS.get(kind, "")
 
 
 def _literal(value: str | int) -> str:
@@ -145,7 +168,10 @@ def name_of(steps: Sequence[Step], place: int) -> str:
         template = template.replace("___spelt_out({0})", "{0}")
         return template if parent < 0 else template.format(expression(*steps[parent]))
 
-    name = expression(*steps[place])
+    return _as_written(expression(*steps[place]))
+
+
+def _as_written(name: str) -> str:
     for pattern, replacement in _SPELLINGS:
         name = re.sub(pattern, replacement, name)
     return name

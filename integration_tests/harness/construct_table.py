@@ -68,9 +68,10 @@ class ConstructTable(CaseTable):
     def test_a_host_that_hits_can_run_a_backward_in_a_way_that_the_writer_never_did(
         self, fleet, filled
     ):
-        names = "backward_that_never_runs", "cond_under_compiled_autograd"
+        # On some GPUs the first attention call reorders its back ends, and later keys hold that.
+        names = "sdpa_kernel", "cond_under_compiled_autograd", "backward_that_never_runs"
         cases = {name: self.certain[name] for name in names}
-        run = self.run(fleet.reader(filled[0]), 2, cases=cases, BACKWARD="1")
+        run = self.run(host := fleet.reader(filled[0]), 2, cases=cases, BACKWARD="1")
         assert failures(run) == {}
-        assert named(run, "traced") == set()
+        assert named(run, "traced") == set(), host.kcache("explain").stdout
         assert named(run, "lowered") == {"backward_that_never_runs"}

@@ -1,14 +1,9 @@
 """vLLM's official wheel in a folder of its own, and a small model that is written as its own are."""
 
-import os
-import subprocess
-import sys
 from importlib.metadata import version
 from importlib.util import find_spec
 
-from filelock import FileLock
-
-from .servers import INSTALL_DIR
+from .packages import with_packages
 
 # By torch's release: vLLM's, and what its compile layer imports besides the tests' own packages.
 _COMMON = "cachetools cbor2 cloudpickle msgspec pillow psutil py-cpuinfo pybase64 pyzmq uvloop"
@@ -74,19 +69,10 @@ class Toy(nn.Module):
 
 
 def environment():
-    """The variables that give a host vLLM. It stays out of the other tests, as it patches torch."""
+    """The variables that give a host vLLM."""
     if find_spec("vllm"):
         return QUIET
-    packages = RELEASES[version("torch").rpartition(".")[0]].split()
-    folder = INSTALL_DIR / f"{packages[0]}-{sys.implementation.cache_tag}".replace("==", "-")
-    INSTALL_DIR.mkdir(exist_ok=True)
-    with FileLock(INSTALL_DIR / "vllm.lock"):
-        if not (folder / "installed").exists():
-            pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--upgrade"
-            subprocess.run([*pip, "--no-deps", "--target", folder, *packages], check=True)
-            (folder / "installed").touch()
-    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    return QUIET | {"PYTHONPATH": path}
+    return QUIET | with_packages(*RELEASES[version("torch").rpartition(".")[0]].split())
 
 
 def write_model(host, old="", new=""):

@@ -160,6 +160,20 @@ def pretend(module):
         assert re.search("note +torch .*KCACHE_ALLOW_UNTESTED tries it", doctor.stdout)
 
 
+def test_an_untested_release_of_vllm_stops_only_its_own_adapter(fleet, empty_store):
+    host = fleet.writer(empty_store("folder"), KCACHE_STRICT="1")
+    host.import_from_home()
+    (package := host.home / "vllm" / "compilation").mkdir(parents=True)
+    (package.parent / "__init__.py").write_text("__version__ = '0.11.0'")
+    (package / "decorators.py").write_text("def _try_load_aot_compiled_fn(): ...")
+    look = "from vllm.compilation.decorators import _try_load_aot_compiled_fn as look; look()"
+    run = host.python(f"import torch; {look}; look(); {COMPILE}")
+    (warning,) = run.warnings
+    assert re.search("vllm 0.11.0 is untested.* Its adapter is off", warning)
+    assert run.summary.kinds["aot-autograd"].writes == 1
+    assert re.search("note +vllm .*is untested", host.kcache("doctor").stdout)
+
+
 def test_an_adapter_that_does_not_import_leaves_the_others_on(fleet, empty_store):
     host = fleet.writer(empty_store("folder"))
     host.import_from_home()

@@ -50,10 +50,10 @@ def cold(fleet, pods, store):
 
 def test_a_fresh_pod_elsewhere_does_no_work_even_with_other_weights(fleet, pods, store, cold):
     pod = fleet.reader(store, VLLM_LOOPBACK_IP="127.0.0.2", VLLM_API_KEY="other", USER="other")
-    run = pods.run(pod, *write_model(pod))
+    run = pods.run(pod, *write_model(pod), VLLM_FORCE_AOT_LOAD=1)
     assert (work(run), run.report["bits"]) == (NOTHING, cold.report["bits"])
     assert (run.stats.misses, run.warnings) == ({}, [])
-    again = pods.run(pod, *write_model(pod), SEED=1)
+    again = pods.run(pod, *write_model(pod), SEED=1, PATCH="model.layers[1].name = 'layers.7'")
     assert (work(again), again.summary.kinds["vllm-model"].hits) == (NOTHING, {"compiler": 1})
     assert again.report["bits"] != cold.report["bits"]
 
@@ -70,27 +70,36 @@ def test_no_entry_holds_a_secret_or_a_tensor_of_the_model(fleet, store, cold):
         assert not any(leak in each for each in stored)
 
 
-@pytest.mark.parametrize(
-    ("edit", "variables", "cause"),
-    [
-        (("return x + self", "return x - self"), {}, "the source of the module `toy_model`"),
-        (("x.tanh()", "x.sin()"), {}, "`toy_helpers.squash"),
-        (("2.0, 1.0", "2.0, 3.0"), {}, "`toy_constants.SHIFT`"),
-        (("2.0, 1.0", "3.0, 1.0"), {}, "the code behind the op `toy.scale.default`"),
-        (("roll(1 +", "roll(2 +"), {}, "the source of the module `toy_ops`"),
-        ((), {"PATCH": "model.layers[3].eps = 0.5"}, "`self.layers.3.eps`"),
-        ((), {"PATCH": "model.layers[1].name = 'layers.7'"}, "`self.layers.1.name`"),
-        ((), {"PATCH": "model.extra = 2"}, "`hasattr(self, 'extra')`"),
-        ((), {"PATCH": "toy_model.Layer.mix = lambda self, x: x"}, "`self.layers.0`"),
-        ((), {"PATCH": "torch.set_num_threads(1)"}, "the CPU or thread count"),
-        ((), {"BEFORE": "options['compile_sizes'] = [5]"}, "compilation.compile_sizes"),
-    ],
-    ids=lambda each: each if isinstance(each, str) else "",
+def edits(*cases):
+    ids = [cause for *_, cause in cases]
+    return pytest.mark.parametrize(("edit", "variables", "cause"), cases, ids=ids)
+
+
+@edits(
+    (("return x + self", "return x - self"), {}, "the source of the module `toy_model`"),
+    (("2.0, 1.0", "3.0, 1.0"), {}, "the code behind the op `toy.scale.default`"),
+    ((), {"BEFORE": "options['compile_sizes'] = [5]"}, "compilation.compile_sizes"),
 )
-def test_an_edit_misses_and_is_named(fleet, pods, store, cold, edit, variables, cause):
+def test_an_edit_is_compiled_and_named(fleet, pods, store, cold, edit, variables, cause):
     pod = fleet.reader(store)
     run = pods.run(pod, *write_model(pod, *edit), **variables)
     assert (work(run)[0], run.warnings, run.stats.bypasses) == (1, [], {})
+    assert cause in pod.kcache("explain").stdout
+
+
+@edits(
+    (("x.tanh()", "x.sin()"), {}, "`toy_helpers.squash"),
+    (("2.0, 1.0", "2.0, 3.0"), {}, "`toy_constants.SHIFT`"),
+    (("roll(1 +", "roll(2 +"), {}, "the source of the module `toy_ops`"),
+    ((), {"PATCH": "model.layers[3].eps = 0.5"}, "`self.layers.3.eps`"),
+    ((), {"PATCH": "model.extra = 2"}, "`hasattr(self, 'extra')`"),
+    ((), {"PATCH": "toy_model.Layer.mix = lambda self, x: x"}, "`self.layers.0`"),
+    ((), {"PATCH": "torch.set_num_threads(3)"}, "the CPU or thread count"),
+)
+def test_an_edit_stops_a_pod_that_may_not_compile(fleet, pods, store, cold, edit, variables, cause):
+    pod = fleet.reader(store, VLLM_FORCE_AOT_LOAD=1)
+    run = pods.run(pod, *write_model(pod, *edit), check=False, **variables)
+    assert (run.status, "_try_load_aot_compiled_fn" in run.stderr) == (1, True)
     assert cause in pod.kcache("explain").stdout
 
 
@@ -140,7 +149,7 @@ def test_an_op_without_a_key_costs_no_more_compiles_than_without_kcache(fleet, p
     ours, theirs = (pods.run(host, *write_model(host, *edit)) for host in (pod, stock))
     assert set(ours.summary.kinds) >= {"vllm-model", "aot-autograd"}
     assert ours.summary.kinds["aot-autograd"].bypasses.total() == 6  # of its seven pieces
-    assert work(ours)[:3] == work(theirs)[:3] == work(cold)[:3]
+    assert (work(ours)[:3], work(theirs)[:3]) == ((1, 3, 3), (1, 4, 4))  # the seventh hits
     assert ours.summary.kinds["vllm-model"].writes == 0
     assert work(pods.run(pod, *write_model(pod, *edit))) == NOTHING
 

@@ -86,7 +86,8 @@ def _release(library: str, tested: Releases | None, allows_untested: bool) -> Fi
         return Finding.ok(library, f"{version} (tested: {tested.first} to {tested.last})")
     if allows_untested:
         return Finding.note(library, f"{tested.problem} KCACHE_ALLOW_UNTESTED tries it.")
-    return Finding.fail(library, f"{tested.problem} Its adapters are off. {UNTESTED_REMEDY}")
+    found = Finding.note if tested.is_optional else Finding.fail
+    return found(library, f"{tested.problem} Its adapters are off. {UNTESTED_REMEDY}")
 
 
 def _state_of(hook: Hook) -> Finding:

@@ -1,7 +1,7 @@
 """Runs a function as soon as a module has been imported.
 
 wrapt's import hooks cannot serve: their loader is a proxy, which calls itself without end once
-another library has replaced its `exec_module`, as vLLM does.
+another library has replaced its `exec_module`.
 """
 
 import sys

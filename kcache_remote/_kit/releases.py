@@ -3,7 +3,7 @@
 import functools
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 
 
@@ -18,6 +18,9 @@ class Releases:
     library: str
     first: str
     last: str
+    is_optional: bool = field(default=False, kw_only=True)
+    """Whether programs are still cached without this adapter. An untested release then fails
+    neither `kcache doctor` nor a strict program."""
 
     def __str__(self) -> str:
         return f"{self.library} {self.first} to {self.last}"
