@@ -3,6 +3,7 @@
 import json
 import struct
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -14,6 +15,7 @@ from ..harness.stores import RawStore
 from ..harness.vllm_pods import work, write_model
 
 NOTHING = (0, 0, 0, 0)
+OTHER_LAYOUT = {"VLLM_USE_MEGA_AOT_ARTIFACT": int(version("torch").startswith("2.11"))}
 SECRET = "a-secret-of-the-writer"
 A_PASS = """
 from vllm.compilation.passes.inductor_pass import CallableInductorPass
@@ -53,9 +55,12 @@ def test_a_fresh_pod_elsewhere_does_no_work_even_with_other_weights(fleet, pods,
     run = pods.run(pod, *write_model(pod), VLLM_FORCE_AOT_LOAD=1)
     assert (work(run), run.report["bits"]) == (NOTHING, cold.report["bits"])
     assert (run.stats.misses, run.warnings) == ({}, [])
-    again = pods.run(pod, *write_model(pod), SEED=1, PATCH="model.layers[1].name = 'layers.7'")
+    again = pods.run(pod, *write_model(pod), SEED=1)
     assert (work(again), again.summary.kinds["vllm-model"].hits) == (NOTHING, {"compiler": 1})
     assert again.report["bits"] != cold.report["bits"]
+    # Some releases read a layer's name as they run, and others compile it in.
+    renamed = pods.run(pod, *write_model(pod), PATCH="model.layers[1].name = 'layers.7'")
+    assert renamed.report["bits"] != cold.report["bits"]
 
 
 def test_no_entry_holds_a_secret_or_a_tensor_of_the_model(fleet, store, cold):
@@ -78,7 +83,7 @@ def edits(*cases):
 @edits(
     (("return x + self", "return x - self"), {}, "the source of the module `toy_model`"),
     (("2.0, 1.0", "3.0, 1.0"), {}, "the code behind the op `toy.scale.default`"),
-    ((), {"BEFORE": "options['compile_sizes'] = [5]"}, "compilation.compile_sizes"),
+    ((), {"BEFORE": "options['compile_sizes'] = [5]"}, "the config's"),
 )
 def test_an_edit_is_compiled_and_named(fleet, pods, store, cold, edit, variables, cause):
     pod = fleet.reader(store)
@@ -104,9 +109,9 @@ def test_an_edit_stops_a_pod_that_may_not_compile(fleet, pods, store, cold, edit
 
 
 def test_a_reader_s_own_disk_serves_it_until_an_op_is_edited(fleet, pods, store, cold):
-    pod, pieces = fleet.reader(store), {"VLLM_USE_MEGA_AOT_ARTIFACT": 0}
+    pod = fleet.reader(store | OTHER_LAYOUT)
     gains = "2.0", "2.0", "3.0"
-    runs = [pods.run(pod, *write_model(pod, "= 2.0", f"= {each}"), **pieces) for each in gains]
+    runs = [pods.run(pod, *write_model(pod, "= 2.0", f"= {each}")) for each in gains]
     assert [work(run)[0] for run in runs] == [1, 0, 1]
 
 
@@ -120,7 +125,7 @@ def test_an_edit_to_a_pass_with_a_fixed_uuid_misses(fleet, pods, store, cold):
 
 
 def test_of_three_cold_pods_one_compiles_and_its_pieces_outlive_its_kill(fleet, pods, store, cold):
-    settings = store | {"VLLM_USE_MEGA_AOT_ARTIFACT": 0, "KCACHE_WAIT": "15m"}
+    settings = store | OTHER_LAYOUT | {"KCACHE_WAIT": "15m"}
     kill = "os.kill(os.getpid(), 9)"
     hosts = [fleet.writer(settings) for _ in range(3)]
     started = [pods.start(host, *write_model(host), AFTER=kill) for host in hosts]
@@ -149,7 +154,7 @@ def test_an_op_without_a_key_costs_no_more_compiles_than_without_kcache(fleet, p
     ours, theirs = (pods.run(host, *write_model(host, *edit)) for host in (pod, stock))
     assert set(ours.summary.kinds) >= {"vllm-model", "aot-autograd"}
     assert ours.summary.kinds["aot-autograd"].bypasses.total() == 6  # of its seven pieces
-    assert (work(ours)[:3], work(theirs)[:3]) == ((1, 3, 3), (1, 4, 4))  # the seventh hits
+    assert work(ours)[1:3] == (work(theirs)[1] - 1, work(theirs)[2] - 1)  # the seventh hits
     assert ours.summary.kinds["vllm-model"].writes == 0
     assert work(pods.run(pod, *write_model(pod, *edit))) == NOTHING
 

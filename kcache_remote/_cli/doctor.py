@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout
 
 import typer
 
@@ -28,7 +30,9 @@ def doctor(as_json: AsJson = False) -> None:
     for title, check in sections.items():
         if not as_json:
             print(title)
-        for finding in check(environment):
+        with redirect_stdout(sys.stderr):  # some libraries log there as they are imported
+            findings = list(check(environment))
+        for finding in findings:
             checks.append({"section": title, **finding._asdict(), "state": finding.state.lower()})
             if not as_json:
                 state = typer.style(f"{finding.state:4}", fg=_COLORS[finding.state])
