@@ -8,7 +8,7 @@ from .harness.servers import aws_environment, free_port, running_minio, running_
 from .harness.stores import new_store
 
 pytest.register_assert_rewrite(
-    "integration_tests.harness.construct_table", "integration_tests.harness.edit_table"
+    *(f"integration_tests.harness.{name}_table" for name in ("construct", "edit", "frame"))
 )
 # A client that a background thread makes after its test has ended must stay on loopback too.
 os.environ.update(aws_environment(free_port()))

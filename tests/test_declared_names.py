@@ -12,12 +12,14 @@ from types import ModuleType
 
 import pytest
 
+from kcache_dynamo.hooks import frames
 from kcache_remote import Hook
 
 pytestmark = pytest.mark.adapter
 
 ADAPTERS = Path(__file__).parents[1] / "adapters"
 HOOKS = [hook for each in entry_points(group="kcache.adapters") for hook in each.load().hooks]
+HOOKS.append(frames)  # which its adapter lists only under KCACHE_FRAMES
 UNDECLARABLE = {
     "torch._C.__file__": "every extension module has one",
     "torch._C._cudnn.getVersionInt": "only builds with cuDNN have it; without it there is no key",
@@ -30,7 +32,18 @@ UNDECLARABLE = {
     "_aot_cache_dir": "vLLM saves a model there; without it no file appears, and none is shared",
     "_aot_compilation_path": "the same",
     "_self_wrapper": "wrapt's",
-    "_lru_cache_wrapper": "the standard library's",
+    **dict.fromkeys(
+        (
+            "_data",
+            "_find_and_load",
+            "_getframe",
+            "_lru_cache_wrapper",
+            "_name_",
+            "_replace",
+            "_value_",
+        ),
+        "the standard library's",
+    ),
 }
 LIBRARIES = ("flashinfer.", "helion.", "torch.", "triton.")
 

@@ -34,6 +34,7 @@ def test_the_core_names_no_adapter_and_none_of_their_kinds():
         "adapters/kcache_inductor",
         "adapters/kcache_aotinductor",
         "adapters/kcache_cpp_extension",
+        "adapters/kcache_dynamo",
         "adapters/kcache_flashinfer",
         "adapters/kcache_helion",
     ],

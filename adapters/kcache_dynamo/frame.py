@@ -81,9 +81,9 @@ class Frame:
         """What its graph is handed to, what that hands it to, and so on."""
         found, backend = [], self.call["compiler_fn"]
         while backend is not None:
-            if _is_ddp_optimizer(owner := getattr(backend, "__self__", None)):
-                found.append(owner)
-                backend = owner.backend_compile_fn
+            if _is_ddp_optimizer(getattr(backend, "__self__", None)):
+                found.append(backend.__self__)
+                backend = backend.__self__.backend_compile_fn
             else:
                 found.append(backend)
                 is_dynamo_s = type(backend).__module__.startswith("torch._dynamo.")

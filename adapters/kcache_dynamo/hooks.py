@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kcache_inductor.api import graphs
+from kcache_inductor.api import by_key
 from kcache_remote import Call, Hook
 
 from .observed import OBSERVED
@@ -12,7 +12,7 @@ _AOT = "torch._functorch._aot_autograd"
 frames = Hook(
     "frames.cache",
     "restores frames in place of tracing them",
-    requires=(graphs,),
+    requires=(by_key,),
     # So that it sees the key and the guards with which an AOTAutograd entry is really saved.
     inside=[
         *("inductor.frames", "inductor.graphs", "inductor.graph-keys"),
@@ -22,7 +22,38 @@ frames = Hook(
 for _target, (_, *_parameters) in OBSERVED.items():
     frames.needs(_target, *_parameters)
 # What its helpers use, by module.
-_NEEDS: dict[str, str] = {}
+_NEEDS = {
+    "": "_TorchCompileInductorWrapper",
+    "._C": "DisableTorchFunction _autograd._top_saved_tensors_default_hooks _dispatch_keys"
+    " _dispatch_get_all_op_names"
+    " _functorch.peek_interpreter_stack _len_torch_function_stack _dynamo.guards.GlobalStateGuard"
+    " _dynamo.eval_frame._FrameAction _dynamo.eval_frame._FrameExecStrategy",
+    "._dynamo": "callback_handler.install_callbacks",
+    "._dynamo.cache_size": "is_recompilation",
+    "._dynamo.callback": "CallbackTrigger.DYNAMO",
+    "._dynamo.compiled_autograd": "compiled_autograd_enabled in_compiled_autograd_region",
+    "._dynamo.config": "compiled_autograd",
+    "._dynamo.convert_frame": "_bytecode_hooks exceeds_recompile_limit initial_global_state"
+    " orig_code_map output_codes",
+    "._dynamo.eval_frame": "innermost_backend",
+    "._dynamo.exc": "Unsupported",
+    "._dynamo.guards": "_get_closure_vars convert_to_concrete_values"
+    " get_and_maybe_log_recompilation_reasons",
+    "._dynamo.output_graph": "OutputGraphCommon OutputGraphGuardsState",
+    "._dynamo.pgo": "CodeId.make get_code_state put_code_state",
+    "._dynamo.trace_rules": "check_file is_callable_allowed manual_torch_name_rule_map"
+    " _disallowed_callable_ids _polyfilled_function_ids _nonstrict_trace_callable_ids"
+    " _leaf_function_ids",
+    "._dynamo.types": "ConvertFrameReturn GuardedCode wrap_guarded_code",
+    "._dynamo.utils": "CleanupHook.create CleanupManager.instance _get_error_on_graph_break"
+    " chromium_event_timed dynamo_timed get_metrics_context",
+    "._dynamo.variables.torch": "constant_fold_functions",
+    "._guards": "ChainedSource Guard.sort_key Source._name_template TracingContext.patch"
+    " TracingContext.fakify_first_call",
+    "._inductor.codecache": "torch_key",
+    "._inductor.config": "patch",
+    ".utils._device": "CURRENT_DEVICE",
+}
 for _module, _names in _NEEDS.items():
     frames.needs(f"torch{_module}:{_names}")
 

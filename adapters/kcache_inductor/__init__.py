@@ -7,7 +7,7 @@ from kcache_triton.api import TORCH, TRITON
 
 from . import cpp, kinds, lockstep, pgo, remote_cache
 from .commands.doctor import check_compilers, check_switches
-from .graphs import binaries, debug_texts, deferred, entries, leases, links, pass_through
+from .graphs import binaries, by_key, debug_texts, deferred, entries, leases, links, pass_through
 from .keys import admissions, capture, hook
 from .recovery import repairs, retries
 from .startup import gc_pause, hashing, prefetch, workers
@@ -22,6 +22,7 @@ ADAPTER = Adapter(
         remote_cache.interface,
         debug_texts.debug_texts,
         entries.graphs,
+        by_key.by_key,
         hook.graph_keys,
         admissions.admissions,
         pass_through.pass_through,

@@ -1,8 +1,7 @@
 """What other adapters may use of this one. Importing it does not import torch."""
 
-from .graphs.by_key import is_whole, load_graph, why_graphs_do_not_load
+from .graphs.by_key import by_key, is_whole, load_graph, why_graphs_do_not_load
 from .graphs.debug_texts import debug_texts
-from .graphs.entries import graphs
 from .graphs.links import gathering
 from .keys.complete import shared_key
 from .keys.hook import graph_keys
@@ -33,12 +32,12 @@ __all__ = [
     "Needs",
     "Surroundings",
     "Watch",
+    "by_key",
     "cpu_traits",
     "debug_texts",
     "digest_rules",
     "gathering",
     "graph_keys",
-    "graphs",
     "has_compile_time_collectives",
     "is_custom_op",
     "is_own_module",

@@ -21,9 +21,10 @@ PROGRAM = Path(__file__).with_name("library.py")
 NAMES = ["lora", "autograd_function", "liger", "torchao_int8", "generate", "diffusers_flux"]
 NAMES += ["lightning", "fsdp2", "selective_checkpointing", "qlora", "mixture_of_experts"]
 NAMES += ["flex_attention", "timm_with_optimizer", "bert_without_no_grad"]
+WORK = ("dynamo_traces", "aot_traces", "lowerings", "builds")
 NEED_A_GPU = {"liger"}
-COLUMNS = ["program", "traces", "Inductor compiles", "builds", "equals stock's / writer's result"]
-COLUMNS += ["first result / warm host's"]
+COLUMNS = ["program", "Dynamo traces", "AOTAutograd traces", "Inductor compiles", "builds"]
+COLUMNS += ["equals stock's / writer's result", "first result / warm host's"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -31,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}")
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--pairs", type=int, default=1, help="of a warm host and a fresh one")
+    parser.add_argument("--frames", action="store_true", help="set KCACHE_FRAMES=1")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no program {min(unknown)}. Choose from {', '.join(NAMES)}.")
@@ -54,6 +56,7 @@ def measure(contest: Contest, name: str, options: argparse.Namespace) -> list[st
         return run
 
     store, stock = contest.empty_store(), contest.fleet.host()
+    store |= {"KCACHE_FRAMES": "1"} if options.frames else {}
     cold = start("cold", stock)
     filled = start("filling", contest.fleet.writer(store))
     runs: dict[str, list[Run]] = {"fresh": [], "warm": []}
@@ -69,7 +72,7 @@ def measure(contest: Contest, name: str, options: argparse.Namespace) -> list[st
     bits = {run.report["bits"] for run in runs["fresh"]}
     return [
         name,
-        *(f"{ours[work]} / {theirs[work]}" for work in ("aot_traces", "lowerings", "builds")),
+        *(f"{ours[work]} / {theirs[work]}" for work in WORK),
         " / ".join("yes" if bits == {each.report["bits"]} else "no" for each in (cold, filled)),
         f"{statistics.median(ratios):.2f}{spread}",
     ]

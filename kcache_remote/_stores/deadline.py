@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 STEP_BYTES = 64 << 10
 """A transfer that moves this much each second is never cut off."""
-SHORT_SEND_QUEUE = (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * STEP_BYTES)
+# A Python that was built with old headers, as conda-forge's is, lacks Linux's name for it.
+_NOT_SENT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)
+SHORT_SEND_QUEUE = (socket.IPPROTO_TCP, _NOT_SENT, 2 * STEP_BYTES)
 """A socket option. Without it a slow upload seems done megabytes early, and its answer late."""
 _TICK_SECONDS = 0.05
 

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
@@ -32,6 +32,8 @@ BOOKKEEPING = frozenset(
     | {"__dynamo_disable"}
 )
 """Members of a class or a function that come and go as Python, pickle or Dynamo looks at it."""
+NOTES = ("__annotations__", "__doc__")
+"""What describes a class or a function. Little code reads it, and it may hold an address."""
 
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
@@ -97,10 +99,11 @@ class Digests:
     """Digests values for one check. A program may patch anything before the next.
 
     Dynamo reads a class's members, and what those close over, with no guard. So these are followed
-    by value, to a fixed depth.
+    by value, to a fixed depth. Of `NOTES`, only those that are given count.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, notes: Sequence[str] = ()) -> None:
+        self._notes = notes
         self.followed: set[int] = set()
         """The ids of the functions, containers and objects whose contents are in a digest."""
         self.cut_off: set[int] = set()
@@ -146,6 +149,7 @@ class Digests:
             return repr(value)
         if issubclass(kind, enum.Enum):
             return name_of(kind), value._name_, self.of(value._value_, depth)
+        items: list[Any]
         if kind is types.MappingProxyType or issubclass(kind, dict):
             pairs = list(value.items() if kind is types.MappingProxyType else dict.items(value))
             items = [(self.of(key, depth), self.of(each, depth)) for key, each in pairs]
@@ -171,8 +175,9 @@ class Digests:
             ]
             defaults = [self.of(each) for each in function.__defaults__ or ()]
             defaults += [(k, self.of(v)) for k, v in (function.__kwdefaults__ or {}).items()]
+            notes = [self.of(getattr(function, name)) for name in self._notes]
             rules = self.rules_for(function), self._is_skipped(code.co_filename)
-            parts = code_digest(code), names, function.__name__, marks, defaults, rules
+            parts = code_digest(code), names, function.__name__, marks, defaults, rules, notes
             self._known[id(function)] = function, short_digest(parts)
         return str(self._known[id(function)][1])
 
@@ -201,6 +206,7 @@ class Digests:
             parts = [
                 (name, self.of(members[name])) for name in sorted(members.keys() - BOOKKEEPING)
             ]
+            parts += [(name, self.of(members.get(name) or None)) for name in self._notes]
             self._known[place] = kind, short_digest((name_of(kind), parts, self.rules_for(kind)))
         return str(self._known[place][1])
 

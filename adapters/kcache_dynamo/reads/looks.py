@@ -25,7 +25,7 @@ from kcache_inductor.api import digest_rules, is_custom_op, is_own_module, rank_
 from kcache_remote import UncertainError
 
 from . import files
-from .digests import BOOKKEEPING, NATIVE, OPS, PLAIN, Digests, attributes_of, name_of, short_digest
+from .digests import BOOKKEEPING, NATIVE, NOTES, OPS, PLAIN, Digests, attributes_of, name_of, short_digest
 
 ABSENT = object()
 """The value of an attribute or item that is not there."""
@@ -88,7 +88,7 @@ class Looks:
     """
 
     def __init__(self, words: Collection[int], late: Collection[str]) -> None:
-        self.digests = Digests()
+        self.digests = Digests([name for name in NOTES if word(name) in words])
         self._words, self._late = words, late
         self._known: dict[int, tuple[Any, str]] = {}
 
@@ -134,8 +134,7 @@ class Looks:
     def _state_of(self, value: Any, kind: type) -> Any:
         """What there is to see of an object besides its class."""
         if issubclass(kind, types.ModuleType):
-            is_lazy = kind.__module__.startswith("torch.")  # such as `torch.ops`: it fills as used
-            return vars(value).get("__name__"), is_lazy or self._of_namespace(vars(value))
+            return vars(value).get("__name__"), self._of_module(value, kind)
         if issubclass(kind, logging.Logger):
             return value.name, value.getEffectiveLevel()
         if issubclass(kind, _BY_VALUE) or kind.__module__ == "typing":
@@ -160,6 +159,15 @@ class Looks:
         if issubclass(kind, collections.defaultdict):
             state.append(self.digests.of(value.default_factory))
         return state, issubclass(kind, dict) and self._of_keys(value)
+
+    def _of_module(self, module: Any, kind: type) -> Any:
+        """The names that the trace could have asked a module for."""
+        if kind.__module__ == "torch._ops":  # which fills as it is used
+            prefix = f"{vars(module).get('name')}::"
+            ops = (each for each in torch._C._dispatch_get_all_op_names() if each.startswith(prefix))
+            return self._among_words({each[len(prefix) :].partition(".")[0] for each in ops})
+        settings = vars(module).get("_config") if kind.__module__.startswith("torch.") else None
+        return self._of_namespace(vars(module)), self._among_words(settings or ())
 
     def _of_array(self, value: Any) -> Any:
         """The layout of one of NumPy's arrays, or all of a scalar or another value."""

@@ -64,8 +64,8 @@ def _contains(looks: Looks, value: Any, key: Any) -> bool:
 
 
 def _keys(looks: Looks, value: Any) -> list[Any]:
-    """The keys in the order in which the mapping gives them."""
-    return [looks.digests.of(key) for key in value.keys()]  # noqa: SIM118
+    """The keys in the order in which the mapping or the set gives them."""
+    return [looks.digests.of(key) for key in (value.keys() if hasattr(value, "keys") else value)]
 
 
 def _value(looks: Looks, value: Any) -> Any:

@@ -19,7 +19,7 @@ wanted_variant: ContextVar[str | None] = ContextVar("wanted_variant", default=No
 
 
 def graph_of(frame: Frame, product: Product, variants: Mapping[str, str]) -> Any:
-    """The graph as the new bytecode calls it. Raises `MismatchError` if one of its entries misses."""
+    """The graph as the new bytecode calls it. Raises `MismatchError` if an entry misses."""
     pieces = [_load(frame, key, variants[key]) for key in product.graphs]
     if product.joints is None:
         return torch.compiler.disable(pieces[0])

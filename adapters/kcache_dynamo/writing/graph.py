@@ -72,7 +72,7 @@ class Graph:
             pieces = [(name, getattr(compiled, name).unwrap_singleton_tuple) for name in names]
             self.joints = Joints(compiled.code, pieces)
 
-    def keys(self) -> list[tuple[str, Key]]:
+    def entry_keys(self) -> list[tuple[str, Key]]:
         """PyTorch's key and the cache's for each entry, in order. Raises `UncertainError`."""
         texts = [self._keys.get(place, "") for place in range(self.pieces or 1)]
         keys = [(text, key) for text in texts if (key := shared_key(text))]

@@ -17,7 +17,7 @@ from .steps import kind_of_guard
 
 
 class Draft:
-    """A frame's entry, but for the variants of its graph's entries, which may be known only later."""
+    """A frame's entry, but for its graph's variants, which may be known only later."""
 
     def __init__(self, frame: Frame, recording: Recording, outcome: Any) -> None:
         """Describe a trace that gave `outcome`: Dynamo's result, or the error that it raised.
@@ -28,7 +28,7 @@ class Draft:
             raise UncertainError(recording.doubt or "a debugger took over while it was traced")
         self.product = _product_of(frame, recording, outcome)
         self.graph = recording.graphs[0] if self.product.graphs else None
-        self._links = list(dict(self.graph.keys()).values()) if self.graph else []
+        self._links = list(dict(self.graph.entry_keys()).values()) if self.graph else []
         needs = needs_of(self._links, self.graph.calls.gpus) if self.graph else Needs()
         reads, values = read_set_of(frame, recording, needs)
         check_for_addresses(recording, reads, self.product, values)
@@ -80,7 +80,7 @@ def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
     )
     product = Product(frame.profile(), outcome.guarded_code.code, guards)
     for graph in recording.graphs:
-        product.graphs, product.joints = tuple(text for text, _ in graph.keys()), graph.joints
+        product.graphs, product.joints = tuple(text for text, _ in graph.entry_keys()), graph.joints
     return product
 
 

@@ -62,8 +62,10 @@ def texts_in(constant: Any) -> Iterator[str]:
     """Yield the texts among a constant, or among the constants of code."""
     if type(constant) in (str, bytes):
         yield constant if type(constant) is str else constant.decode(errors="replace")
-    elif isinstance(constant, CodeType | tuple | list | frozenset | set | dict) and not is_scope(constant):
-        for each in getattr(constant, "co_consts", constant):
+    elif isinstance(constant, CodeType | tuple | list | frozenset | set | dict) and not is_scope(
+        constant
+    ):
+        for each in constant.co_consts if isinstance(constant, CodeType) else constant:
             yield from texts_in(each)
             yield from texts_in(constant[each]) if isinstance(constant, dict) else ()
 

@@ -108,7 +108,8 @@ class Recording:
                 return
             caller = caller.f_back
         code = entry.f_code
-        owner, other, *_ = (*map(entry.f_locals.get, code.co_varnames[:2]), None, None)
+        first: list[Any] = [*map(entry.f_locals.get, code.co_varnames[:2]), None, None]
+        owner, other = first[:2]
         name = other if type(other) is str else None
         self.ran[id(code), id(owner), name] = code, owner, name
 

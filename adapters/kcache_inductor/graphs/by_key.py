@@ -4,12 +4,21 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from kcache_remote import Cache, Call
+from kcache_remote import Cache, Call, Hook
 
 from ..kinds import AOT_AUTOGRAD
 from ..lockstep import has_compile_time_collectives, lookup_needs_all_ranks
 from . import entries
 from .links import DEFERRED, halves_of
+
+by_key = Hook("inductor.by-key", "loads graphs for restored frames", requires=(entries.graphs,))
+by_key.needs("torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache._lookup")
+by_key.needs("torch._functorch._aot_autograd.autograd_cache:FXGraphCacheMiss")
+by_key.needs("torch._guards:tracing")
+by_key.needs("torch._inductor.config:triton.cudagraphs")
+by_key.needs("torch._inductor.cudagraph_utils:BoxedDeviceIndex")
+by_key.needs("torch._inductor.utils:BoxedBool")
+by_key.needs("torch._subclasses:FakeTensorMode")
 
 
 def why_graphs_do_not_load() -> str:

@@ -15,7 +15,6 @@ from operator import attrgetter, is_
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-import torch
 from torch._inductor.pattern_matcher import PatternMatcherPass
 
 from ..fingerprint import is_custom_op, namespace_of
@@ -72,7 +71,7 @@ def search_modules() -> Found:
         _module_names[:] = names
         for name in filterfalse(_modules.__contains__, filter(is_searched, names)):
             module = sys.modules.get(name)
-            if type(module) is ModuleType or module is torch._VF:  # not one of settings
+            if type(module) is ModuleType or name == "torch._VF":  # not one of settings
                 _modules[name] = _search_of(name, module)
     patches, matchers = _run_searches(list(_modules.values()))
     return Found(_without_imported_copies(patches), matchers)

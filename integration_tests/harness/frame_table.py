@@ -1,0 +1,81 @@
+"""The checks of restored frames that the CPU and GPU share.
+
+Of the edits, a run takes every fourth and those that must hit. ALL_EDITS=1 takes them all.
+"""
+
+import os
+
+import pytest
+
+from . import frame_edits
+from .frame_edits import CASES, EDITS
+
+ALL_EDITS = bool(os.environ.get("ALL_EDITS"))
+ON = {"KCACHE_FRAMES": "1"}
+
+
+def run_cases(host, names, *, is_edited=False, **variables):
+    arguments = frame_edits.write(names, host.home / "code", is_edited=is_edited)
+    run = host.run(*arguments, **variables)
+    assert {name: case["error"] for name, case in run.report.items() if "error" in case} == {}
+    assert not run.warnings
+    return run
+
+
+def traced(run):
+    return {name for name, case in run.report.items() if case["traces"]}
+
+
+def wrong(run):
+    return {name: case for name, case in run.report.items() if case["compiled"] != case["eager"]}
+
+
+def results(run, of="compiled"):
+    return {name: case[of] for name, case in run.report.items()}
+
+
+@pytest.mark.adapter
+class FrameEdits:
+    names = tuple(n for at, n in enumerate(EDITS) if ALL_EDITS or EDITS[n].must_hit or at % 4 == 0)
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def filled(cls, fleet, empty_store):
+        store = empty_store() | ON
+        run = run_cases(fleet.writer(store, PYTHONHASHSEED="1"), cls.names)
+        assert wrong(run) == {}
+        assert traced(run) == set(cls.names)
+        return store, run
+
+    def test_unedited_programs_are_restored_under_another_path_and_seed(self, fleet, filled):
+        run = run_cases(fleet.reader(filled[0], PYTHONHASHSEED="2"), self.names)
+        print(f"{len(self.names) - len(traced(run))} of {len(self.names)} were restored")
+        assert wrong(run) == {}
+        assert {name for name in traced(run) if not CASES[name].may_be_traced} == set()
+        assert len(traced(run)) < len(self.names) / 3
+
+    def test_no_edit_gives_a_wrong_result_and_harmless_ones_hit(self, fleet, filled):
+        store, cold = filled
+        run = run_cases(fleet.reader(store, PYTHONHASHSEED="3"), self.names, is_edited=True)
+        assert wrong(run) == {}
+        harmless = {name for name in self.names if CASES[name].must_hit}
+        assert harmless & traced(run) == set()
+        unchanged = results(run, "eager").items() & results(cold, "eager").items()
+        assert {name for name, _ in unchanged} <= harmless
+
+
+@pytest.mark.adapter
+class FramePrograms:
+    names: tuple
+
+    def test_a_fresh_host_traces_nothing_and_gets_stock_s_bits(self, fleet, empty_store):
+        store = empty_store() | ON
+        cold = run_cases(writer := fleet.writer(store), self.names)
+        assert traced(cold) == set(self.names)
+        run = run_cases(fleet.reader(store, PYTHONHASHSEED="2"), self.names)
+        assert traced(run) == set()
+        assert not run.builds
+        assert not run.stats.misses
+        assert results(run) == results(cold)
+        if ALL_EDITS:  # the writer's own results come of real traces already
+            assert results(run) == results(run_cases(writer, self.names, KCACHE_MODE="off"))
