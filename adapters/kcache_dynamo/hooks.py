@@ -81,7 +81,7 @@ def _while_writing(target: str, name: str, *parameters: str) -> None:
 
 
 _while_writing("torch._dynamo.convert_frame:compile_frame", "watched")
-_while_writing("torch._dynamo.utils:get_fake_value", "unwatched")
+_while_writing("torch._dynamo.utils:get_fake_value", "unwatched", "node")
 _while_writing(
     "torch._dynamo.output_graph:OutputGraph.call_user_compiler",
     *("compile_graph", "gm", "example_inputs"),

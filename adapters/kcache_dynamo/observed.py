@@ -17,6 +17,11 @@ OBSERVED = {
     f"{_VARIABLES}.builder:VariableBuilder.mark_static_input": ("mark", "value"),
     f"{_VARIABLES}.builder:SourcelessBuilder.create": ("sourceless", "value"),
     f"{_VARIABLES}.constant:ConstantVariable.__init__": ("constant", "value"),
+    f"{_VARIABLES}.functions:PolyfilledFunctionVariable.call_function": (
+        "polyfill",
+        "tx",
+        *_CALL[1:],
+    ),
     f"{_VARIABLES}.functions:SkipFunctionVariable.call_function": _CALL,
     f"{_VARIABLES}.functions:invoke_and_store_as_constant": ("constant_result",),
     f"{_VARIABLES}.torch:TorchInGraphFunctionVariable.call_function": _CALL,

@@ -47,6 +47,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 _REGISTRIES = ("_disallowed_callable_ids", "_polyfilled_function_ids")
 _REGISTRIES_OF_CALLS = ("_nonstrict_trace_callable_ids", "_leaf_function_ids")
+_NOT_FOLLOWED = (torch.Tensor, torch.nn.Module, logging.Logger, logging.Manager)
 _IMMUTABLE = 1 << 8
 _DEPTH = 5
 # A function that resumes inside a `with` block gets a variable that is numbered by the process.
@@ -131,7 +132,7 @@ class Digests:
             return kind.__name__, [self.of(getattr(value, n), depth) for n in _WRAPPERS[kind]]
         if kind is re.Pattern:
             return value.pattern, value.flags
-        if depth <= 0 or issubclass(kind, torch.Tensor | torch.nn.Module | logging.Logger):
+        if depth <= 0 or issubclass(kind, _NOT_FOLLOWED):
             self.cut_off.add(id(value))
             return code_digest(value.__code__) if kind is FunctionType else name_of(kind)
         if (place := (id(value), depth)) not in self._known:
@@ -148,7 +149,8 @@ class Digests:
         if kind.__module__ == "typing":
             return repr(value)
         if issubclass(kind, enum.Enum):
-            return name_of(kind), value._name_, self.of(value._value_, depth)
+            own = [(k, self.of(v, depth)) for k, v in vars(value).items() if not k.endswith("_")]
+            return name_of(kind), value._name_, self.of(value._value_, depth), own
         items: list[Any]
         if kind is types.MappingProxyType or issubclass(kind, dict):
             pairs = list(value.items() if kind is types.MappingProxyType else dict.items(value))
@@ -177,8 +179,9 @@ class Digests:
             defaults += [(k, self.of(v)) for k, v in (function.__kwdefaults__ or {}).items()]
             notes = [self.of(getattr(function, name)) for name in self._notes]
             rules = self.rules_for(function), self._is_skipped(code.co_filename)
-            parts = code_digest(code), names, function.__name__, marks, defaults, rules, notes
-            self._known[id(function)] = function, short_digest(parts)
+            parts = code_digest(code), names, function.__name__, marks, defaults, rules
+            unassigned = [each is ... for each in cells_of(function)]
+            self._known[id(function)] = function, short_digest((parts, notes, unassigned))
         return str(self._known[id(function)][1])
 
     def knows(self, function: FunctionType) -> bool:

@@ -16,7 +16,7 @@ import threading
 import types
 import weakref
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +25,17 @@ from kcache_inductor.api import digest_rules, is_custom_op, is_own_module, rank_
 from kcache_remote import UncertainError
 
 from . import files
-from .digests import BOOKKEEPING, NATIVE, NOTES, OPS, PLAIN, Digests, attributes_of, name_of, short_digest
+from .digests import (
+    BOOKKEEPING,
+    NATIVE,
+    NOTES,
+    OPS,
+    PLAIN,
+    Digests,
+    attributes_of,
+    name_of,
+    short_digest,
+)
 
 ABSENT = object()
 """The value of an attribute or item that is not there."""
@@ -54,6 +64,17 @@ class Dynamic(NamedTuple):
 
     sizes: tuple[bool, ...]
     strides: tuple[bool, ...]
+
+
+class Outset(NamedTuple):
+    """What a process had before a frame. A compile imports modules and sets variables."""
+
+    modules: frozenset[str]
+    variables: dict[str, str]
+
+    @classmethod
+    def now(cls) -> "Outset":
+        return cls(frozenset(sys.modules), dict(os.environ))
 
 
 class Globals(dict[str, Any]):
@@ -87,14 +108,15 @@ class Looks:
     the environment, only those count. `late` names the modules that the trace itself imported.
     """
 
-    def __init__(self, words: Collection[int], late: Collection[str]) -> None:
+    def __init__(self, words: Collection[int], late: Collection[str], outset: Outset) -> None:
         self.digests = Digests([name for name in NOTES if word(name) in words])
-        self._words, self._late = words, late
+        self._words, self._late, self._outset = words, late, outset
+        self._unasked = BOOKKEEPING.difference(self._among_words(BOOKKEEPING))
         self._known: dict[int, tuple[Any, str]] = {}
 
     def fresh(self) -> "Looks":
         """Looks for the same trace, which have seen nothing yet."""
-        return Looks(self._words, self._late)
+        return Looks(self._words, self._late, self._outset)
 
     def of(self, value: Any) -> str:
         """A value's look. Only a number, a dtype or the like can be read from it."""
@@ -128,7 +150,7 @@ class Looks:
         if issubclass(kind, OPS) or is_kernel(value):
             is_outside = is_custom_op(value) or not issubclass(kind, OPS)
             code = digest_rules(value)[0] if is_outside else str(value)
-            return short_digest((code, digests.rules_for(value)))
+            return short_digest((code, digests.rules_for(value), self._of_extras(value)))
         return short_digest((digests.of_class(kind), self._state_of(value, kind)))
 
     def _state_of(self, value: Any, kind: type) -> Any:
@@ -136,9 +158,14 @@ class Looks:
         if issubclass(kind, types.ModuleType):
             return vars(value).get("__name__"), self._of_module(value, kind)
         if issubclass(kind, logging.Logger):
-            return value.name, value.getEffectiveLevel()
+            return (
+                value.name,
+                value.getEffectiveLevel(),
+                value.manager.disable,
+                self._of_extras(value),
+            )
         if issubclass(kind, _BY_VALUE) or kind.__module__ == "typing":
-            return self.digests.of(value), self.digests.rules_for(value)
+            return self.digests.of(value), self.digests.rules_for(value), self._of_extras(value)
         if kind.__module__ == "numpy":
             return self._of_array(value)
         if kind is type({}.keys()):
@@ -160,14 +187,25 @@ class Looks:
             state.append(self.digests.of(value.default_factory))
         return state, issubclass(kind, dict) and self._of_keys(value)
 
+    def _of_extras(self, value: Any) -> list[Any]:
+        """The attributes that the trace could have asked of a value that counts by name or value.
+
+        An op's overloads and cached properties are left out, since it gains those as it is used.
+        """
+        own, kind = attributes_of(value), type(value)
+        names = (n for n in self._askable(own) if not (isinstance(own[n], OPS) or hasattr(kind, n)))
+        return [(name, self.digests.of(own[name], depth=3)) for name in names]
+
     def _of_module(self, module: Any, kind: type) -> Any:
         """The names that the trace could have asked a module for."""
         if kind.__module__ == "torch._ops":  # which fills as it is used
             prefix = f"{vars(module).get('name')}::"
-            ops = (each for each in torch._C._dispatch_get_all_op_names() if each.startswith(prefix))
-            return self._among_words({each[len(prefix) :].partition(".")[0] for each in ops})
+            ops = (
+                each for each in torch._C._dispatch_get_all_op_names() if each.startswith(prefix)
+            )
+            return self._askable({each[len(prefix) :].partition(".")[0] for each in ops})
         settings = vars(module).get("_config") if kind.__module__.startswith("torch.") else None
-        return self._of_namespace(vars(module)), self._among_words(settings or ())
+        return self._of_namespace(vars(module), self._askable), self._askable(settings or ())
 
     def _of_array(self, value: Any) -> Any:
         """The layout of one of NumPy's arrays, or all of a scalar or another value."""
@@ -178,17 +216,21 @@ class Looks:
     def _of_keys(self, mapping: Mapping[Any, Any]) -> str:
         """The keys of a dict. A lookup that raises `KeyError` leaves no guard, so all count."""
         if mapping is getattr(os.environ, "_data", None):
-            return short_digest(sorted(e for e in os.environ.items() if word(e[0]) in self._words))
+            variables = self._outset.variables
+            return short_digest([(n, variables[n]) for n in self._among_words(variables)])
         if mapping is sys.modules:
-            names = self._among_words(sys.modules)
-            return short_digest([n for n in names if not is_own_module(n) and n not in self._late])
+            return short_digest(self._among_words(self._outset.modules))
         keys = list(dict.keys(mapping) if isinstance(mapping, dict) else mapping)
         if mapping is vars(builtins) or any(type(k) is str and k == "__builtins__" for k in keys):
-            return short_digest((self._of_namespace(mapping), files.digest_of_scope(mapping)))
-        kept = [key for key in keys if type(key) is not str or key not in BOOKKEEPING]
+            return short_digest(
+                (self._of_namespace(mapping, self._among_words), files.digest_of_scope(mapping))
+            )
+        kept = [key for key in keys if type(key) is not str or key not in self._unasked]
         return short_digest([self.digests.of(key) for key in kept]) if kept else "empty"
 
-    def _of_namespace(self, scope: Mapping[str, Any]) -> list[str]:
+    def _of_namespace(
+        self, scope: Mapping[str, Any], choose: Callable[[Any], list[str]]
+    ) -> list[str]:
         """The names in a module that the trace could have asked for, which may shadow builtins."""
         home = scope.get("__name__")
 
@@ -196,8 +238,12 @@ class Looks:
             is_submodule = issubclass(type(scope[name]), types.ModuleType)
             return is_submodule and (is_own_module(home) or f"{home}.{name}" in self._late)
 
-        names = [name for name in self._among_words(scope) if not comes_and_goes(name)]
+        names = [name for name in choose(scope) if not comes_and_goes(name)]
         return [*names, self.digests.of(scope.get("__getattr__"), depth=0)]
+
+    def _askable(self, names: Iterable[Any]) -> list[str]:
+        """The attributes that the trace could have asked for. With `dir`, it could list them all."""
+        return sorted(map(str, names)) if word("dir") in self._words else self._among_words(names)
 
     def _among_words(self, names: Iterable[Any]) -> list[str]:
         return sorted(n for n in list(names) if type(n) is str and word(n) in self._words)
@@ -223,7 +269,7 @@ class Looks:
             *(tensor.requires_grad, tensor.is_leaf, tensor._is_view()),
             tensor.is_leaf and tensor.requires_grad and tensor.grad_dtype,
             [(name, self.digests.of(own[name])) for name in sorted(own) if "dynamo" in name],
-            self._among_words(own),
+            self._askable(own),
             # DDP cuts a graph by these.
             kind is torch.nn.Parameter and not dynamic and tensor.untyped_storage().nbytes(),
             bool(own.get("_ddp_ignored")),

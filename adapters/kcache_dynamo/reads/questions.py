@@ -103,7 +103,7 @@ def _attribute(looks: Looks, value: Any, name: str) -> Any:
     return looks.of(found) if is_data else name_of(type(found))
 
 
-def _call(looks: Looks, function: Any, arguments: tuple[Any, ...], keywords: Any) -> str:
+def result_of(function: Any, arguments: tuple[Any, ...], keywords: Any) -> str:
     """The result of a call that Dynamo turns into a constant."""
     try:
         result = function(*arguments, **dict(keywords))
@@ -123,7 +123,7 @@ ANSWERS: dict[str, Callable[..., Any]] = {
     "value": _value,
     "identity": _identity,
     "attribute": _attribute,
-    "call": _call,
+    "call": lambda looks, *call: result_of(*call),
     "closure": lambda looks, value: looks.digests.of(value),
     "code": lambda looks, value: digest_rules(value)[0],
 }

@@ -9,7 +9,7 @@ from kcache_inductor.api import Needs
 from ..entry import Reads, files_in
 from ..frame import Frame
 from ..reads import files
-from ..reads.looks import Globals, Looks
+from ..reads.looks import Globals, Looks, Outset
 from ..reads.walk import Sight, Walk, path_of
 
 _LONGEST_SHOWN = 80
@@ -30,7 +30,7 @@ class Scope(Globals):
     def __init__(self, frame: Frame, reads: Reads) -> None:
         super().__init__(frame.globals)
         self._frame, self._reads = frame, reads
-        self.walk = Walk(frame.locals, self, Looks(reads.words, reads.late))
+        self.walk = Walk(frame.locals, self, Looks(reads.words, reads.late, Outset.now()))
 
     def __missing__(self, name: str) -> Any:
         if name in self._reads.imports:

@@ -32,9 +32,10 @@ def read_set_of(frame: Frame, recording: Recording, needs: Needs) -> tuple[Reads
     """
     imports = {k: v for attempt in recording.attempts for k, v in attempt.import_sources.items()}
     words = frozenset(map(word, recording.texts.union(spelt_in(frame, recording))))
-    imported = sys.modules.keys() - recording.modules_before
+    imported = sys.modules.keys() - recording.outset.modules
     late = frozenset(name for name in imported if not is_own_module(name))
-    walk = Walk(frame.locals, frame.globals | recording.installed, Looks(words, late))
+    looks = Looks(words, late, recording.outset)
+    walk = Walk(frame.locals, frame.globals | recording.installed, looks)
     steps = Steps(walk)
     steps.add(-1, "G")
     steps.add(-1, "__load_module('builtins')")

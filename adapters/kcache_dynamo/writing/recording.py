@@ -9,6 +9,7 @@ import importlib
 import inspect
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,12 +21,19 @@ from torch._dynamo.variables.torch import constant_fold_functions
 from kcache_inductor.api import is_own_module
 
 from ..observed import OBSERVED
+from ..reads.digests import PLAIN
+from ..reads.looks import Outset
+from ..reads.questions import result_of
 from .graph import Graph
 from .watch import Watch
 
 _IMPORT = vars(importlib)["_bootstrap"]._find_and_load.__code__
 # These run during a trace on Python's or on PyTorch's behalf.
 _BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
+# Dynamo has stand-ins for some functions of these modules, but calls the real ones on constants.
+_WITH_STATE = ("sys", "_io", "optree._C")
+_SEARCHES = ("find_spec", "version")
+_ASKS_FOR_STATE = re.compile(r"^_?(get|is_)|(enabled|available|allowed|encoding)$")
 
 
 class Inlined(NamedTuple):
@@ -38,11 +46,21 @@ class Inlined(NamedTuple):
     scope: dict[str, Any]
 
 
+class Folded(NamedTuple):
+    """A call whose result Dynamo takes for a constant."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+    result: str
+    """What it gave during the trace."""
+
+
 @dataclass(eq=False)
 class Recording:
     """What one frame's trace has read, called, imported and installed."""
 
-    modules_before: frozenset[str]
+    outset: Outset = field(default_factory=Outset.now)
     values: list[tuple[Any, Any]] = field(default_factory=list)
     """Each source that Dynamo has wrapped a value from, with that value."""
     guards: list[tuple[Any, Any]] = field(default_factory=list)
@@ -51,8 +69,7 @@ class Recording:
     classes: dict[int, type] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
     inlined: list[Inlined] = field(default_factory=list)
-    folded: list[tuple[Any, list[Any], dict[str, Any]]] = field(default_factory=list)
-    """Calls whose result Dynamo takes for a constant, with its variables for their arguments."""
+    folded: list[Folded] = field(default_factory=list)
     ran: dict[tuple[int, int, Any], tuple[CodeType, Any, Any]] = field(default_factory=dict)
     """The program's code that Dynamo has run for real, with its first two arguments."""
     asked_for: set[str] = field(default_factory=set)
@@ -149,8 +166,40 @@ class Recording:
     def note_call(self, arguments: dict[str, Any]) -> None:
         function = arguments["self"].value
         home = getattr(function, "__module__", None) if type(function) is FunctionType else None
-        if str(home).startswith("importlib") or id(function) in _folded():
-            self.folded.append((function, list(arguments["args"]), dict(arguments["kwargs"])))
+        # Dynamo breaks the graph at the others of importlib's.
+        is_search = str(home).startswith("importlib") and function.__name__ in _SEARCHES
+        if is_search or id(function) in _folded():
+            self._note_folded(function, arguments["args"], arguments["kwargs"])
+
+    def note_polyfill(self, arguments: dict[str, Any]) -> None:
+        function = arguments["self"].fn
+        # Under `inspect.signature`, the limit of recursion only bounds a loop. A compile raises it.
+        if arguments["tx"].f_code is inspect.unwrap.__code__:
+            return
+        if getattr(function, "__module__", None) in _WITH_STATE:
+            if function.__name__.startswith("set"):
+                self.refuse(f"it calls {function.__name__}, which only a trace would run")
+            elif _ASKS_FOR_STATE.search(function.__name__):
+                self._note_folded(function, arguments["args"], arguments["kwargs"])
+
+    def _note_folded(self, function: Any, args: Any, kwargs: Any) -> None:
+        """Note a call that is given Dynamo's variables, if they are all constants."""
+        if all(each.is_python_constant() for each in (*args, *kwargs.values())):
+            keywords = {name: each.as_python_constant() for name, each in kwargs.items()}
+            self._fold(function, [each.as_python_constant() for each in args], keywords)
+
+    def _fold(self, function: Any, args: Any, kwargs: Any) -> None:
+        call = function, tuple(args), tuple(kwargs.items())
+        if PLAIN.issuperset(map(type, (*args, *kwargs.values()))):
+            self.folded.append(Folded(*call, result_of(*call)))
+        else:
+            self.refuse(f"its call of {function.__name__} cannot be repeated")
+
+    def note_node(self, node: Any, result: Any) -> None:
+        """Note a node that has run on fake tensors, if it only asks for a switch of PyTorch's."""
+        is_asking = _ASKS_FOR_STATE.search(getattr(node.target, "__name__", ""))
+        if is_asking and not node.all_input_nodes and type(result) in (bool, int, list):
+            self._fold(node.target, node.args, node.kwargs)
 
     def note_constant_result(self, arguments: dict[str, Any]) -> None:
         self.refuse("it calls a function under `assume_constant_result`")

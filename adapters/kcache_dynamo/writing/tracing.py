@@ -1,6 +1,5 @@
 """Records a trace, through the parts of it that hooks wrap, and stores the frame."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,7 +40,7 @@ _waiting: WeakKeyDictionary[Any, _Waiting] = WeakKeyDictionary()
 
 def trace(frame: Frame, key: Key, is_stored: Callable[[Draft], bool]) -> Any:
     """Let Dynamo compile a frame, and store that unless it `is_stored` already."""
-    recording, cache = Recording(frozenset(sys.modules)), frame.call.cache
+    recording, cache = Recording(), frame.call.cache
     started = cache.clock.monotonic()
 
     def store(outcome: Any) -> None:
@@ -105,7 +104,8 @@ def unwatched(call: Call) -> Any:
     if (recording := _recording.get()) is None:
         return call.proceed()
     with recording.watch.paused():
-        return call.proceed()
+        recording.note_node(call["node"], result := call.proceed())
+        return result
 
 
 def compile_graph(call: Call) -> Any:

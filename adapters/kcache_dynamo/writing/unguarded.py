@@ -13,6 +13,7 @@ from kcache_triton.api import function_label
 
 from ..reads.digests import PLAIN, name_of
 from ..reads.looks import is_kernel
+from ..reads.questions import result_of
 from ..reads.walk import Walk
 from .recording import Recording
 from .steps import Steps
@@ -40,15 +41,9 @@ def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: Co
 
 def _cover_folded_calls(steps: Steps, recording: Recording) -> None:
     """Have the reader repeat the calls, such as `dist.get_rank()`, that became constants."""
-    for function, args, kwargs in recording.folded:
-        if not all(each.is_python_constant() for each in (*args, *kwargs.values())):
-            continue
-        arguments = tuple(each.as_python_constant() for each in args)
-        keywords = tuple((name, each.as_python_constant()) for name, each in kwargs.items())
-        if function.__name__ in ("import_module", "reload"):  # Dynamo breaks the graph at these
-            continue
-        values = (*arguments, *dict(keywords).values())
-        if (place := steps.find(function)) is None or not PLAIN.issuperset(map(type, values)):
+    for function, arguments, keywords, result in recording.folded:
+        place = steps.find(function)
+        if place is None or result_of(function, arguments, keywords) != result:
             raise UncertainError(f"its call of {function.__name__} cannot be repeated")
         steps.ask(place, ("call", arguments, keywords))
 

@@ -1,0 +1,135 @@
+"""With KCACHE_FRAMES, a fresh host skips Dynamo's tracing, and no edit is served stale."""
+
+import json
+import re
+
+import pytest
+
+from ..harness import constructs, edits
+from ..harness.construct_table import ConstructTable, bits
+from ..harness.edit_table import failures
+from ..harness.frame_edits import PROGRAMS
+from ..harness.frame_table import ALL_EDITS, ON, FrameEdits, FramePrograms
+from ..harness.stores import RawStore
+from ..harness.world_table import WorldTable
+
+KIND = "dynamo-frame"
+RIGHT = {"sum": 64, "other": 4}
+long = pytest.mark.skipif(not ALL_EDITS, reason="set ALL_EDITS=1")
+
+
+class TestEditsOnCpu(FrameEdits):
+    pass
+
+
+class TestProgramsOnCpu(FramePrograms):
+    names = tuple(name for name in PROGRAMS if not name.endswith("_on_gpu"))
+
+
+def test_with_the_setting_off_only_its_declaration_is_imported(fleet, empty_store):
+    code = """
+import json, sys, torch
+torch.compile(lambda x: x @ x, backend="eager")(torch.ones(2, 2))
+print(json.dumps(sorted(name for name in sys.modules if name.startswith("kcache_dynamo"))))
+"""
+    run = fleet.writer(empty_store("folder")).python(code)
+    assert run.report == ["kcache_dynamo", "kcache_dynamo.kinds"]
+    assert KIND not in run.summary.kinds
+
+
+class TestOneFrame:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def start(cls, compilers, fleet, empty_store):
+        """Gives a function that starts a fresh host, on a store that has been filled."""
+
+        def start(store=None, role=fleet.reader, **variables):
+            host = role(store or start.store)
+            return host, compilers.run(host, "frame_life.py", **variables)
+
+        start.store = empty_store() | ON
+        start.writer, start.cold = start(role=fleet.writer, ECHO="1")
+        return start
+
+    def test_it_is_restored_with_its_guards(self, start):
+        _, run = start(SWAP="1")
+        assert run.report["first"] == run.report["again"] == RIGHT | {"traces": 0}
+        assert run.report["swapped"] == {"sum": 256, "other": 4, "traces": 1}
+        assert run.summary.kinds[KIND].hits == {"redis": 1}
+        assert not run.warnings
+
+    def test_explain_names_the_value_that_differs(self, start):
+        host, run = start(EPS="0.25")
+        assert run.report["first"] == {"sum": 16, "other": 4, "traces": 1}
+        assert "`model.config.eps` is 0.25 here and 0.5 there" in host.kcache("explain").stdout
+
+    def test_no_entry_holds_the_value_of_a_variable(self, start):
+        assert start.cold.report["echo"]["other"] == "SECRET-OF-THIS-FLEET"
+        reason = "its bytecode holds a text that the program has read or computed"
+        assert start.cold.summary.kinds[KIND].bypasses == {reason: 1}
+        start.writer.kcache("inspect", "--kind", KIND, "--extract", "found")
+        files = [path.read_bytes() for path in start.writer.home.glob("found/**/*.pickle")]
+        assert len(files) == 2
+        assert not any(b"of-this-fleet" in each.lower() for each in files)
+
+    def test_an_untested_release_is_traced(self, start):
+        _, run = start(UNTESTED="1")
+        assert run.report["first"] == RIGHT | {"traces": 1}
+        (reason,) = run.summary.kinds[KIND].bypasses
+        assert reason.startswith("frames are not tested on torch 2.")
+
+    def test_a_frame_whose_graph_is_gone_is_traced_and_leaves_nothing(
+        self, start, fleet, empty_store
+    ):
+        start(store := empty_store("folder") | ON, fleet.writer)
+        for name in (raw := RawStore(store)).names("records/aot-autograd/"):
+            del raw[name]
+        host, run = start(store)
+        assert run.report["first"] == RIGHT | {"traces": 1}
+        assert run.report["installed"] == start.cold.report["installed"]
+        assert "its graph could not be loaded" in host.kcache("explain").stdout
+        assert not run.warnings
+
+    def test_verify_mode_confirms_a_frame(self, start):
+        _, run = start(KCACHE_VERIFY="100%")
+        assert run.report["first"] == RIGHT | {"traces": 1}
+        assert run.summary.kinds[KIND].verifications == {"same": 1}
+
+    def test_verify_mode_finds_a_stale_frame(self, start, fleet, empty_store):
+        store = empty_store("folder") | ON | {"BLIND_TO_KEYS": "1"}
+        start(store, fleet.writer)
+        assert start(store, WITH_KEY="1")[1].report["first"] == RIGHT | {"traces": 0}
+        host, run = start(store, WITH_KEY="1", KCACHE_VERIFY="100%")
+        assert run.report["first"] == {"sum": 64, "other": 5, "traces": 1}
+        assert run.summary.kinds[KIND].verifications == {"different": 1}
+        (difference,) = host.cache_dir.glob("runs/*/*.diff")
+        assert re.search(r"^-LOAD_CONST 4\n\+LOAD_CONST 5", difference.read_text(), re.MULTILINE)
+
+
+@long
+class TestWhatGraphKeysCover:
+    """The tables of the graph keys, with frames on."""
+
+    @pytest.mark.parametrize("module", ["worlds", "relations"])
+    def test_a_changed_host_gets_what_an_uncached_compile_gives(self, fleet, empty_store, module):
+        store, table = empty_store() | ON, type("Table", (WorldTable,), {"module": module})
+        cold = table.run(fleet.writer(store), 2).report["cases"]
+        same = table.run(fleet.reader(store), 2)
+        print(module, json.dumps(same.summary.kinds[KIND].as_json()))
+        assert same.summary.kinds[KIND].hit_rate > 0.5
+        assert [
+            n for n, e in same.report["cases"].items() if e["result"] != cold[n]["result"]
+        ] == []
+        changed = table.run(fleet.reader(store), 3).report["cases"]
+        assert [name for name, each in changed.items() if each["result"] != each["uncached"]] == []
+
+    @pytest.mark.parametrize("table", [constructs, edits], ids=["constructs", "custom_ops"])
+    def test_no_edit_to_outside_code_is_served_stale(self, fleet, empty_store, table):
+        store = empty_store() | ON
+        cases = table.CERTAIN | {name: case for name, (case, _) in table.UNCERTAIN.items()}
+        cold = ConstructTable.run(fleet.writer(store), 2, cases=cases)
+        same = ConstructTable.run(fleet.reader(store), 2, cases=cases)
+        print(json.dumps(same.summary.kinds[KIND].as_json()))
+        assert same.summary.kinds[KIND].hits.total() > len(cases) / 3
+        assert bits(same) == bits(cold)
+        assert failures(ConstructTable.run(fleet.reader(store), 3, cases=cases)) == {}
