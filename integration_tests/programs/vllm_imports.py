@@ -6,6 +6,11 @@ gc.disable()
 
 import inspect
 import re
+import sys
+from unittest.mock import Mock
+
+# Or vLLM would choose its CUDA platform, which imports them.
+sys.modules["vllm.third_party.pynvml"] = Mock(nvmlDeviceGetCount=lambda: 0)
 
 import vllm.platforms  # isort: skip  (before Inductor, as in a server)
 import observed
@@ -14,11 +19,14 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from vllm.platforms.interface import Platform, PlatformEnum
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CUDA_GRAPHS = "vllm.compilation.cuda_graph.CUDAGraphWrapper"
 
 
 class Bare(Platform):
     _enum, device_name, device_type, dispatch_key = PlatformEnum.OOT, DEVICE, DEVICE, DEVICE.upper()
     import_kernels = import_ir_kernels = classmethod(lambda cls: None)
+    support_static_graph_mode = classmethod(lambda cls: DEVICE == "cuda")
+    get_static_graph_wrapper_cls = classmethod(lambda cls: CUDA_GRAPHS)
 
 
 vllm.platforms._current_platform = Bare()

@@ -11,11 +11,28 @@ from vllm_imports import DEVICE  # isort: skip
 import observed
 import torch
 from vllm.config import CompilationConfig, CUDAGraphMode, VllmConfig, set_current_vllm_config
-from vllm.forward_context import set_forward_context
+from vllm.forward_context import BatchDescriptor, set_forward_context
 
 sys.dont_write_bytecode = True
 sys.path.insert(0, sys.argv[1])
 import toy_model
+
+
+@torch.inference_mode()
+def replayed(batch):
+    """The result of CUDA graphs that were captured with other values."""
+    from vllm.compilation import counter, cuda_graph
+
+    cuda_graph.weak_ref_tensors = lambda tensors: tensors  # a native op
+    torch.cuda.synchronize()
+    torch.cuda.set_stream(torch.cuda.Stream())
+    size, static = BatchDescriptor(len(batch)), torch.zeros_like(batch)
+    mode = {"cudagraph_runtime_mode": CUDAGraphMode.PIECEWISE, "batch_descriptor": size}
+    with set_forward_context(None, config, **mode):
+        model(static)
+        assert counter.compilation_counter.num_cudagraph_captured == 7
+        return model(static.copy_(batch))
+
 
 options = {"mode": 3, "backend": "inductor", "splitting_ops": ["vllm::toy_attend"]}
 options |= {"cudagraph_mode": CUDAGraphMode.NONE, "compile_sizes": []}
@@ -28,6 +45,8 @@ exec(os.environ.get("PATCH", ""))
 with set_forward_context(None, config), torch.inference_mode():
     results = [model(each) for each in batches]
     expected = [model.forward(each) for each in batches]
+if config.compilation_config.cudagraph_mode == CUDAGraphMode.PIECEWISE:
+    results[1] = replayed(batches[1])
 torch.testing.assert_close(results, expected, rtol=1e-3, atol=1e-3)
 observed.report(bits=hashlib.sha256(repr([e.tolist() for e in results]).encode()).hexdigest())
 sys.stdout.flush()
