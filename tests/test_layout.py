@@ -36,6 +36,7 @@ def test_the_core_names_no_adapter_and_none_of_their_kinds():
         "adapters/kcache_cpp_extension",
         "adapters/kcache_flashinfer",
         "adapters/kcache_helion",
+        "adapters/kcache_vllm",
     ],
 )
 def test_few_modules_lie_at_the_top(folder):

@@ -11,7 +11,7 @@ from .hook import models
 from .kinds import MANIFEST, MODEL, VLLM
 
 # These add wrappers to the hook.
-for _module in ("captures", "pieces", "serving"):
+for _module in ("pieces", "serving", "traces.captures"):
     import_module(f"{__name__}.{_module}")
 
 ADAPTER = Adapter(hooks=[models], kinds=[MODEL, MANIFEST], tested=[VLLM, TORCH])

@@ -12,8 +12,8 @@ from kcache_inductor.api import digest_rules, has_compile_time_collectives, surr
 from kcache_remote import UncertainError, digest
 
 from . import identity
-from .files import digest_of_module, is_keyed_whole
-from .looks import Looks
+from .traces.files import digest_of_module, is_keyed_whole
+from .traces.looks import Looks
 
 _kept_passes: list[Any] = []
 """vLLM ends the ranks' shared workspace when the pass that made it is collected."""

@@ -9,12 +9,13 @@ from typing import Any
 from kcache_inductor.api import Watch, gathering
 from kcache_remote import Call, Entry, Key, UncertainError, pack_folder, scoped, unpack_folder
 
-from . import artifacts, pieces, reads
+from . import artifacts, pieces
 from .artifacts import MANIFEST_FILE
-from .captures import on_capture
 from .keys import ModelKey, key_of
 from .kinds import MANIFEST, MODEL
-from .manifest import Manifest
+from .traces import reads
+from .traces.captures import on_capture
+from .traces.manifest import Manifest
 
 
 class Start:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kcache_remote import Call
 
-from .hook import models
+from ..hook import models
 
 on_capture: ContextVar[Callable[[Any], None] | None] = ContextVar("on_capture", default=None)
 

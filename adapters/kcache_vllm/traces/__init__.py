@@ -1,0 +1,1 @@
+"""What a trace of a model read, and the check that a pod would read the same."""
