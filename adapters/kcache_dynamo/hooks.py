@@ -52,6 +52,7 @@ _NEEDS = {
     " TracingContext.fakify_first_call",
     "._inductor.codecache": "torch_key",
     "._inductor.config": "patch",
+    ".autograd.forward_ad": "_current_level",
     ".utils._device": "CURRENT_DEVICE",
 }
 for _module, _names in _NEEDS.items():

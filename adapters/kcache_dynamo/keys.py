@@ -125,8 +125,9 @@ def _text(value: Any, digests: Digests) -> str:
 
 def _state_of(frame: Frame, digests: Digests) -> dict[str, str]:
     """The options of `torch.compile`, and the state of the process that Dynamo reads."""
-    hooks = vars(torch.nn.modules.module).items()
+    hooks = {k: v for k, v in vars(torch.nn.modules.module).items() if k.startswith("_global_")}
     profile = sorted((name, repr(each)) for name, each in frame.profile().items())
+    has_gpu = torch.accelerator.is_available()
     rules = trace_rules.manual_torch_name_rule_map
     return {
         "`fullgraph`": str(frame.call["one_graph"]),
@@ -139,9 +140,11 @@ def _state_of(frame: Frame, digests: Digests) -> dict[str, str]:
         "the autocast state, the thread count or another global mode": short_digest(
             torch._C._dynamo.guards.GlobalStateGuard().__getstate__()
         ),
+        "the level of forward-mode AD": str(torch.autograd.forward_ad._current_level),
+        # The new bytecode asks for this device's stream.
+        "the current GPU": str(torch.accelerator.current_stream().device) if has_gpu else "none",
         "the number of global module hooks": str(
-            [len(each) for name, each in hooks if name.startswith("_global_") and each]
-            + [name for name, each in hooks if name.startswith("_global_") and each]
+            {name: len(each) for name, each in hooks.items() if isinstance(each, dict) and each}
         ),
         "Dynamo's table of rules": short_digest([(k, v.__name__) for k, v in rules.items()]),
         "a patch of Dynamo": short_digest(sorted(map(repr, map(digests.of, _patches())))),

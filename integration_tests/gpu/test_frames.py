@@ -1,14 +1,14 @@
-from ..harness.frame_edits import PROGRAMS
-from ..harness.frame_table import FrameEdits, FramePrograms
+from ..harness.frame_edits import EDITS, PROGRAMS
+from ..harness.frame_table import CHOSEN, FrameEdits, FramePrograms, for_cpu, for_gpu_only
 
 
 class TestEditsOnGpu(FrameEdits):
-    pass
+    names = for_cpu(CHOSEN) + for_gpu_only(EDITS)
 
 
 class TestProgramsOnGpu(FramePrograms):
-    names = tuple(name for name in PROGRAMS if not name.endswith("_on_gpu"))
+    names = for_cpu(PROGRAMS)
 
 
 class TestCudaGraphsAndKernels(FramePrograms):
-    names = tuple(name for name in PROGRAMS if name.endswith("_on_gpu"))
+    names = for_gpu_only(PROGRAMS)

@@ -12,6 +12,15 @@ from .frame_edits import CASES, EDITS
 
 ALL_EDITS = bool(os.environ.get("ALL_EDITS"))
 ON = {"KCACHE_FRAMES": "1"}
+CHOSEN = tuple(n for at, n in enumerate(EDITS) if ALL_EDITS or EDITS[n].must_hit or at % 4 == 0)
+
+
+def for_cpu(names):
+    return tuple(name for name in names if not name.endswith("_on_gpu"))
+
+
+def for_gpu_only(names):
+    return tuple(name for name in names if name.endswith("_on_gpu"))
 
 
 def run_cases(host, names, *, is_edited=False, **variables):
@@ -36,7 +45,7 @@ def results(run, of="compiled"):
 
 @pytest.mark.adapter
 class FrameEdits:
-    names = tuple(n for at, n in enumerate(EDITS) if ALL_EDITS or EDITS[n].must_hit or at % 4 == 0)
+    names: tuple
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -77,5 +86,7 @@ class FramePrograms:
         assert not run.builds
         assert not run.stats.misses
         assert results(run) == results(cold)
-        if ALL_EDITS:  # the writer's own results come of real traces already
+        if ALL_EDITS:
             assert results(run) == results(run_cases(writer, self.names, KCACHE_MODE="off"))
+            checked = run_cases(fleet.reader(store), self.names, KCACHE_VERIFY="100%")
+            assert set(checked.summary.kinds["dynamo-frame"].verifications) == {"same"}

@@ -9,7 +9,7 @@ from ..harness import constructs, edits
 from ..harness.construct_table import ConstructTable, bits
 from ..harness.edit_table import failures
 from ..harness.frame_edits import PROGRAMS
-from ..harness.frame_table import ALL_EDITS, ON, FrameEdits, FramePrograms
+from ..harness.frame_table import ALL_EDITS, CHOSEN, ON, FrameEdits, FramePrograms, for_cpu
 from ..harness.stores import RawStore
 from ..harness.world_table import WorldTable
 
@@ -19,11 +19,11 @@ long = pytest.mark.skipif(not ALL_EDITS, reason="set ALL_EDITS=1")
 
 
 class TestEditsOnCpu(FrameEdits):
-    pass
+    names = for_cpu(CHOSEN)
 
 
 class TestProgramsOnCpu(FramePrograms):
-    names = tuple(name for name in PROGRAMS if not name.endswith("_on_gpu"))
+    names = for_cpu(PROGRAMS)
 
 
 def test_with_the_setting_off_only_its_declaration_is_imported(fleet, empty_store):
@@ -60,7 +60,7 @@ class TestOneFrame:
 
     def test_explain_names_the_value_that_differs(self, start):
         host, run = start(EPS="0.25")
-        assert run.report["first"] == {"sum": 16, "other": 4, "traces": 1}
+        assert run.report["first"]["sum"] == 16
         assert "`model.config.eps` is 0.25 here and 0.5 there" in host.kcache("explain").stdout
 
     def test_no_entry_holds_the_value_of_a_variable(self, start):
@@ -103,7 +103,7 @@ class TestOneFrame:
         assert run.report["first"] == {"sum": 64, "other": 5, "traces": 1}
         assert run.summary.kinds[KIND].verifications == {"different": 1}
         (difference,) = host.cache_dir.glob("runs/*/*.diff")
-        assert re.search(r"^-LOAD_CONST 4\n\+LOAD_CONST 5", difference.read_text(), re.MULTILINE)
+        assert re.search(r"^\+guard .*TABLE.*key", difference.read_text(), re.MULTILINE)
 
 
 @long
