@@ -242,7 +242,7 @@ class Looks:
         return [*names, self.digests.of(scope.get("__getattr__"), depth=0)]
 
     def _askable(self, names: Iterable[Any]) -> list[str]:
-        """The attributes that the trace could have asked for. With `dir`, it could list them all."""
+        """The attributes that the trace could have asked for. With `dir` it could list them all."""
         return sorted(map(str, names)) if word("dir") in self._words else self._among_words(names)
 
     def _among_words(self, names: Iterable[Any]) -> list[str]:
