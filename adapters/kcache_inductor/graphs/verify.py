@@ -38,6 +38,8 @@ def hold_for_verifying(cache: Cache, text: str, key: Key, graph: Any) -> bool:
     `text` is PyTorch's key string.
     """
     held, held_halves = _held(cache), _held_halves(cache)
+    if text in held:  # a frame that would have loaded it is traced instead, and asks again
+        return True
     if not (text in held_halves or cache.events.wants_verifying()):
         return False
     held_halves.discard(text)
