@@ -10,9 +10,12 @@ import sys
 from unittest.mock import Mock
 
 # Or vLLM would choose its CUDA platform, which imports them.
-sys.modules["vllm.third_party.pynvml"] = Mock(nvmlDeviceGetCount=lambda: 0)
+sys.modules["vllm.third_party.pynvml"] = Mock(
+    nvmlDeviceGetCount=lambda: 0, NVML_GPU_FABRIC_UUID_LEN=16
+)
 
 import vllm.platforms  # isort: skip  (before Inductor, as in a server)
+import vllm.third_party  # isort: skip  (which an import of the mock does not bring)
 import observed
 import torch
 from torch._dynamo.symbolic_convert import InstructionTranslator
