@@ -6,17 +6,22 @@ vLLM's own folders are named by its own key, which is not complete, so none of t
 import shutil
 import tempfile
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
+
+import torch
 
 from kcache_remote import UncertainError, digest, scoped
 
 from .pieces import in_use
+from .traces.looks import is_literal
 
 MANIFEST_FILE = "manifest.json"
 _MODEL_FILE = "model"
-_HOLDS_NO_DATA = (type(None), bool, int, float, str, type, CodeType, FunctionType, ModuleType)
+_HOLDS_NO_DATA = NoneType | int | float | str | Enum | torch.dtype | torch.device
+_HOLDS_NO_DATA |= type | CodeType | FunctionType | BuiltinFunctionType | ModuleType
 
 
 def new_draft(parent: Path) -> Path:
@@ -56,21 +61,23 @@ def save(model: Any, function: Any, folder: Path) -> None:
         raise UncertainError("vLLM could not save it")
 
 
-def doubt_of_closure(forward: FunctionType) -> str:
+def doubt_of_data(forward: FunctionType) -> str:
     """Why a function's artifact would hold data of the program's, or an empty text."""
+    for value in (*(forward.__defaults__ or ()), *(forward.__kwdefaults__ or {}).values()):
+        if not (isinstance(value, _HOLDS_NO_DATA) or is_literal(value)):
+            return f"its `forward` has a {type(value).__name__} as a default, which would be stored"
     for name, cell in zip(forward.__code__.co_freevars, forward.__closure__ or (), strict=True):
         if not isinstance(value := cell.cell_contents, _HOLDS_NO_DATA):
             return f"its `forward` closes over `{name}`, which would be stored with it"
         if type(value) is not FunctionType or value is forward:
             continue
-        if "<locals>" in value.__qualname__ and (doubt := doubt_of_closure(value)):  # pickled whole
+        if "<locals>" in value.__qualname__ and (doubt := doubt_of_data(value)):  # pickled whole
             return doubt
     return ""
 
 
 def load(model: Any, folder: Path) -> Any:
     """Load an artifact as vLLM would, and return its function."""
-    import torch
     from vllm.compilation.counter import compilation_counter
     from vllm.config import set_current_vllm_config
 

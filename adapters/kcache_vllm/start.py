@@ -14,7 +14,7 @@ from .artifacts import MANIFEST_FILE
 from .keys import ModelKey, key_of
 from .kinds import MANIFEST, MODEL
 from .traces import reads
-from .traces.captures import on_capture
+from .traces.captures import Trace, on_trace
 from .traces.manifest import Manifest
 
 
@@ -135,7 +135,7 @@ class Start:
             watch.start(self._key.unknown)
             with (
                 scoped(pieces.in_use, draft),
-                scoped(on_capture, self._note_capture),
+                scoped(on_trace, self._note_trace),
                 gathering(self._cache) as self._links,
             ):
                 function = self._call.proceed()
@@ -147,14 +147,14 @@ class Start:
             shutil.rmtree(draft, ignore_errors=True)
         return function
 
-    def _note_capture(self, capture: Any) -> None:
-        self._manifest = Manifest.of(capture, self._forward, self._arguments, self._key.gpus)
+    def _note_trace(self, trace: Trace) -> None:
+        self._manifest = Manifest.of(trace, self._forward, self._arguments, self._key.gpus)
 
     def _keep(self, function: Any, draft: Path, doubt: str) -> None:
         """Finish the artifact's folder. Raises `UncertainError` if it must not be shared."""
         if (manifest := self._manifest) is None:
             raise UncertainError("what its trace read is not known")
-        manifest.doubt = manifest.doubt or doubt or artifacts.doubt_of_closure(self._forward)
+        manifest.doubt = manifest.doubt or doubt or artifacts.doubt_of_data(self._forward)
         artifacts.save(self._model, function, draft)
         (draft / MANIFEST_FILE).write_bytes(manifest.to_bytes())
         folder = artifacts.finish(draft)

@@ -12,7 +12,7 @@ from ..harness.forks import running_nursery
 from ..harness.hosts import KCACHE, PROGRAMS
 from ..harness.servers import wait_until
 from ..harness.stores import RawStore
-from ..harness.vllm_pods import work, write_model
+from ..harness.vllm_pods import UNGUARDED, work, write_model
 
 NOTHING = (0, 0, 0, 0)
 OTHER_LAYOUT = {"VLLM_USE_MEGA_AOT_ARTIFACT": int(version("torch").startswith("2.11"))}
@@ -106,6 +106,15 @@ def test_an_edit_stops_a_pod_that_may_not_compile(fleet, pods, store, cold, edit
     run = pods.run(pod, *write_model(pod, *edit), check=False, **variables)
     assert (run.status, "_try_load_aot_compiled_fn" in run.stderr) == (1, True)
     assert cause in pod.kcache("explain").stdout
+
+
+def test_a_manifest_covers_what_dynamo_reads_without_a_guard_on_its_value(fleet, pods, store):
+    run = pods.run(fleet.reader(store), "vllm_reads.py", json.dumps(UNGUARDED))
+    found = {
+        expected: (of_equal, expected if expected in of_edited else of_edited)
+        for expected, (of_equal, of_edited) in run.report["verdicts"].items()
+    }
+    assert found == {expected: ("", expected) for expected in UNGUARDED}
 
 
 def test_a_reader_s_own_disk_serves_it_until_an_op_is_edited(fleet, pods, store, cold):

@@ -14,6 +14,7 @@ from kcache_inductor.api import cpu_traits, digest_rules, outside_calls
 from kcache_remote import UncertainError
 
 from . import reads
+from .captures import Trace
 from .files import digest_of_module, is_keyed_whole, modules_of
 from .looks import Looks
 
@@ -46,21 +47,24 @@ class Manifest:
 
     @classmethod
     def of(
-        cls, capture: Any, forward: FunctionType, arguments: Mapping[str, Any], gpus: set[Any]
+        cls, trace: Trace, forward: FunctionType, arguments: Mapping[str, Any], gpus: set[Any]
     ) -> Self:
-        """Make the manifest of what Dynamo has just captured, for a key that holds these GPUs."""
-        traced = capture.graph_capture_output
-        steps = reads.steps_of(traced.output_graph.guards, traced.import_sources)
-        steps += reads.steps_to_constants(reads.follow(steps, forward, arguments), traced.bytecode)
+        """Make the manifest of what Dynamo has just traced, for a key that holds these GPUs."""
+        traced = trace.capture.graph_capture_output
+        steps, guarded = reads.steps_of(trace)
         values = reads.follow(steps, forward, arguments)
-        manifest = cls(steps, Looks().digests(values))
+        steps += reads.steps_to_constants(values, traced.bytecode)
+        steps += reads.steps_to_optional_globals(values, traced.traced_code)
+        results, doubt = reads.steps_to_results(values, trace.constant_calls)
+        values = reads.follow(steps := steps + results, forward, arguments)
+        manifest = cls(steps, Looks().digests(values), doubt=doubt)
         manifest._add_files(traced.traced_code)
         try:
-            manifest._add_calls(capture.backend_input, values, gpus)
-            reads.check_all_read(steps, values)
+            manifest._add_calls(trace.capture.backend_input, values, gpus)
+            reads.check_all_read(steps, values[:guarded])
             reads.check_all_understood(traced.output_graph.guards)
-        except UncertainError as doubt:
-            manifest.doubt = str(doubt)
+        except UncertainError as error:
+            manifest.doubt = str(error)
         return manifest
 
     def difference(self, forward: FunctionType, arguments: Mapping[str, Any]) -> str:

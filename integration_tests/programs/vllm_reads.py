@@ -1,0 +1,67 @@
+"""Traces small models, and reports what each one's manifest says of an equal and an edited model.
+
+Its argument is JSON: by name, the result of `forward`, the value of `v`, and the edit.
+"""
+
+import json
+import os
+import sys
+from types import ModuleType
+
+import vllm_imports  # noqa: F401  # isort: skip
+import observed
+import torch
+from torch._dynamo import convert_frame, eval_frame, utils
+
+from kcache_vllm.artifacts import doubt_of_data
+from kcache_vllm.traces.captures import on_trace
+from kcache_vllm.traces.manifest import Manifest
+
+SOURCE = """
+import os, re, types, numpy, torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook
+
+FAST, SLOW, GAIN, X = object(), object(), 2, torch.ones(4)
+def shift(x, by=1): return x + by
+@torch.compiler.assume_constant_result
+def times_gain(n): return n * GAIN
+def attempt(read, v):
+    try: return read(v)
+    except (KeyError, AttributeError): return 1
+
+class Model(nn.Module):
+    def forward(self, x):
+        v = self.v
+        return RESULT
+
+model = Model()
+"""
+
+
+def made(result, value, edit=""):
+    """A new model's `forward`, and the arguments of its first call."""
+    module = sys.modules["small"] = ModuleType("small")
+    exec(f"{SOURCE.replace('RESULT', result)}v = {value}\n{edit}\nmodel.v = v", vars(module))
+    return module.Model.forward, {"self": module.model, "x": module.X}
+
+
+def verdicts(result, value, edit):
+    torch._dynamo.reset()
+    forward, arguments = made(result, value)
+    with utils.get_metrics_context(), eval_frame.set_enable_dynamic(False):
+        convert_frame.fullgraph_capture(arguments["self"].forward, (arguments["x"],), {})
+    manifest = Manifest.from_bytes(Manifest.of(traces.pop(), forward, arguments, set()).to_bytes())
+    os.environ[f"OF_ANOTHER_POD_{len(os.environ)}"] = "1"
+    of_equal = manifest.difference(*made(result, value))
+    forward, arguments = made(result, value, edit)
+    return of_equal, manifest.doubt or doubt_of_data(forward) or manifest.difference(
+        forward, arguments
+    )
+
+
+on_trace.set((traces := []).append)
+with torch.no_grad():
+    observed.report(
+        verdicts={name: verdicts(*case) for name, case in json.loads(sys.argv[1]).items()}
+    )
