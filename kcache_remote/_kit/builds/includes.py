@@ -19,10 +19,12 @@ from ..._base.errors import UncertainError
 from ..._format.key import digest
 
 # These patterns are compiled at their first use, which most programs never reach.
-_INCLUDE = rb'#[ \t]*(?:include|import)(_next)?\b[ \t]*(?:([<"])([^>"\n]+)[>"])?'
+_INCLUDE = rb'#(?:[ \t]|/\*.*?\*/)*(?:include|import)(_next)?\b[ \t]*(?:([<"])([^>"\n]+)[>"])?'
 _CONDITION = rb'#[ \t]*(?:if|elif|define)\b[^\n<"]*+[<"].*'
+_TEST = rb"(?m)^#[ \t]*(?:el)?if\b.*"
 _NAME_IN_CONDITION = rb'(<)([\w./+-]+)>|(")([\w./+-]+\.(?:h|hh|hpp|hxx|cuh|inc|inl|def))"'
 _PROBE = rb'__has_include(_next)?\s*\(\s*(?:([<"])([^>"\n]+)[>"]|(\w+\s*\())?'
+_PROBE_OF_MACRO = rb"(?m)^[ \t]*#[ \t]*(?:el)?if\b.*__has_include(?:_next)?\s*\(\s*\w"
 _PATH_WORDS = (b"__FILE__", b"__BASE_FILE__", b"__builtin_FILE", b"source_location")
 
 
@@ -69,14 +71,18 @@ def parse(content: bytes) -> Text:
         # These may reach an `#include` or a `__has_include` through a macro.
         conditions = b"\n".join(re.findall(_CONDITION, content))
         named += [(b"", a + c, b + d) for a, b, c, d in re.findall(_NAME_IN_CONDITION, conditions)]
+        tests = b"\n".join(re.findall(_TEST, conditions))  # in which every text names a file
+        named += [(b"", b'"', name) for name in re.findall(rb'"([\w.][\w./+-]*)"', tests)]
         includes = (
             _Include(os.fsdecode(n), mark == b'"', bool(nxt)) for nxt, mark, n in named if n
         )
+        is_hidden = any(probe[3] for probe in probes)
+        is_hidden |= bool(probes and re.search(_PROBE_OF_MACRO, content))
         _texts[content_digest] = Text(
             content_digest,
             tuple(dict.fromkeys(includes)),
             has_computed_name=not all(name for _, _, name in named),
-            has_hidden_probe=any(probe[3] for probe in probes),
+            has_hidden_probe=is_hidden,
             uses_own_path=any(word in content for word in _PATH_WORDS),
         )
     return _texts[content_digest]

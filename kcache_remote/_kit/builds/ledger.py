@@ -22,9 +22,9 @@ class Ledger:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._states: dict[str, str] = {}
-        """By output, a digest of the file's mark and of all that its step read."""
+        """By output, a digest of its content and of all that its step read."""
         self._entry: dict[str, str] = {}
-        """If the last output is an entry's: by that key and the file's mark, the manifest."""
+        """If the last output is an entry's: by that key and its content's digest, the manifest."""
         self.manifests: dict[str, str] = {}
         """By output, the manifest of each step that has been audited."""
         with suppress(OSError, ValueError, TypeError):
@@ -33,12 +33,14 @@ class Ledger:
 
     def variant_in_place(self, key: Key, steps: Sequence[Step]) -> str | None:
         """The variant of the key's entry that the folder has, if it has one that still holds."""
-        manifest = self._entry.get(_entry_state(key, steps))
+        manifest = self._entry.get(f"{key.digest} {self._content(steps[-1])}")
         return manifest if manifest is not None and holds(manifest, steps) else None
 
     def is_foreign(self, step: Step) -> bool:
-        """Whether a step's output is there, and was never noted."""
-        return str(step.command.output) not in self._states and step.command.output.exists()
+        """Whether a step's output is there, and was neither noted nor fetched."""
+        if str(step.command.output) in self._states or not step.command.output.exists():
+            return False
+        return not any(each.endswith(self._content(step)) for each in self._entry)
 
     def remove_stale(self, steps: Sequence[Step]) -> list[Step]:
         """Delete each output that is not known to be current, and return the steps of those."""
@@ -51,28 +53,30 @@ class Ledger:
     def record_outputs(self, steps: Sequence[Step]) -> None:
         """Note that these steps' outputs are current, if they exist. It forgets all others."""
         made = (step for step in steps if step.command.output.exists())
-        self._states = {str(step.command.output): _state_of(step) for step in made}
+        self._states = {str(step.command.output): self._state_of(step) for step in made}
         self.manifests = {path: m for path, m in self.manifests.items() if path in self._states}
         self._write()
 
     def record_entry(self, key: Key, steps: Sequence[Step], manifest: str) -> None:
         """Note that the last step's output is that of the key's entry with this manifest."""
-        self._entry = {_entry_state(key, steps): manifest}
+        self._entry = {f"{key.digest} {self._content(steps[-1])}": manifest}
         self._write()
 
     def _is_current(self, step: Step) -> bool:
         output = str(step.command.output)
-        is_same = self._states.get(output) == _state_of(step)
+        is_same = self._states.get(output) == self._state_of(step)
         return is_same and holds(self.manifests.get(output, ""), [step])
+
+    def _state_of(self, step: Step) -> str:
+        return digest(repr((step.values, self._content(step))))
+
+    def _content(self, step: Step) -> str:
+        """A digest of a step's output, which is the same in a copy of the folder. Empty if none."""
+        output = step.command.output
+        if self._path and output.exists():
+            return digest(output.read_bytes())
+        return mark_of(output)  # which does for one build, and reads no model's weights
 
     def _write(self) -> None:
         if self._path:
             write_atomically(self._path, json.dumps([self._states, self._entry, self.manifests]))
-
-
-def _state_of(step: Step) -> str:
-    return digest(repr((step.values, mark_of(step.command.output))))
-
-
-def _entry_state(key: Key, steps: Sequence[Step]) -> str:
-    return f"{key.digest} {mark_of(steps[-1].command.output)}"

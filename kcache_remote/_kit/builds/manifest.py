@@ -78,7 +78,7 @@ def _read_by(preprocessor: Words, step: Step) -> Iterator[str]:
         raise UncertainError("its compiler does not list the headers that it reads")
     if _CLOCK.encode() in answer.stdout:
         raise UncertainError("it uses the date or time of its build")
-    if re.search(rb'\.inc(bin\b|lude\s*\\?")', answer.stdout):
+    if re.search(rb'(?i)\.inc(bin\b|lude\s*\\?")', answer.stdout):
         raise UncertainError("its assembly code reads a file, which no key covers")
     for word in re.findall(r"(?:\\[ #]|\S)+", rule.replace("\\\n", " "))[1:]:
         yield str(step.site.folder / re.sub(r"\\([ #])", r"\1", word).replace("$$", "$"))

@@ -90,7 +90,9 @@ class Planner:
 
     def _add_link(self, plan: Plan, words: Words) -> None:
         """Add a link by GCC or Clang. The last of its tools is the linker."""
-        arguments = self._add_runs(plan, words)[-1]
+        arguments, *others = self._add_runs(plan, words)
+        if others:
+            raise UncertainError("its link also compiles a source, whose headers no key covers")
         plan.late_flags = re.findall(r"'(-(?:[Ofgm]|-param)[^']*)'", self._dry_run(words))
         if Path(arguments[0]).name == "collect2":  # which finds the linker by itself
             name = ".".join(["ld", *list(values_of(arguments, ["-fuse-ld="]))[-1:]])

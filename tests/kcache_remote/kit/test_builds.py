@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -121,6 +122,10 @@ CHANGES = {
         probing('#define HAS(x) __has_include(x)\n#if HAS("maybe.h")'),
         {"second/maybe.h": ""},
     ),
+    "has_include of any ending": (
+        probing('#define HAS(x) __has_include(x)\n#if HAS("maybe.cfg")'),
+        {"second/maybe.cfg": ""},
+    ),
     "computed name": (DEEP, {"system/deep.h": NEW}),
     "behind a computed name": (DEEP, {"system/deeper.h": NEW}),
     "shadow of a computed name": (DEEP, {"second/deep.h": NEW}),
@@ -129,6 +134,10 @@ CHANGES = {
         | through(f"#include <deep.h>\n{COMPUTED}")
         | {"value.h": f"{COMPUTED}\n#include <value.h>"},
         {"deep.h": NEW},
+    ),
+    "shadow behind a comment": (
+        {"value.c": FILES["value.c"].replace("#", "# /* a */ ")},
+        {"value.h": NEW},
     ),
     "forced header": (through("", flags="-include SRC/f.h") | {"f.h": ""}, {"f.h": NEW}),
     "flag": (through("#ifdef __OPTIMIZE__\n" + NEW + "\n#endif"), {"flags": "-O1"}),
@@ -198,8 +207,12 @@ def test_a_path_that_ends_up_in_the_output_hits_only_in_its_own_place(checkout, 
 
 DOUBTS = {
     "date or time": through("static const char *const built = __TIME__;"),
-    "assembly code reads a file": through('asm(".data; .incbin \\"../src/main.c\\"; .text");'),
+    "assembly code reads a file": through('asm(".data; .INCBIN \\"../src/main.c\\"; .text");'),
     "`__has_include`": through("#define TEXT(x) #x\n#if __has_include(TEXT(a.h))\n#endif"),
+    "name in a `__has_include`": through(
+        "#define TEXT(x) #x\n#define NAME TEXT(a.h)\n#if 1 && __has_include(NAME)\n#endif"
+    ),
+    "its link also compiles": {"empty.s": "", "link": "SRC/empty.s"},
     "precompiled header": {"second/value.h.gch": "not valid"},
     "needs the shell": {"flags": "`echo -O1`"},
     "-fprofile-use": {"flags": "-fprofile-use -w"},
@@ -259,8 +272,30 @@ def test_a_launcher_is_left_out_of_the_key_and_told_not_to_trust_its_lists(check
     assert "CCACHE_NODIRECT" not in os.environ
 
 
-def test_a_reader_builds_nothing_in_a_folder_that_was_built_without_the_cache(checkout, key_path):
-    host = checkout(KCACHE_SIGNING_KEY="", KCACHE_TRUSTED_KEYS=f"{key_path}.pub")
+@pytest.fixture
+def reader(checkout, key_path):
+    return partial(checkout, KCACHE_SIGNING_KEY="", KCACHE_TRUSTED_KEYS=f"{key_path}.pub")
+
+
+def test_a_copy_of_a_built_folder_needs_no_store_and_no_build(reader):
+    host = reader()
+    assert host.build() == ("old", 3)
+    shutil.copytree(host.folder.rename(host.folder.with_name("layer")), host.folder)
+    assert host.build() == ("old", 0)
+
+
+def test_a_reader_links_again_after_a_hit_if_a_library_changes(checkout, reader):
+    files = LIBRARY | {"second/libv.a": "old", "link": "-lv"}
+    assert checkout(files).build() == ("old", 3)
+    host = reader(files)
+    assert host.build() == ("old", 0)
+    for text, runs in ("new", 3), ("newer", 1):
+        host.edit({"second/libv.a": text})
+        assert host.build() == (text, runs)
+
+
+def test_a_reader_builds_nothing_in_a_folder_that_was_built_without_the_cache(reader):
+    host = reader()
     assert host.build() == ("old", 3)
     host.edit({"first/value.h": NEW})
     assert host.build() == ("new", 2)
