@@ -32,6 +32,15 @@ def new_draft(parent: Path) -> Path:
     return draft
 
 
+def can_write_in(parent: Path) -> bool:
+    """Whether an artifact can be put in this folder."""
+    try:
+        new_draft(parent).rmdir()
+    except OSError:
+        return False
+    return True
+
+
 def finish(draft: Path) -> Path:
     """Give a whole artifact its name, which is its variant, and return its folder."""
     folder = draft.with_name(digest((draft / MANIFEST_FILE).read_bytes()))

@@ -51,7 +51,12 @@ class Start:
             self._root /= key.digest
             if cache.events.wants_verifying():  # which its graphs' lookups then take part in
                 return self._build()
-            return self._load_kept(key) or cache.memoize(
+            if function := self._load_kept(key):
+                return function
+            if not artifacts.can_write_in(self._root):  # as in an image, where a compile may fail
+                cache.events.bypass(MODEL, "VLLM_CACHE_ROOT cannot be written")
+                return self._load_vllm_s_own_file() or self._call.proceed()
+            return cache.memoize(
                 MODEL,
                 key=self._key.parts,
                 details=self._details,

@@ -101,7 +101,8 @@ def write_model(host, old="", new=""):
     (folder := host.home / "code").mkdir(exist_ok=True)
     assert not old or sum(source.count(old) for source in FILES.values()) == 1
     for name, source in FILES.items():
-        (folder / f"{name}.py").write_text(source.replace(old, new) if old else source)
+        # vLLM takes a file without a last newline for one that has changed.
+        (folder / f"{name}.py").write_text(f"{source.replace(old, new)}\n")
     return "vllm_pod.py", folder
 
 

@@ -166,6 +166,12 @@ def test_an_op_without_a_key_costs_no_more_compiles_than_without_kcache(fleet, p
     assert work(ours)[1:3] == (work(theirs)[1] - 1, work(theirs)[2] - 1)  # the seventh hits
     assert ours.summary.kinds["vllm-model"].writes == 0
     assert work(pods.run(pod, *write_model(pod, *edit))) == NOTHING
+    # Where no artifact can be written, which permissions would not show to root, vLLM's own serves.
+    next(stock.home.glob(".cache/vllm/**/rank_0_0/model")).with_name("kcache").touch()
+    trust = {"KCACHE_MODE": None, "KCACHE_TRUSTED_KEYS": fleet.folder / "key.pub"}
+    baked = pods.run(stock, *write_model(stock, *edit), **trust)
+    assert (work(baked)[0], baked.warnings) == (0, [])
+    assert baked.summary.kinds["vllm-model"].bypasses == {"VLLM_CACHE_ROOT cannot be written": 1}
 
 
 def test_it_turns_on_by_itself_and_doctor_shows_it(fleet, store, cold):

@@ -89,7 +89,8 @@ class Looks:
                 if type(function := _function_of(member)) is FunctionType
                 and not str(function.__globals__.get("__name__")).startswith("torch.")
             ]
-            self._classes[kind] = f"{kind.__module__}.{kind.__qualname__} {digest(repr(methods))}"
+            name = f"{kind.__module__}.{kind.__qualname__}"
+            self._classes[kind] = f"{name} #{digest(repr(methods))[:16]}"
         return self._classes[kind]
 
 
