@@ -3,6 +3,7 @@
 import ast
 import enum
 import functools
+import logging
 import re
 from collections.abc import Iterable
 from types import (
@@ -121,9 +122,9 @@ def spelt_out(value: Any) -> str:
     if isinstance(value, _CONTAINERS):
         items = list(map(spelt_out, value))
         return f"{sorted(items) if isinstance(value, set | frozenset) else items}"
-    if isinstance(value, _CODE | torch.Tensor):
+    if isinstance(value, _CODE | torch.Tensor | logging.Logger):  # whose `repr` has its level
         return Looks().of(value)
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+    return re.sub(r"0x[0-9a-f]{8,}", "", repr(value))
 
 
 def is_literal(value: Any) -> bool:
