@@ -12,7 +12,7 @@ from ..harness.forks import running_nursery
 from ..harness.hosts import KCACHE, PROGRAMS
 from ..harness.servers import wait_until
 from ..harness.stores import RawStore
-from ..harness.vllm_pods import work, write_model
+from ..harness.vllm_pods import UNGUARDED, work, write_model
 
 NOTHING = (0, 0, 0, 0)
 OTHER_LAYOUT = {"VLLM_USE_MEGA_AOT_ARTIFACT": int(version("torch").startswith("2.11"))}
@@ -108,6 +108,15 @@ def test_an_edit_stops_a_pod_that_may_not_compile(fleet, pods, store, cold, edit
     assert cause in pod.kcache("explain").stdout
 
 
+def test_a_manifest_covers_what_dynamo_reads_without_a_guard_on_its_value(fleet, pods, store):
+    run = pods.run(fleet.reader(store), "vllm_reads.py", json.dumps(UNGUARDED))
+    found = {
+        expected: (of_equal, expected if expected in of_edited else of_edited)
+        for expected, (of_equal, of_edited) in run.report["verdicts"].items()
+    }
+    assert found == {expected: ("", expected) for expected in UNGUARDED}
+
+
 def test_a_reader_s_own_disk_serves_it_until_an_op_is_edited(fleet, pods, store, cold):
     pod = fleet.reader(store | OTHER_LAYOUT)
     gains = "2.0", "2.0", "3.0"
@@ -157,6 +166,12 @@ def test_an_op_without_a_key_costs_no_more_compiles_than_without_kcache(fleet, p
     assert work(ours)[1:3] == (work(theirs)[1] - 1, work(theirs)[2] - 1)  # the seventh hits
     assert ours.summary.kinds["vllm-model"].writes == 0
     assert work(pods.run(pod, *write_model(pod, *edit))) == NOTHING
+    # Where no artifact can be written, which permissions would not show to root, vLLM's own serves.
+    next(stock.home.glob(".cache/vllm/**/rank_0_0/model")).with_name("kcache").touch()
+    trust = {"KCACHE_MODE": None, "KCACHE_TRUSTED_KEYS": fleet.folder / "key.pub"}
+    baked = pods.run(stock, *write_model(stock, *edit), **trust)
+    assert (work(baked)[0], baked.warnings) == (0, [])
+    assert baked.summary.kinds["vllm-model"].bypasses == {"VLLM_CACHE_ROOT cannot be written": 1}
 
 
 def test_it_turns_on_by_itself_and_doctor_shows_it(fleet, store, cold):
