@@ -61,7 +61,7 @@ class Toy(nn.Module):
     def __init__(self, *, vllm_config, prefix=""):
         super().__init__()
         self.layers = nn.ModuleList(Layer(f"layers.{n}") for n in range(6))
-    def forward(self, x: torch.Tensor):
+    def forward(self, x: torch.Tensor, token=None):
         for layer in self.layers: x = layer(x)
         return (x * self.extra if hasattr(self, "extra") else x) + TABLE
 """,
@@ -81,6 +81,7 @@ UNGUARDED = {
     "`'a' in self.v`": ("x * attempt(lambda v: v['a'], v)", "{}", "v['a'] = 2"),
     "`hasattr(self.v, 'a')`": ("x * attempt(lambda v: v.a, v)", "nn.Module()", "v.a = 2"),
     "`dir(self.v)`": ("x * getattr(v, 'a', 1)", "types.ModuleType('settings')", "v.a = 2"),
+    "`sorted(vars(self.v))`": ("x * len(v.__dict__)", "nn.Module()", "v.a = 2"),
     "`shift.__defaults__": ("shift(x)", "0", "shift.__defaults__ = (2,)"),
     "`times_gain(3)`": ("x * times_gain(3)", "0", "GAIN = 3"),
     "only a trace can tell the result of `times_gain`": ("x * times_gain(v)", "X * 2", ""),

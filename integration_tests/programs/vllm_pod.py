@@ -43,7 +43,7 @@ with set_current_vllm_config(config), torch.device(DEVICE):
     model, batches = toy_model.Toy(vllm_config=config), [torch.randn(n, 512) for n in (64, 5)]
 exec(os.environ.get("PATCH", ""))
 with set_forward_context(None, config), torch.inference_mode():
-    results = [model(each) for each in batches]
+    results = [model(each, token=os.getenv("TOKEN")) for each in batches]
     expected = [model.forward(each) for each in batches]
 if config.compilation_config.cudagraph_mode == CUDAGraphMode.PIECEWISE:
     results[1] = replayed(batches[1])

@@ -38,7 +38,7 @@ def pods(fleet, vllm):
 
 @pytest.fixture(scope="module")
 def store(empty_store, vllm):
-    return empty_store() | vllm
+    return empty_store() | vllm | {"TOKEN": SECRET}
 
 
 @pytest.fixture(scope="module")

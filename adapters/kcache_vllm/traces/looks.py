@@ -40,7 +40,7 @@ class Looks:
         self._classes: dict[type, str] = {}
 
     def digests(self, values: Iterable[Any]) -> list[str]:
-        """A digest of each look, which may be a secret, and of what it shares with earlier values.
+        """A digest of each look, and of what it shares with earlier values.
 
         Dynamo reads an object under one of its names only, so tied layers differ from equal ones.
         """
@@ -55,6 +55,8 @@ class Looks:
     def of(self, value: Any, depth: int = 3) -> str:
         """A value's look, with those of a container's items down to this depth."""
         kind = type(value)
+        if kind in (str, bytes):  # which may be a secret
+            return f"{kind.__name__} #{digest(repr(value))[:32]}"
         if kind in _PLAIN or issubclass(kind, _NAMED):
             return repr(value)
         if issubclass(kind, torch.Tensor):

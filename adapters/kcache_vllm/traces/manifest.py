@@ -55,6 +55,7 @@ class Manifest:
         values = reads.follow(steps, forward, arguments)
         steps += reads.steps_to_constants(values, traced.bytecode)
         steps += reads.steps_to_optional_globals(values, traced.traced_code)
+        steps += reads.steps_to_attribute_names(values, traced.traced_code)
         results, doubt = reads.steps_to_results(values, trace.constant_calls)
         values = reads.follow(steps := steps + results, forward, arguments)
         manifest = cls(steps, Looks().digests(values), doubt=doubt)

@@ -9,9 +9,11 @@ import functools
 import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import torch
 from torch._dynamo.guards import _get_closure_vars
 from torch._dynamo.source import (
     GlobalSource,
@@ -164,6 +166,19 @@ def steps_to_optional_globals(values: Sequence[Any], codes: Iterable[CodeType]) 
         for module, place in modules.items()
         if not is_keyed_whole(module.__name__)
     ]
+
+
+def steps_to_attribute_names(values: Sequence[Any], codes: Iterable[CodeType]) -> list[Step]:
+    """The steps that list each object's attributes, if code other than PyTorch's may count them.
+
+    Dynamo has no guard for the length of a `__dict__`.
+    """
+    users = (code.co_filename for code in codes if {"__dict__", "vars"} & {*code.co_names})
+    if all(Path(each).is_relative_to(torch.__path__[0]) for each in users):
+        return []
+    owners = {id(each): place for place, each in enumerate(values) if _has_attributes(each)}
+    places = (place for place in owners.values() if not isinstance(values[place], ModuleType))
+    return [(place, "sorted(vars({0}))") for place in places]
 
 
 def _has_attributes(value: Any) -> bool:
