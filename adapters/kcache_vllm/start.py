@@ -14,7 +14,7 @@ from .artifacts import MANIFEST_FILE
 from .keys import ModelKey, key_of
 from .kinds import MANIFEST, MODEL
 from .traces import reads
-from .traces.captures import on_capture
+from .traces.captures import Trace, on_trace
 from .traces.manifest import Manifest
 
 
@@ -51,7 +51,12 @@ class Start:
             self._root /= key.digest
             if cache.events.wants_verifying():  # which its graphs' lookups then take part in
                 return self._build()
-            return self._load_kept(key) or cache.memoize(
+            if function := self._load_kept(key):
+                return function
+            if not artifacts.can_write_in(self._root):  # as in an image, where a compile may fail
+                cache.events.bypass(MODEL, "VLLM_CACHE_ROOT cannot be written")
+                return self._load_vllm_s_own_file() or self._call.proceed()
+            return cache.memoize(
                 MODEL,
                 key=self._key.parts,
                 details=self._details,
@@ -135,7 +140,7 @@ class Start:
             watch.start(self._key.unknown)
             with (
                 scoped(pieces.in_use, draft),
-                scoped(on_capture, self._note_capture),
+                scoped(on_trace, self._note_trace),
                 gathering(self._cache) as self._links,
             ):
                 function = self._call.proceed()
@@ -147,14 +152,14 @@ class Start:
             shutil.rmtree(draft, ignore_errors=True)
         return function
 
-    def _note_capture(self, capture: Any) -> None:
-        self._manifest = Manifest.of(capture, self._forward, self._arguments, self._key.gpus)
+    def _note_trace(self, trace: Trace) -> None:
+        self._manifest = Manifest.of(trace, self._forward, self._arguments, self._key.gpus)
 
     def _keep(self, function: Any, draft: Path, doubt: str) -> None:
         """Finish the artifact's folder. Raises `UncertainError` if it must not be shared."""
         if (manifest := self._manifest) is None:
             raise UncertainError("what its trace read is not known")
-        manifest.doubt = manifest.doubt or doubt or artifacts.doubt_of_closure(self._forward)
+        manifest.doubt = manifest.doubt or doubt or artifacts.doubt_of_data(self._forward)
         artifacts.save(self._model, function, draft)
         (draft / MANIFEST_FILE).write_bytes(manifest.to_bytes())
         folder = artifacts.finish(draft)
