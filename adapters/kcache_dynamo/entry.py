@@ -52,6 +52,8 @@ class Reads:
     relations: dict[str, str]
     needs: tuple[Any, ...]
     surroundings: dict[str, str]
+    settles_attention: bool
+    """Whether the order of attention's back ends changed during the trace."""
 
 
 @dataclass

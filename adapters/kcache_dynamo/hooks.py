@@ -23,9 +23,9 @@ for _target, (_, *_parameters) in OBSERVED.items():
     frames.needs(_target, *_parameters)
 # What its helpers use, by module.
 _NEEDS = {
-    "": "_TorchCompileInductorWrapper",
+    "": "_TorchCompileInductorWrapper _fused_sdp_choice",
     "._C": "DisableTorchFunction _autograd._top_saved_tensors_default_hooks _dispatch_keys"
-    " _dispatch_get_all_op_names"
+    " _dispatch_get_all_op_names _get_sdp_priority_order"
     " _functorch.peek_interpreter_stack _len_torch_function_stack _dynamo.guards.GlobalStateGuard"
     " _dynamo.eval_frame._FrameAction _dynamo.eval_frame._FrameExecStrategy",
     "._dynamo": "callback_handler.install_callbacks",

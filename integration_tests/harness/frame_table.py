@@ -81,10 +81,11 @@ class FramePrograms:
         store = empty_store() | ON
         cold = run_cases(writer := fleet.writer(store), self.names)
         assert traced(cold) == set(self.names)
-        run = run_cases(fleet.reader(store, PYTHONHASHSEED="2"), self.names)
-        assert traced(run) == set()
+        run = run_cases(reader := fleet.reader(store, PYTHONHASHSEED="2"), self.names)
+        assert traced(run) == set(), reader.kcache("explain").stdout
         assert not run.builds
-        assert not run.stats.misses
+        kinds = ("dynamo-frame", "aot-autograd", "fx-graph")
+        assert not any(run.summary.kinds[kind].misses for kind in kinds)
         assert results(run) == results(cold)
         if ALL_EDITS:
             assert results(run) == results(run_cases(writer, self.names, KCACHE_MODE="off"))

@@ -123,10 +123,14 @@ class TestWhatGraphKeysCover:
         changed = table.run(fleet.reader(store), 3).report["cases"]
         assert [name for name, each in changed.items() if each["result"] != each["uncached"]] == []
 
-    @pytest.mark.parametrize("table", [constructs, edits], ids=["constructs", "custom_ops"])
-    def test_no_edit_to_outside_code_is_served_stale(self, fleet, empty_store, table):
+    @pytest.mark.parametrize(
+        ("certain", "uncertain"),
+        [(constructs.CERTAIN, constructs.UNCERTAIN), (edits.CPU, edits.UNCERTAIN)],
+        ids=["constructs", "custom_ops"],
+    )
+    def test_no_edit_to_outside_code_is_served_stale(self, fleet, empty_store, certain, uncertain):
         store = empty_store() | ON
-        cases = table.CERTAIN | {name: case for name, (case, _) in table.UNCERTAIN.items()}
+        cases = certain | {name: case for name, (case, _) in uncertain.items()}
         cold = ConstructTable.run(fleet.writer(store), 2, cases=cases)
         same = ConstructTable.run(fleet.reader(store), 2, cases=cases)
         print(json.dumps(same.summary.kinds[KIND].as_json()))

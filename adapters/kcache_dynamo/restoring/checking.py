@@ -8,7 +8,7 @@ from kcache_inductor.api import Needs
 
 from ..entry import Reads, files_in
 from ..frame import Frame
-from ..reads import files
+from ..reads import attention, files
 from ..reads.looks import Globals, Looks, Outset
 from ..reads.walk import Sight, Walk, path_of
 
@@ -57,7 +57,10 @@ def check(frame: Frame, reads: Reads, variant: str) -> Scope:
     try:
         for name in reads.imports.values():
             importlib.import_module(name)
-        held = frame.surroundings(Needs(*reads.needs))
+        needs = Needs(*reads.needs)
+        if reads.settles_attention and needs.gpus:
+            attention.settle(needs.gpus[0])
+        held = frame.surroundings(needs)
     except Exception as error:
         raise MismatchError(f"this process cannot be compared with the writer: {error}") from None
     if cause := files.changed(files_in(variant), must_be_imported=True):

@@ -15,7 +15,7 @@ from kcache_remote import UncertainError
 
 from ..entry import Reads, Recipe
 from ..frame import Frame
-from ..reads import files
+from ..reads import attention, files
 from ..reads.digests import is_scope
 from ..reads.looks import Dynamic, Looks, word
 from ..reads.questions import AMBIENT, question_of
@@ -48,8 +48,8 @@ def read_set_of(frame: Frame, recording: Recording, needs: Needs) -> tuple[Reads
     sights = [walk.see(place, step) for place, step in enumerate(steps.all)]
     installed = dict(_recipes(frame, recording, walk))
     held = frame.surroundings(needs)
-    relations = walk.relations()
-    reads = Reads(steps.all, sights, words, late, imports, installed, relations, (*needs,), held)
+    found = walk.relations(), (*needs,), held, attention.order() != recording.attention
+    reads = Reads(steps.all, sights, words, late, imports, installed, *found)
     return reads, walk.values
 
 

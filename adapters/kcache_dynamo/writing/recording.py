@@ -21,6 +21,7 @@ from torch._dynamo.variables.torch import constant_fold_functions
 from kcache_inductor.api import is_own_module
 
 from ..observed import OBSERVED
+from ..reads.attention import order
 from ..reads.digests import PLAIN
 from ..reads.looks import Outset
 from ..reads.questions import result_of
@@ -61,6 +62,8 @@ class Recording:
     """What one frame's trace has read, called, imported and installed."""
 
     outset: Outset = field(default_factory=Outset.now)
+    attention: list[int] = field(default_factory=order)
+    """The order of attention's back ends before the trace."""
     values: list[tuple[Any, Any]] = field(default_factory=list)
     """Each source that Dynamo has wrapped a value from, with that value."""
     guards: list[tuple[Any, Any]] = field(default_factory=list)
