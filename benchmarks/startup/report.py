@@ -139,7 +139,8 @@ def draw(results: Results, path: Path) -> None:
         shown = [each for each in timed if each not in (FILLING, FILLING_FRAMES)]
         seconds = [_median(result["samples"][each], "first_call") for each in shown]
         colours = ["#0969da" if each in (OURS, FRAMES) else "#afb8c1" for each in shown]
-        panel.bar_label(panel.barh(shown, seconds, color=colours), fmt="%.1f", padding=3)
+        names = ["the same, with frames" if each == FRAMES else each for each in shown]
+        panel.bar_label(panel.barh(names, seconds, color=colours), fmt="%.1f", padding=3)
         panel.set_title(TITLES[name], loc="left", fontweight="bold")
         panel.set(visible=True, xticks=[], xlim=(0, max(seconds) * 1.12))
         panel.spines[["top", "right", "bottom"]].set_visible(False)
