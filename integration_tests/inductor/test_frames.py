@@ -15,7 +15,6 @@ from ..harness.world_table import WorldTable
 
 KIND = "dynamo-frame"
 RIGHT = {"sum": 64, "other": 4}
-long = pytest.mark.skipif(not ALL_EDITS, reason="set ALL_EDITS=1")
 
 
 class TestEditsOnCpu(FrameEdits):
@@ -106,9 +105,10 @@ class TestOneFrame:
         assert re.search(r"^\+guard .*TABLE.*key", difference.read_text(), re.MULTILINE)
 
 
-@long
 class TestWhatGraphKeysCover:
     """The tables of the graph keys, with frames on."""
+
+    __test__ = ALL_EDITS
 
     @pytest.mark.parametrize("module", ["worlds", "relations"])
     def test_a_changed_host_gets_what_an_uncached_compile_gives(self, fleet, empty_store, module):
