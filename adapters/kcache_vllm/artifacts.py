@@ -1,6 +1,6 @@
 """An artifact as a folder: vLLM's `model` file, the pieces that lie beside it, and a manifest.
 
-vLLM's own folders are named by its own key, which is not complete, so none of theirs is read.
+vLLM's own folders are named by its own key, which is not complete, so artifacts have their own.
 """
 
 import shutil

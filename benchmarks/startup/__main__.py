@@ -37,7 +37,6 @@ def parse_arguments() -> argparse.Namespace:
         default=3,
         help="without and with kcache; 0 makes them all at once, and marks their times",
     )
-    parser.add_argument("--threads", type=int, help="for PyTorch; 1 suits a machine that is busy")
     parser.add_argument("--results", type=Path, help="a JSON file to add the samples to")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw all results in")
     options = parser.parse_args()
@@ -109,8 +108,6 @@ def main() -> None:
     results = earlier_results(options.results)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
         contests = [servers.enter_context(Contest.prepared(w, Path(scratch, w))) for w in workloads]
-        for contest in contests:
-            contest.threads = options.threads
         fill_side_by_side(contests, with_cold=not options.cold_runs)
         for contest in contests:
             run = hold_for_frames if contest.workload in WITH_FRAMES else hold

@@ -43,8 +43,6 @@ class Contest:
     to_s3: Proxy
     to_redis: Proxy
     samples: dict[str, list[Sample]] = field(default_factory=dict)
-    threads: int | None = None
-    """How many PyTorch may use. By default, one for each core."""
     _store: dict[str, str] = field(default_factory=dict)
     _hosts: dict[str, Callable[[], Host]] = field(default_factory=dict)
 
@@ -134,7 +132,7 @@ class Contest:
         return host
 
     def _start(self, host: Host, **variables: str) -> Run:
-        return host.run("timed_start.py", self.workload, OMP_NUM_THREADS=self.threads, **variables)
+        return host.run("timed_start.py", self.workload, OMP_NUM_THREADS=None, **variables)
 
     def _measure(self, contender: str, host: Host, **variables: str) -> None:
         proxies = () if contender == COLD else (self.to_s3, self.to_redis)  # a fill may use them
