@@ -13,6 +13,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo.codegen import PyCodegen
 from torch._guards import Source
 
 from kcache_remote import UncertainError
@@ -34,7 +35,7 @@ class Recipe(NamedTuple):
     """How to make one of the globals that the new bytecode or a guard uses."""
 
     kind: str
-    """One of "graph", "resume", "builtins", "module" and "scope"."""
+    """One of "graph", "resume", "comprehension", "builtins", "module" and "scope"."""
     detail: Any = None
 
 
@@ -162,6 +163,8 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Source):  # without its cached hash, which depends on the hash seed
             fields = [each.name for each in dataclasses.fields(value)]
             return _source, (kind, {name: getattr(value, name) for name in fields})
+        if kind is FunctionType and value.__code__ in PyCodegen.pop_null.__code__.co_consts:
+            return _idle_function, ()
         if kind in (torch.memory_format, torch.layout):
             return _of_torch, (str(value).removeprefix("torch."),)
         if kind in PLAIN or kind is slice:
@@ -177,6 +180,12 @@ class _Pickler(pickle.Pickler):
 
 def _code(fields: dict[str, Any]) -> CodeType:
     return _code.__code__.replace(**fields)
+
+
+def _idle_function() -> FunctionType:
+    """The function that Dynamo's bytecode calls only to take a NULL off the stack."""
+    (code,) = (each for each in PyCodegen.pop_null.__code__.co_consts if type(each) is CodeType)
+    return FunctionType(code, PyCodegen.pop_null.__globals__)
 
 
 def _source(kind: type, fields: dict[str, Any]) -> Any:

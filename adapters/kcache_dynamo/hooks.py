@@ -25,22 +25,24 @@ for _target, (_, *_parameters) in OBSERVED.items():
 _NEEDS = {
     "": "_TorchCompileInductorWrapper _fused_sdp_choice",
     "._C": "DisableTorchFunction _autograd._top_saved_tensors_default_hooks _dispatch_keys"
-    " _dispatch_get_all_op_names _get_sdp_priority_order"
+    " _autograd._get_creation_meta _dispatch_get_all_op_names _get_sdp_priority_order"
     " _functorch.peek_interpreter_stack _len_torch_function_stack _dynamo.guards.GlobalStateGuard"
     " _dynamo.eval_frame._FrameAction _dynamo.eval_frame._FrameExecStrategy",
     "._dynamo": "callback_handler.install_callbacks",
     "._dynamo.cache_size": "is_recompilation",
     "._dynamo.callback": "CallbackTrigger.DYNAMO",
+    "._dynamo.codegen": "PyCodegen.pop_null",
     "._dynamo.compiled_autograd": "compiled_autograd_enabled in_compiled_autograd_region",
     "._dynamo.config": "compiled_autograd",
     "._dynamo.convert_frame": "_bytecode_hooks exceeds_recompile_limit initial_global_state"
-    " orig_code_map output_codes",
-    "._dynamo.eval_frame": "innermost_backend",
+    " orig_code_map output_codes preserve_global_state",
+    "._dynamo.eval_frame": "innermost_backend skip_code",
     "._dynamo.exc": "Unsupported",
     "._dynamo.guards": "_get_closure_vars convert_to_concrete_values"
     " get_and_maybe_log_recompilation_reasons",
     "._dynamo.output_graph": "OutputGraphCommon OutputGraphGuardsState",
     "._dynamo.pgo": "CodeId.make get_code_state put_code_state",
+    "._dynamo.symbolic_convert": "InstructionTranslatorBase.calc_package",
     "._dynamo.trace_rules": "check_file is_callable_allowed manual_torch_name_rule_map"
     " _disallowed_callable_ids _polyfilled_function_ids _nonstrict_trace_callable_ids"
     " _leaf_function_ids",

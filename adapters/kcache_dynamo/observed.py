@@ -12,6 +12,9 @@ OBSERVED = {
     "torch._dynamo.symbolic_convert:InliningInstructionTranslator.__init__": (
         *("inlining", "code", "funcvar"),
     ),
+    "torch._dynamo.symbolic_convert:InstructionTranslatorBase.IMPORT_NAME": (
+        *("import", "self", "inst"),
+    ),
     "torch._guards:Guard.__init__": ("guard", "originating_source", "create_fn"),
     f"{_VARIABLES}.builder:VariableBuilder.__call__": ("value", "self", "value"),
     f"{_VARIABLES}.builder:VariableBuilder.mark_static_input": ("mark", "value"),

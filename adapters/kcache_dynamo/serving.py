@@ -56,12 +56,13 @@ def serve(call: Call) -> Any:
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """Collect no garbage in the block. One full collection would cost more than all of it."""
+    """Collect garbage only after the block. One full collection would cost more than all of it."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        gc.collect(0)  # as Dynamo does after a compile, since cycles hold the frame's tensors
         if was_collecting:
             gc.enable()
 

@@ -11,7 +11,8 @@ from .reads.digests import is_scope
 
 # The globals that Dynamo installs, and some variables, are numbered by the process.
 _NUMBERED = re.compile(
-    r"\b(__compiled_fn|__resume_at|__builtins_dict|___unnamed_scope|___context_manager|(?=_\d))\w*"
+    r"\b(__compiled_fn|__resume_at|__comprehension|__builtins_dict|___unnamed_scope"
+    r"|___context_manager|(?=_\d))\w*"
 )
 
 
@@ -33,8 +34,8 @@ def _lines(product: Product) -> Iterator[str]:
 
 def _instructions(code: CodeType) -> Iterator[str]:
     for each in dis.get_instructions(code):
-        if isinstance(each.argval, CodeType):
-            yield from _instructions(each.argval)
+        if isinstance(inner := getattr(each.argval, "__code__", each.argval), CodeType):
+            yield from _instructions(inner)
         elif is_scope(each.argval):
             yield f"{each.opname} the globals of {each.argval.get('__name__')}"
         elif isinstance(each.argval, frozenset):

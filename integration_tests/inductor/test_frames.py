@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,7 +10,17 @@ from ..harness import constructs, edits
 from ..harness.construct_table import ConstructTable, bits
 from ..harness.edit_table import failures
 from ..harness.frame_edits import PROGRAMS
-from ..harness.frame_table import ALL_EDITS, CHOSEN, ON, FrameEdits, FramePrograms, for_cpu
+from ..harness.frame_table import (
+    ALL_EDITS,
+    CHOSEN,
+    ON,
+    FrameEdits,
+    FramePrograms,
+    for_cpu,
+    results,
+    run_cases,
+    traced,
+)
 from ..harness.stores import RawStore
 from ..harness.world_table import WorldTable
 
@@ -23,6 +34,23 @@ class TestEditsOnCpu(FrameEdits):
 
 class TestProgramsOnCpu(FramePrograms):
     names = for_cpu(PROGRAMS)
+
+
+def test_two_ranks_train_alike_whether_they_restore_or_trace(fleet, empty_store, tmp_path):
+    def train(meeting, *hosts):
+        def run(rank):
+            place = {"MEETING": tmp_path / meeting, "OWN_RANK": str(rank)}
+            return run_cases(hosts[rank], ("ddp", "fsdp2"), **place)
+
+        with ThreadPoolExecutor(2) as ranks:
+            return list(ranks.map(run, (0, 1)))
+
+    store = empty_store() | ON
+    cold = train("cold", fleet.writer(store), fleet.writer(store))
+    fresh = train("fresh", fleet.reader(store | {"KCACHE_FRAMES": "0"}), fleet.reader(store))
+    assert list(map(traced, fresh)) == [{"ddp", "fsdp2"}, set()]
+    assert list(map(results, fresh)) == list(map(results, cold))
+    assert results(cold[0]) != results(cold[1])
 
 
 def test_with_the_setting_off_only_its_declaration_is_imported(fleet, empty_store):

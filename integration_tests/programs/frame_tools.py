@@ -3,6 +3,7 @@
 What a case changes in the process is undone when that case ends.
 """
 
+import itertools
 import os
 from contextlib import ExitStack
 from unittest import mock
@@ -16,6 +17,7 @@ QUICK = {"options": {"fallback_by_default": DEVICE == "cpu"}}
 
 undo = ExitStack()
 at_exit = undo.callback
+_meetings = itertools.count()
 
 
 def traces():
@@ -41,10 +43,16 @@ def setenv(name, value):
 
 
 def process_group():
+    """Starts a group of one rank, or joins the other rank at MEETING. Returns this rank."""
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
-    backend, store = "nccl" if DEVICE == "cuda" else "gloo", torch.distributed.HashStore()
-    torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1)
+    rank, size, store = 0, 1, torch.distributed.HashStore()
+    if meeting := os.environ.get("MEETING"):
+        rank, size = int(os.environ["OWN_RANK"]), 2
+        store = torch.distributed.FileStore(f"{meeting}-{next(_meetings)}", size)
+    backend = "nccl" if DEVICE == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
     at_exit(torch.distributed.destroy_process_group)
+    return rank
 
 
 def cuda_graphs():

@@ -17,6 +17,7 @@ import types
 import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import torch
@@ -36,6 +37,7 @@ from .digests import (
     name_of,
     short_digest,
 )
+from .tensors import Dynamic, look_of_tensor
 
 ABSENT = object()
 """The value of an attribute or item that is not there."""
@@ -59,13 +61,6 @@ _OF_ONE_PROCESS = "__composable_api_"  # where FSDP2 keeps its state: the rest i
 _ASK_NO_RANK = ("is_available", "is_initialized", "get_world_size")
 
 
-class Dynamic(NamedTuple):
-    """Which sizes and strides of a tensor are symbols, and so are left to the guards."""
-
-    sizes: tuple[bool, ...]
-    strides: tuple[bool, ...]
-
-
 class Outset(NamedTuple):
     """What a process had before a frame. A compile imports modules and sets variables."""
 
@@ -75,6 +70,10 @@ class Outset(NamedTuple):
     @classmethod
     def now(cls) -> "Outset":
         return cls(frozenset(sys.modules), dict(os.environ))
+
+    def imported_since(self) -> frozenset[str]:
+        """The modules from outside PyTorch and the standard library that are new."""
+        return frozenset(filterfalse(is_own_module, sys.modules.keys() - self.modules))
 
 
 class Globals(dict[str, Any]):
@@ -250,31 +249,7 @@ class Looks:
 
     def of_tensor(self, tensor: Any, dynamic: Dynamic | None = None, marks: bool = True) -> str:
         """A tensor's look. Without `marks`, whether it is marked as static does not count."""
-        kind = type(tensor)
-        if kind not in (torch.Tensor, torch.nn.Parameter):
-            raise UncertainError(f"it reads a {kind.__name__}, which is a tensor subclass")
-        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
-            raise UncertainError("it reads a sparse, nested or quantized tensor")
-        sizes, strides = tuple(tensor.shape), tensor.stride()
-        if dynamic and len(dynamic.sizes) == len(sizes):
-            sizes = tuple("*" if m else n for n, m in zip(sizes, dynamic.sizes, strict=True))
-            strides = tuple("*" if m else n for n, m in zip(strides, dynamic.strides, strict=True))
-        own = dict(vars(tensor))
-        is_static_anyway = kind is torch.nn.Parameter or not marks
-        if is_static_anyway and own.get("_dynamo_static_input_type") == "unguarded":
-            del own["_dynamo_static_input_type"]
-        rest = (
-            self.digests.of_class(kind),
-            *(strides, tensor.storage_offset(), torch._C._dispatch_keys(tensor).raw_repr()),
-            *(tensor.requires_grad, tensor.is_leaf, tensor._is_view()),
-            tensor.is_leaf and tensor.requires_grad and tensor.grad_dtype,
-            [(name, self.digests.of(own[name])) for name in sorted(own) if "dynamo" in name],
-            self._askable(own),
-            # DDP cuts a graph by these.
-            kind is torch.nn.Parameter and not dynamic and tensor.untyped_storage().nbytes(),
-            bool(own.get("_ddp_ignored")),
-        )
-        return sys.intern(f"{tensor.dtype} {list(sizes)} on {tensor.device} {short_digest(rest)}")
+        return look_of_tensor(tensor, self.digests, self._askable, dynamic, marks)
 
 
 def _is_mark(name: str, value: Any) -> bool:

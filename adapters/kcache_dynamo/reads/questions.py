@@ -78,6 +78,8 @@ def _value(looks: Looks, value: Any) -> Any:
     is_exact = kind in PLAIN or kind is slice or kind.__module__ == "numpy"
     if is_exact or issubclass(kind, type | types.CodeType | enum.Enum):
         return looks.of(value)
+    if kind is types.FunctionType:
+        return looks.digests.of(value)
     if name_of(kind) == "triton.language.core.dtype":
         return value.name
     raise UncertainError(f"it compares a {name_of(kind)}")

@@ -13,11 +13,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo.convert_frame import preserve_global_state
 from torch._dynamo.guards import _get_closure_vars
 
 from .digests import NATIVE, PLAIN, short_digest
-from .looks import ABSENT, Dynamic, Looks
+from .looks import ABSENT, Looks
 from .questions import ANSWERS, Question
+from .tensors import Dynamic
 
 # Whether two of these are one object is chance.
 _WITHOUT_IDENTITY = (types.MethodType, types.MappingProxyType, types.CodeType, tuple, frozenset)
@@ -27,6 +29,7 @@ _SPELLINGS = (
     (r"object\.__getattribute__\(([^()]*), '(\w+)'\)", r"\1.\2"),
     (r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1"),
     (r"__load_module\('([\w.]+)'\)", r"\1"),
+    (r"^___import\('([\w.]+)'.*", r"import \1"),
     (r"\b__import_", ""),
     (r"_dot_", "."),
     (r"\b__builtins_dict__\w*", "builtins"),
@@ -67,7 +70,7 @@ class Walk:
     ) -> None:
         self.looks = looks
         self.values: list[Any] = []
-        self._names = {**_get_closure_vars(), "L": variables, "G": scope}
+        self._names = {**_get_closure_vars(), "___import": _import, "L": variables, "G": scope}
         self._functions: dict[str, Callable[[Any], Any]] = {}
         self._places: dict[int, int] = {}
         self._storages: dict[int, list[int]] = defaultdict(list)
@@ -122,6 +125,14 @@ class Walk:
             "the way that tensors share memory": short_digest(memory),
             "the registry of an abstract base class": short_digest(registered),
         }
+
+
+def _import(module: str, names: tuple[str, ...]) -> Any:
+    """Run an import statement as a trace does, which puts back the random state and the modes."""
+    try:
+        return preserve_global_state(lambda: __import__(module, fromlist=names))()
+    except ImportError:
+        return ABSENT
 
 
 def _would_add_an_item(container: Any, template: str, function: Callable[[Any], Any]) -> bool:

@@ -27,10 +27,10 @@ class MismatchError(Exception):
 class Scope(Globals):
     """A frame's globals, with those that an entry adds. Each of these is made when it is read."""
 
-    def __init__(self, frame: Frame, reads: Reads) -> None:
+    def __init__(self, frame: Frame, reads: Reads, outset: Outset) -> None:
         super().__init__(frame.globals)
         self._frame, self._reads = frame, reads
-        self.walk = Walk(frame.locals, self, Looks(reads.words, reads.late, Outset.now()))
+        self.walk = Walk(frame.locals, self, Looks(reads.words, reads.late, outset))
 
     def __missing__(self, name: str) -> Any:
         if name in self._reads.imports:
@@ -43,17 +43,9 @@ class Scope(Globals):
 
 def check(frame: Frame, reads: Reads, variant: str) -> Scope:
     """Walk a read set on the live frame. Raises `MismatchError` at the first difference."""
-    scope = Scope(frame, reads)
-    walk = scope.walk
-    for place, (step, expected) in enumerate(zip(reads.steps, reads.sights, strict=True)):
-        try:
-            walk.go(step.parent, step.template)
-            found = walk.see(place, step)
-        except Exception:  # a value that is nothing like the writer's
-            found = None
-        if found != expected:
-            raise MismatchError(_difference(reads, place, found), place)
-    _compare(walk.relations(), reads.relations)
+    scope = _walk(frame, reads, outset := Outset.now())
+    if outset.imported_since():  # which may have changed what had been seen already
+        scope = _walk(frame, reads, outset)
     try:
         for name in reads.imports.values():
             importlib.import_module(name)
@@ -66,6 +58,21 @@ def check(frame: Frame, reads: Reads, variant: str) -> Scope:
     if cause := files.changed(files_in(variant), must_be_imported=True):
         raise MismatchError(cause)
     _compare(held, reads.surroundings)
+    return scope
+
+
+def _walk(frame: Frame, reads: Reads, outset: Outset) -> Scope:
+    scope = Scope(frame, reads, outset)
+    walk = scope.walk
+    for place, (step, expected) in enumerate(zip(reads.steps, reads.sights, strict=True)):
+        try:
+            walk.go(step.parent, step.template)
+            found = walk.see(place, step)
+        except Exception:  # a value that is nothing like the writer's
+            found = None
+        if found != expected:
+            raise MismatchError(_difference(reads, place, found), place)
+    _compare(walk.relations(), reads.relations)
     return scope
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
 from torch._dynamo import convert_frame, pgo
+from torch._dynamo.eval_frame import skip_code
 from torch._dynamo.guards import CheckFunctionManager, GuardBuilder
 from torch._dynamo.output_graph import OutputGraph, OutputGraphCommon, OutputGraphGuardsState
 from torch._dynamo.resume_execution import ContinueExecutionCache
@@ -45,7 +46,7 @@ class Installation:
             frame.globals[name] = self._scope[name]
             self._undo.callback(frame.globals.pop, name)
         for name, recipe in self._reads.installed.items():
-            if recipe.kind not in ("graph", "resume"):
+            if recipe.kind in ("builtins", "module", "scope"):
                 self._install(name, self._scope[name])
         self._guard_manager = manager = _guard_manager(frame, guards)
         if not manager.check(frame.locals):
@@ -78,13 +79,14 @@ class Installation:
 
     def _install_functions(self, graph: Any) -> None:
         """Install the graph, and the functions that resume after a graph break."""
-        for name, (kind, arguments) in self._reads.installed.items():
+        for name, (kind, detail) in self._reads.installed.items():
             if kind == "graph":
                 self._install(name, graph)
             elif kind == "resume":  # made anew, since Dynamo needs its metadata to trace it
-                self._install_resume(
-                    name, ContinueExecutionCache.lookup(self._frame.code, *arguments)
-                )
+                self._install_resume(name, ContinueExecutionCache.lookup(self._frame.code, *detail))
+            elif kind == "comprehension":  # which has a graph break, and is left to Python
+                skip_code(detail)
+                self._install_resume(name, detail)
 
     def _install_resume(self, name: str, code: Any) -> None:
         if install := getattr(OutputGraph, "install_resume_function_global", None):

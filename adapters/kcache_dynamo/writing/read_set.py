@@ -1,9 +1,8 @@
 """Makes the read set of a finished trace: the steps to each value, and what was found there."""
 
-import importlib.util
 import sys
 from collections.abc import Iterator
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -16,9 +15,10 @@ from kcache_remote import UncertainError
 from ..entry import Reads, Recipe
 from ..frame import Frame
 from ..reads import attention, files
-from ..reads.digests import is_scope
-from ..reads.looks import Dynamic, Looks, word
+from ..reads.digests import cells_of, is_scope
+from ..reads.looks import Looks, word
 from ..reads.questions import AMBIENT, question_of
+from ..reads.tensors import Dynamic
 from ..reads.walk import Walk
 from .recording import Recording
 from .steps import Steps, kind_of_guard
@@ -32,17 +32,14 @@ def read_set_of(frame: Frame, recording: Recording, needs: Needs) -> tuple[Reads
     """
     imports = {k: v for attempt in recording.attempts for k, v in attempt.import_sources.items()}
     words = frozenset(map(word, recording.texts.union(spelt_in(frame, recording))))
-    imported = sys.modules.keys() - recording.outset.modules
-    late = frozenset(name for name in imported if not is_own_module(name))
+    late = recording.outset.imported_since()
     looks = Looks(words, late, recording.outset)
     walk = Walk(frame.locals, frame.globals | recording.installed, looks)
     steps = Steps(walk)
     steps.add(-1, "G")
     steps.add(-1, "__load_module('builtins')")
-    _add_sources(steps, recording, {f"'{k}'" for k, v in imports.items() if v in imported})
+    _add_reads(steps, recording)
     _leave_symbols_to_the_guards(steps, walk, recording)
-    for name in sorted(recording.asked_for - sys.modules.keys()):
-        _add_failed_import(steps, name)
     cover_the_unguarded(steps, walk, recording, frame.code)
     walk.forget()
     sights = [walk.see(place, step) for place, step in enumerate(steps.all)]
@@ -85,29 +82,33 @@ def _is_imported(name: str, scope: dict[str, Any]) -> bool:
     return getattr(sys.modules.get(name), "__dict__", None) is scope
 
 
-def _add_sources(steps: Steps, recording: Recording, late: set[str]) -> None:
-    """Add each value that was wrapped or guarded.
+def _add_reads(steps: Steps, recording: Recording) -> None:
+    """Add each value that was wrapped or guarded, and each import statement in its turn.
 
-    Those in a module that the trace imported come last: a reader imports it only if all else fits.
+    So a reader runs an import only if all that the trace had read before it is the same.
     """
-    guards = [(source, *kind_of_guard(function)) for source, function in recording.guards]
-    guards = [each for each in guards if each[1] not in AMBIENT]
-
-    def is_late(source: Any) -> bool:
-        return bool(late) and any(alias in source.name for alias in late)
-
-    for turn in (False, True):
-        for source, value in recording.values:
-            if is_late(source) == turn:
-                steps.add_value(source, value)
-        for source, kind, keywords in guards:
-            if is_late(source) == turn:
-                steps.ask(steps.add_source(source), question_of(kind, dict(keywords)))
-                if "source_b" in keywords:
-                    steps.add_source(keywords["source_b"])
+    values = guards = 0
+    for module, names, values_before, guards_before in recording.imports:
+        _add_sources(
+            steps, recording.values[values:values_before], recording.guards[guards:guards_before]
+        )
+        steps.add(-1, f"___import({module!r}, {names!r})")
+        values, guards = values_before, guards_before
+    _add_sources(steps, recording.values[values:], recording.guards[guards:])
     for attempt in recording.attempts:
         for source in sorted(attempt.guard_on_key_order, key=lambda each: each.name):
             steps.ask(steps.add_source(source), ("keys",))
+
+
+def _add_sources(steps: Steps, values: list[Any], guards: list[Any]) -> None:
+    for source, value in values:
+        steps.add_value(source, value)
+    for source, function in guards:
+        kind, keywords = kind_of_guard(function)
+        if kind not in AMBIENT:
+            steps.ask(steps.add_source(source), question_of(kind, dict(keywords)))
+            if "source_b" in keywords:
+                steps.add_source(keywords["source_b"])
 
 
 def layouts_of(attempt: Any) -> dict[Any, dict[str, list[int | None]]]:
@@ -134,15 +135,6 @@ def _leave_symbols_to_the_guards(steps: Steps, walk: Walk, recording: Recording)
             steps.change(place, dynamic=dynamic, is_marked=id(value) in recording.marked)
 
 
-def _add_failed_import(steps: Steps, name: str) -> None:
-    """Have the reader check that it lacks a module too."""
-    parent = name.rpartition(".")[0]
-    if (not parent or parent in sys.modules) and importlib.util.find_spec(name):
-        raise UncertainError(f"it imports {name}, which fails")
-    if (place := steps.find(importlib.util.find_spec)) is not None:
-        steps.ask(place, ("call", (name,), ()))
-
-
 def _recipes(frame: Frame, recording: Recording, walk: Walk) -> Iterator[tuple[str, Recipe]]:
     """Yield the name and recipe of each global that the trace has installed."""
     for name, value in recording.installed.items():
@@ -150,6 +142,9 @@ def _recipes(frame: Frame, recording: Recording, walk: Walk) -> Iterator[tuple[s
             yield name, Recipe("graph")
         elif name.startswith("__resume_at"):
             yield name, _recipe_of_resume(frame, recording, value)
+        elif name.startswith("__comprehension"):
+            codes = (each for each in _parts_of(value) if type(each) is CodeType)
+            yield name, Recipe("comprehension", next(e for e in codes if e.co_name == name))
         elif name.startswith("__builtins_dict"):
             yield name, Recipe("builtins")
         elif type(value) is ModuleType and sys.modules.get(value.__name__) is value:
@@ -163,13 +158,17 @@ def _recipes(frame: Frame, recording: Recording, walk: Walk) -> Iterator[tuple[s
 
 def _recipe_of_resume(frame: Frame, recording: Recording, installed: Any) -> Recipe:
     """The arguments that make a resume function's code again, and how it is installed."""
-    held = [installed, getattr(installed, "__code__", None)]
-    held += [cell.cell_contents for cell in getattr(installed, "__closure__", None) or ()]
     for code, *arguments in recording.resumes:
         made = ContinueExecutionCache.lookup(code, *arguments)
-        if code is frame.code and any(made is each for each in held):
+        if code is frame.code and any(made is each for each in _parts_of(installed)):
             return Recipe("resume", tuple(arguments))
     raise UncertainError("it has a graph break inside a call")
+
+
+def _parts_of(installed: Any) -> list[Any]:
+    """Where the code of a function that Dynamo has made may be: it installs that in three ways."""
+    is_function = type(installed) is FunctionType
+    return [installed.__code__, *cells_of(installed)] if is_function else [installed]
 
 
 def _place_of_owner(walk: Walk, scope: dict[str, Any]) -> int:

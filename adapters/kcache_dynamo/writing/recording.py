@@ -5,7 +5,7 @@ is, so it counts as well.
 """
 
 import functools
-import importlib
+import importlib.util
 import inspect
 import os
 import pkgutil
@@ -31,6 +31,8 @@ from .watch import Watch
 _IMPORT = vars(importlib)["_bootstrap"]._find_and_load.__code__
 # These run during a trace on Python's or on PyTorch's behalf.
 _BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
+# What these call, such as a log handler or joblib's patch of locks, hands nothing to the trace.
+_DEAD_ENDS = ("logging", "multiprocessing", "warnings")
 # Dynamo has stand-ins for some functions of these modules, but calls the real ones on constants.
 _WITH_STATE = ("sys", "_io", "optree._C")
 _SEARCHES = ("find_spec", "version")
@@ -57,6 +59,15 @@ class Folded(NamedTuple):
     """What it gave during the trace."""
 
 
+class Import(NamedTuple):
+    """An import statement, which Dynamo runs as it traces and leaves out of the new bytecode."""
+
+    module: str
+    names: tuple[str, ...]
+    values_before: int
+    guards_before: int
+
+
 @dataclass(eq=False)
 class Recording:
     """What one frame's trace has read, called, imported and installed."""
@@ -75,8 +86,7 @@ class Recording:
     folded: list[Folded] = field(default_factory=list)
     ran: dict[tuple[int, int, Any], tuple[CodeType, Any, Any]] = field(default_factory=dict)
     """The program's code that Dynamo has run for real, with its first two arguments."""
-    asked_for: set[str] = field(default_factory=set)
-    """The modules that an import statement has looked for."""
+    imports: list[Import] = field(default_factory=list)
     marked: dict[int, Any] = field(default_factory=dict)
     """The tensors that the trace has marked as static inputs."""
     installed: dict[str, Any] = field(default_factory=dict)
@@ -95,17 +105,16 @@ class Recording:
     shape_guards: Any = None
     symbols: list[Any] = field(default_factory=list)
     """The sources of the integers that the graph takes as symbols."""
+    watch: Watch = field(default_factory=lambda: Watch(_is_wanted))
     doubt: str = ""
     """Why the frame cannot be stored, if that is known already."""
-
-    def __post_init__(self) -> None:
-        self.watch = Watch(_is_wanted, self._observe)
 
     def refuse(self, reason: str) -> None:
         """Keep the frame from being stored. The first reason stays."""
         self.doubt = self.doubt or reason
 
-    def _observe(self, frame: FrameType) -> None:
+    def observe(self, frame: FrameType) -> None:
+        """Note a function that is starting: one of Dynamo's, or the program's."""
         try:
             if (note := _observers().get(id(frame.f_code))) is None:
                 self._note_real_run(frame)
@@ -115,26 +124,30 @@ class Recording:
             self.refuse(f"its trace could not be followed ({type(error).__name__})")
 
     def _note_real_run(self, frame: FrameType) -> None:
-        """Note the start of an import, or the program's code that PyTorch has called."""
-        entry, caller = frame, frame.f_back
-        if frame.f_code is _IMPORT:
-            while caller and str(caller.f_globals.get("__name__")).startswith("importlib"):
-                caller = caller.f_back
-            if caller and caller.f_code.co_name.startswith("IMPORT_"):
-                self.asked_for.add(frame.f_locals["name"])
+        """Note the program's code that PyTorch has called."""
+        caller = frame.f_back
+        if frame.f_code.co_name == "__del__":  # which runs whenever garbage is collected
             return
         while caller and caller.f_code.co_name != "compile_frame":
-            if caller.f_code is _IMPORT or _is_the_programs(caller):
+            package = str(caller.f_globals.get("__name__")).partition(".")[0]
+            if caller.f_code is _IMPORT or package in _DEAD_ENDS or _is_the_programs(caller):
                 return
             caller = caller.f_back
-        code = entry.f_code
-        first: list[Any] = [*map(entry.f_locals.get, code.co_varnames[:2]), None, None]
+        code = frame.f_code
+        first: list[Any] = [*map(frame.f_locals.get, code.co_varnames[:2]), None, None]
         owner, other = first[:2]
         name = other if type(other) is str else None
         self.ran[id(code), id(owner), name] = code, owner, name
 
     def note_attempt(self, arguments: dict[str, Any]) -> None:
         self.attempts.append(arguments["self"])
+
+    def note_import(self, arguments: dict[str, Any]) -> None:
+        tracer = arguments["self"]
+        level, names = (each.as_python_constant() for each in tracer.stack[-2:])
+        package = tracer.calc_package() if level else None
+        module = importlib.util.resolve_name("." * level + arguments["inst"].argval, package)
+        self.imports.append(Import(module, names or (), len(self.values), len(self.guards)))
 
     def note_value(self, arguments: dict[str, Any]) -> None:
         self.values.append((arguments["self"].source, arguments["value"]))
@@ -249,8 +262,7 @@ def _lists_the_process(frame: FrameType) -> bool:
 
 
 def _is_wanted(frame: FrameType) -> bool:
-    code = frame.f_code
-    return id(code) in _observers() or code is _IMPORT or _is_the_programs(frame)
+    return id(frame.f_code) in _observers() or _is_the_programs(frame)
 
 
 def _is_the_programs(frame: FrameType) -> bool:

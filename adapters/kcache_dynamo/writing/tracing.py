@@ -89,7 +89,7 @@ def watched(call: Call) -> Any:
     try:
         if recording.attempts:
             raise UncertainError("another function is compiled while it is traced")
-        recording.watch.start()
+        recording.watch.start(recording.observe)
     except UncertainError as doubt:
         recording.refuse(str(doubt))
         return call.proceed()

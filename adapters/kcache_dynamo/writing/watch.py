@@ -20,17 +20,23 @@ _TOOL = 4  # one of the two ids that Python reserves for nobody
 
 
 class Watch:
-    """Calls `observe` for the functions that start between `start` and `stop`.
+    """Calls an observer for the functions that start between `start` and `stop`.
 
     `is_wanted` chooses them. Once it has turned some code down, no watch asks about that again.
     """
 
-    def __init__(self, is_wanted: Callable[[FrameType], bool], observe: Observer) -> None:
-        self._is_wanted, self._observe = is_wanted, observe
+    def __init__(self, is_wanted: Callable[[FrameType], bool]) -> None:
+        self._is_wanted = is_wanted
+        self._observe: Observer | None = None
+        self._on_call: Callable[[FrameType, str, Any], None] | None = None
         self._thread = threading.get_ident()
         self._is_on = False
         self.was_displaced = False
         """Whether another tool took its place, so that it has missed calls."""
+
+    def start(self, observe: Observer) -> None:
+        """Begin to watch. Raises `UncertainError` if another tool is in the way."""
+        is_wanted = self._is_wanted
 
         def on_call(frame: FrameType, event: str, argument: Any) -> None:
             if id(frame.f_code) not in _dull:
@@ -39,10 +45,6 @@ class Watch:
                 else:
                     _dull[id(frame.f_code)] = frame.f_code
 
-        self._on_call = on_call
-
-    def start(self) -> None:
-        """Begin to watch. Raises `UncertainError` if another tool is in the way."""
         if monitoring := getattr(sys, "monitoring", None):
             if monitoring.get_tool(_TOOL) is not None:
                 raise UncertainError("another tool monitors the program")
@@ -51,11 +53,13 @@ class Watch:
             monitoring.set_events(_TOOL, monitoring.events.PY_START)
         elif sys.gettrace() is not None:
             raise UncertainError("a debugger or a coverage tool traces the program")
+        self._observe, self._on_call = observe, on_call
         self._resume()
 
     def stop(self) -> None:
-        """Stop watching."""
+        """Stop watching, and let go of the observer, which holds the frame's tensors."""
         self._pause()
+        self._observe = self._on_call = None
         if monitoring := getattr(sys, "monitoring", None):
             monitoring.set_events(_TOOL, 0)
             monitoring.register_callback(_TOOL, monitoring.events.PY_START, None)
@@ -89,6 +93,6 @@ class Watch:
         """The callback on Python 3.12 and later, where code of no interest then costs nothing."""
         if not self._is_wanted(frame := sys._getframe(1)):
             return vars(sys)["monitoring"].DISABLE
-        if self._is_on and threading.get_ident() == self._thread:
+        if self._observe and self._is_on and threading.get_ident() == self._thread:
             self._observe(frame)
         return None
