@@ -7,9 +7,9 @@ import json
 import pickle
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from types import BuiltinFunctionType, CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ from torch._guards import Source
 from kcache_remote import UncertainError
 
 from .reads.digests import PLAIN, is_scope, name_of
+from .reads.outlines import Outline
 from .reads.walk import Sight, Step
 
 READS, PRODUCT, GRAPH_VARIANTS = "reads.pickle", "product.pickle", "graph-variants.json"
@@ -35,7 +36,7 @@ class Recipe(NamedTuple):
     """How to make one of the globals that the new bytecode or a guard uses."""
 
     kind: str
-    """One of "graph", "resume", "comprehension", "builtins", "module" and "scope"."""
+    """One of "graph", "resume", "comprehension", "builtins", "named" and "scope"."""
     detail: Any = None
 
 
@@ -45,6 +46,7 @@ class Reads:
 
     steps: list[Step]
     sights: list[Sight]
+    outlines: list[Outline | None]
     words: frozenset[int]
     late: frozenset[str]
     imports: dict[str, str]
@@ -104,23 +106,28 @@ def files_in(variant: str) -> dict[str, str]:
     return files
 
 
-def dumps(value: Any, installed: Iterable[str], modules: Mapping[str, str]) -> bytes:
+def dumps(
+    value: Any, installed: Iterable[str], modules: Mapping[str, str], at_hand: Mapping[int, Any]
+) -> bytes:
     """Pickle part of an entry. Raises `UncertainError` if it holds an object of the program's.
 
     The `installed` globals have names that a counter made, so each reader renames them. The paths
-    in `modules` are stored as the names of their modules, with "" for the frame's own file.
+    in `modules` are stored as the names of their modules, with "" for the frame's own file. Each of the
+    objects `at_hand` is stored as its number, under which the reader has one of its own.
     """
-    _Pickler(buffer := io.BytesIO(), installed, modules).dump(value)
+    _Pickler(buffer := io.BytesIO(), installed, modules, at_hand).dump(value)
     return buffer.getvalue()
 
 
-def loads(data: bytes, suffix: str, own_file: str) -> Any:
+def loads(data: bytes, suffix: str, own_file: str, at_hand: Sequence[Any]) -> Any:
     """Unpickle part of a verified entry. The names of its globals end in `suffix`."""
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, reference: Any) -> Any:
             if type(reference) is str:
                 return sys.intern(reference.replace(_SUFFIX, suffix))
+            if type(reference) is int:
+                return at_hand[reference]
             what, module = reference
             if what == "globals":
                 return vars(sys.modules[module])
@@ -132,8 +139,15 @@ def loads(data: bytes, suffix: str, own_file: str) -> Any:
 class _Pickler(pickle.Pickler):
     """Pickles only code, plain values and Dynamo's own descriptions."""
 
-    def __init__(self, file: io.BytesIO, names: Iterable[str], modules: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        file: io.BytesIO,
+        names: Iterable[str],
+        modules: Mapping[str, str],
+        at_hand: Mapping[int, Any],
+    ) -> None:
         super().__init__(file, 5)
+        self._places = {id(each): place for place, each in at_hand.items()}
         self._modules = modules
         self._names = {
             name: f"{re.sub(r'_[0-9].*', '', name)}_{place}_{_SUFFIX}"
@@ -146,8 +160,8 @@ class _Pickler(pickle.Pickler):
             if getattr(sys.modules.get(name := value.get("__name__")), "__dict__", 0) is not value:
                 raise UncertainError("its bytecode holds globals that are no module's")
             return "globals", name
-        if type(value) is not str or _SUFFIX in value:
-            return None
+        if id(value) in self._places or type(value) is not str or _SUFFIX in value:
+            return self._places.get(id(value))
         if value in self._modules:
             return "file", self._modules[value]
         renamed = self._pattern.sub(lambda name: self._names[name[0]], value)
@@ -165,6 +179,8 @@ class _Pickler(pickle.Pickler):
             return _source, (kind, {name: getattr(value, name) for name in fields})
         if kind is FunctionType and value.__code__ in PyCodegen.pop_null.__code__.co_consts:
             return _idle_function, ()
+        if kind is MethodType and getattr(value.__self__, "_make", None) == value:
+            return getattr, (value.__self__, "_make")  # of a named tuple
         if kind in (torch.memory_format, torch.layout):
             return _of_torch, (str(value).removeprefix("torch."),)
         if kind in PLAIN or kind is slice:

@@ -47,6 +47,10 @@ class Frame:
         return variables
 
     @property
+    def closure(self) -> tuple[Any, ...]:
+        return tuple(self.call["closure"] or ())
+
+    @property
     def builtins(self) -> dict[str, Any]:
         """The builtins as Dynamo finds them, through the frame's globals."""
         held = self.globals["__builtins__"]

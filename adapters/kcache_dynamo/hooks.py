@@ -45,7 +45,7 @@ _NEEDS = {
     "._dynamo.symbolic_convert": "InstructionTranslatorBase.calc_package",
     "._dynamo.trace_rules": "check_file is_callable_allowed manual_torch_name_rule_map"
     " _disallowed_callable_ids _polyfilled_function_ids _nonstrict_trace_callable_ids"
-    " _leaf_function_ids",
+    " _leaf_function_ids _maybe_init_lazy_module",
     "._dynamo.types": "ConvertFrameReturn GuardedCode wrap_guarded_code",
     "._dynamo.utils": "CleanupHook.create CleanupManager.instance _get_error_on_graph_break"
     " chromium_event_timed dynamo_timed get_metrics_context",

@@ -120,10 +120,14 @@ class _Search:
     def _restore(self, found: Entry, outside: Context) -> Any:
         """Restore a variant. Raises `MismatchError`. Gives None if it is held for verifying."""
         frame, suffix = self.frame, uuid.uuid4().hex[:12]
-        reads = entry.loads(found.files[entry.READS], suffix, frame.code.co_filename)
+        reads = entry.loads(
+            found.files[entry.READS], suffix, frame.code.co_filename, frame.code.co_consts
+        )
         with torch._C.DisableTorchFunction():
             scope = check(frame, reads, found.variant)
-        product = entry.loads(found.files[entry.PRODUCT], suffix, frame.code.co_filename)
+        product = entry.loads(
+            found.files[entry.PRODUCT], suffix, frame.code.co_filename, scope.walk.values
+        )
         with Installation(frame, reads, product, scope) as installation, _as_a_compile():
             installation.build_guards()
             if frame.call.cache.events.wants_verifying():

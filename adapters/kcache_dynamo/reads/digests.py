@@ -1,5 +1,6 @@
 """Digests of code, functions and classes, which are the same in every process that has them."""
 
+import collections
 import enum
 import functools
 import hashlib
@@ -25,6 +26,8 @@ NATIVE = (
     *(types.MethodWrapperType, types.GetSetDescriptorType, types.MemberDescriptorType),
     types.ClassMethodDescriptorType,
 )
+WITHOUT_IDENTITY = (*NATIVE, types.MethodType, types.MappingProxyType, CodeType, tuple, frozenset)
+"""Whether two of these are one object is chance."""
 OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrderOperator)
 BOOKKEEPING = frozenset(
     {"__doc__", "__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl"}
@@ -48,7 +51,12 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 _REGISTRIES = ("_disallowed_callable_ids", "_polyfilled_function_ids")
 _REGISTRIES_OF_CALLS = ("_nonstrict_trace_callable_ids", "_leaf_function_ids")
 _NOT_FOLLOWED = (torch.Tensor, torch.nn.Module, logging.Logger, logging.Manager)
-_IMMUTABLE = 1 << 8
+_SEQUENCES = (tuple, list, collections.deque)
+_SCALARS = (int, float, str, bytes)
+_LISTABLE = {*_SEQUENCES, *_SCALARS, set, frozenset, dict, collections.OrderedDict, FunctionType}
+_LISTABLE |= {collections.defaultdict, types.MappingProxyType, types.SimpleNamespace}
+IMMUTABLE, _WRITTEN_IN_PYTHON = 1 << 8, 1 << 9
+"""Flags of a class."""
 _DEPTH = 5
 # A function that resumes inside a `with` block gets a variable that is numbered by the process.
 _NUMBERED = re.compile(r"(?<=^___context_manager_)\d+_\d+$")
@@ -78,6 +86,21 @@ def name_of(kind: type) -> str:
 def is_scope(value: Any) -> bool:
     """Whether the value is the dict of some code's globals."""
     return type(value) is dict and "__builtins__" in value
+
+
+def native_bases(kind: type) -> list[type]:
+    """The classes in a class's MRO that keep state where Python cannot list it."""
+    return [
+        base
+        for base in kind.__mro__[:-1]
+        if base.__flags__ & (_WRITTEN_IN_PYTHON | IMMUTABLE) != _WRITTEN_IN_PYTHON
+        or type(vars(base).get("__new__")) is types.BuiltinFunctionType
+    ]
+
+
+def is_native_enum(kind: type) -> bool:
+    """Whether a class is one of pybind11's enums, such as `SDPBackend`."""
+    return "__entries" in vars(kind)
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -111,6 +134,8 @@ class Digests:
         """The ids of those that were met, but lay too deep or have hidden contents."""
         self.classes: dict[int, type] = {}
         """By id, the classes whose members are in a digest."""
+        self.met: list[Any] = []
+        """The objects and closure cells that are in a digest, in order. It hides which are one."""
         self._known: dict[Any, tuple[Any, Any]] = {}
 
     def of(self, value: Any, depth: int = _DEPTH) -> Any:
@@ -118,6 +143,8 @@ class Digests:
         kind = type(value)
         if kind in PLAIN:
             return repr(value)
+        if not issubclass(kind, WITHOUT_IDENTITY):
+            self.met.append(value)
         if kind is CodeType:
             return code_digest(value)
         if issubclass(kind, type):
@@ -132,7 +159,9 @@ class Digests:
             return kind.__name__, [self.of(getattr(value, n), depth) for n in _WRAPPERS[kind]]
         if kind is re.Pattern:
             return value.pattern, value.flags
-        if depth <= 0 or issubclass(kind, _NOT_FOLLOWED):
+        if is_native_enum(kind):
+            return repr(value)
+        if depth <= 0 or not _can_be_followed(kind):
             self.cut_off.add(id(value))
             return code_digest(value.__code__) if kind is FunctionType else name_of(kind)
         if (place := (id(value), depth)) not in self._known:
@@ -155,12 +184,16 @@ class Digests:
         if kind is types.MappingProxyType or issubclass(kind, dict):
             pairs = list(value.items() if kind is types.MappingProxyType else dict.items(value))
             items = [(self.of(key, depth), self.of(each, depth)) for key, each in pairs]
+            if issubclass(kind, collections.defaultdict):
+                items.append(self.of(value.default_factory, depth))
         elif issubclass(kind, set | frozenset):
+            before = len(self.met)
             items = sorted((self.of(each, depth) for each in value), key=repr)
+            del self.met[before:]  # whose order is this process's
         else:
-            base = next((each for each in (tuple, list) if issubclass(kind, each)), None)
+            base = next((each for each in _SEQUENCES if issubclass(kind, each)), None)
             items = [self.of(each, depth) for each in base.__iter__(value)] if base else []
-            items += [e.__repr__(value) for e in (int, float, str, bytes) if issubclass(kind, e)]
+            items += [e.__repr__(value) for e in _SCALARS if issubclass(kind, e)]
         fields = [(name, self.of(each, depth)) for name, each in attributes_of(value).items()]
         return name_of(kind), items, fields
 
@@ -169,6 +202,7 @@ class Digests:
         if id(function) not in self._known:
             code = function.__code__
             self._known[id(function)] = function, "itself"  # as one of its own defaults
+            self.met += function.__closure__ or ()
             names = function.__globals__.get("__name__"), function.__module__, function.__qualname__
             marks = [
                 (name, each if "dynamo" in name and type(each) in (bool, str) else None)
@@ -205,7 +239,7 @@ class Digests:
     def _of_members(self, kind: type) -> str:
         if (place := ("members", id(kind))) not in self._known:
             self.classes[id(kind)] = kind
-            members = {} if kind.__flags__ & _IMMUTABLE else dict(vars(kind))
+            members = {} if kind.__flags__ & IMMUTABLE else dict(vars(kind))
             parts = [
                 (name, self.of(members[name])) for name in sorted(members.keys() - BOOKKEEPING)
             ]
@@ -223,6 +257,12 @@ class Digests:
         if file not in self._known:
             self._known[file] = file, trace_rules.check_file(file, True).skipped
         return bool(self._known[file][1])
+
+
+def _can_be_followed(kind: type) -> bool:
+    """Whether a digest can hold all of the state of such an object."""
+    is_listable = kind.__module__ == "typing" or _LISTABLE.issuperset(native_bases(kind))
+    return is_listable and not issubclass(kind, _NOT_FOLLOWED)
 
 
 def cells_of(function: FunctionType) -> Iterator[Any]:

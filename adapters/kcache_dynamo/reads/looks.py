@@ -16,7 +16,7 @@ import threading
 import types
 import weakref
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -34,7 +34,9 @@ from .digests import (
     PLAIN,
     Digests,
     attributes_of,
+    is_native_enum,
     name_of,
+    native_bases,
     short_digest,
 )
 from .tensors import Dynamic, look_of_tensor
@@ -56,7 +58,6 @@ _TRANSPARENT |= {types.CellType, types.SimpleNamespace, types.ModuleType, functo
 _TRANSPARENT |= {weakref.ref, contextvars.ContextVar, contextvars.Token, threading.local}
 _TRANSPARENT |= {type(threading.Lock()), type(threading.RLock())}
 _TRANSPARENT_MODULES = ("torch._C._FunctionBase", "_io.", "typing.Generic", "_collections._tuple")
-_WRITTEN_IN_PYTHON, _IMMUTABLE = 1 << 9, 1 << 8
 _OF_ONE_PROCESS = "__composable_api_"  # where FSDP2 keeps its state: the rest is a UUID
 _ASK_NO_RANK = ("is_available", "is_initialized", "get_world_size")
 
@@ -88,16 +89,6 @@ def word(text: str) -> int:
 def is_kernel(value: Any) -> bool:
     """Whether the value is a Triton kernel."""
     return any(base.__name__ == "KernelInterface" for base in type(value).__mro__)
-
-
-def native_bases(kind: type) -> list[type]:
-    """The classes in a class's MRO that keep state where Python cannot list it."""
-    return [
-        base
-        for base in kind.__mro__[:-1]
-        if base.__flags__ & (_WRITTEN_IN_PYTHON | _IMMUTABLE) != _WRITTEN_IN_PYTHON
-        or type(vars(base).get("__new__")) is types.BuiltinFunctionType
-    ]
 
 
 class Looks:
@@ -163,10 +154,12 @@ class Looks:
                 value.manager.disable,
                 self._of_extras(value),
             )
-        if issubclass(kind, _BY_VALUE) or kind.__module__ == "typing":
+        if issubclass(kind, _BY_VALUE) or is_native_enum(kind) or kind.__module__ == "typing":
             return self.digests.of(value), self.digests.rules_for(value), self._of_extras(value)
         if kind.__module__ == "numpy":
             return self._of_array(value)
+        if kind is type(iter(())):  # with which Python 3.11 starts a comprehension
+            return value.__length_hint__()
         if kind is type({}.keys()):
             return [self.digests.of(key) for key in value]
         if kind.__module__ == "unittest.mock":
@@ -204,7 +197,7 @@ class Looks:
             )
             return self._askable({each[len(prefix) :].partition(".")[0] for each in ops})
         settings = vars(module).get("_config") if kind.__module__.startswith("torch.") else None
-        return self._of_namespace(vars(module), self._askable), self._askable(settings or ())
+        return self._of_namespace(vars(module), can_be_listed=True), self._askable(settings or ())
 
     def _of_array(self, value: Any) -> Any:
         """The layout of one of NumPy's arrays, or all of a scalar or another value."""
@@ -215,30 +208,35 @@ class Looks:
     def _of_keys(self, mapping: Mapping[Any, Any]) -> str:
         """The keys of a dict. A lookup that raises `KeyError` leaves no guard, so all count."""
         if mapping is getattr(os.environ, "_data", None):
-            variables = self._outset.variables
-            return short_digest([(n, variables[n]) for n in self._among_words(variables)])
+            return short_digest(self.variables())
         if mapping is sys.modules:
             return short_digest(self._among_words(self._outset.modules))
         keys = list(dict.keys(mapping) if isinstance(mapping, dict) else mapping)
         if mapping is vars(builtins) or any(type(k) is str and k == "__builtins__" for k in keys):
-            return short_digest(
-                (self._of_namespace(mapping, self._among_words), files.digest_of_scope(mapping))
-            )
+            return short_digest((self._of_namespace(mapping), files.digest_of_scope(mapping)))
         kept = [key for key in keys if type(key) is not str or key not in self._unasked]
         return short_digest([self.digests.of(key) for key in kept]) if kept else "empty"
 
-    def _of_namespace(
-        self, scope: Mapping[str, Any], choose: Callable[[Any], list[str]]
-    ) -> list[str]:
+    def variables(self) -> list[tuple[str, str]]:
+        """The environment's variables that the trace could have asked for, with their values."""
+        variables = self._outset.variables
+        # A shell sets `_` to the program's path, and "_" stands in much code.
+        return [(name, variables[name]) for name in self._among_words(variables) if name != "_"]
+
+    def _of_namespace(self, scope: Mapping[str, Any], can_be_listed: bool = False) -> Any:
+        return self.names_in(scope, can_be_listed), self.digests.of(
+            scope.get("__getattr__"), depth=0
+        )
+
+    def names_in(self, scope: Mapping[str, Any], can_be_listed: bool = False) -> list[str]:
         """The names in a module that the trace could have asked for, which may shadow builtins."""
-        home = scope.get("__name__")
+        home, choose = scope.get("__name__"), self._askable if can_be_listed else self._among_words
 
         def comes_and_goes(name: str) -> bool:
             is_submodule = issubclass(type(scope[name]), types.ModuleType)
             return is_submodule and (is_own_module(home) or f"{home}.{name}" in self._late)
 
-        names = [name for name in choose(scope) if not comes_and_goes(name)]
-        return [*names, self.digests.of(scope.get("__getattr__"), depth=0)]
+        return [name for name in choose(scope) if not comes_and_goes(name)]
 
     def _askable(self, names: Iterable[Any]) -> list[str]:
         """The attributes that the trace could have asked for. With `dir` it could list them all."""

@@ -14,8 +14,8 @@ import torch
 from kcache_inductor.api import digest_rules
 from kcache_remote import UncertainError
 
-from .digests import NATIVE, OPS, PLAIN, attributes_of, name_of
-from .looks import Looks, is_kernel, native_bases
+from .digests import NATIVE, OPS, PLAIN, attributes_of, is_native_enum, name_of, native_bases
+from .looks import Looks, is_kernel
 
 Question = tuple[Any, ...]
 """The name of one of `ANSWERS`, and its arguments."""
@@ -27,7 +27,7 @@ AMBIENT |= {"AUTOGRAD_SAVED_TENSORS_HOOKS", "FSDP_TRAINING_STATE"}
 
 _BY_KIND = {
     "": "TYPE_MATCH BOOL_MATCH NONE_MATCH NOT_NONE_MATCH TENSOR_MATCH DUPLICATE_INPUT"
-    " WEAKREF_ALIVE FAKE_TENSOR_MATCH NO_TANGENT_MATCH CONSTANT_SUBCLASS_MATCH",
+    " WEAKREF_ALIVE FAKE_TENSOR_MATCH NO_TANGENT_MATCH CONSTANT_SUBCLASS_MATCH TUPLE_ITERATOR_LEN",
     "has": "HASATTR",
     "holds": "NOT_PRESENT_IN_GENERIC_DICT",
     "contains": "DICT_CONTAINS DICT_NOT_CONTAINS SET_CONTAINS SET_NOT_CONTAINS",
@@ -76,7 +76,7 @@ def _value(looks: Looks, value: Any) -> Any:
     if kind in (set, frozenset):
         return sorted(repr(_value(looks, each)) for each in value)
     is_exact = kind in PLAIN or kind is slice or kind.__module__ == "numpy"
-    if is_exact or issubclass(kind, type | types.CodeType | enum.Enum):
+    if is_exact or is_native_enum(kind) or issubclass(kind, type | types.CodeType | enum.Enum):
         return looks.of(value)
     if kind is types.FunctionType:
         return looks.digests.of(value)
@@ -88,7 +88,12 @@ def _value(looks: Looks, value: Any) -> Any:
 def _identity(looks: Looks, value: Any) -> Any:
     """All of an object that Dynamo knows by its id, and so may have read anything of."""
     kind = type(value)
-    if kind in PLAIN or issubclass(kind, _SAID_BY_THE_LOOK) or is_kernel(value):
+    if (
+        kind in PLAIN
+        or issubclass(kind, _SAID_BY_THE_LOOK)
+        or is_native_enum(kind)
+        or is_kernel(value)
+    ):
         return None
     if kind.__module__ in ("typing", "_contextvars", "numpy") or kind is torch.library.CustomOpDef:
         return getattr(value, "name", None)

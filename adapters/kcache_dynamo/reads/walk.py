@@ -6,9 +6,8 @@ The writer and the reader run the same code here, so their results can be compar
 import abc
 import collections.abc
 import re
-import types
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,13 +15,11 @@ import torch
 from torch._dynamo.convert_frame import preserve_global_state
 from torch._dynamo.guards import _get_closure_vars
 
-from .digests import NATIVE, PLAIN, short_digest
+from .digests import PLAIN, WITHOUT_IDENTITY, short_digest
 from .looks import ABSENT, Looks
 from .questions import ANSWERS, Question
 from .tensors import Dynamic
 
-# Whether two of these are one object is chance.
-_WITHOUT_IDENTITY = (types.MethodType, types.MappingProxyType, types.CodeType, tuple, frozenset)
 _ASKED_BY_DYNAMO = (collections.abc.Mapping, collections.abc.MutableMapping, collections.abc.Set)
 _SPELLINGS = (
     (r"\b[LG]\['(\w+)'\]", r"\1"),
@@ -34,7 +31,7 @@ _SPELLINGS = (
     (r"_dot_", "."),
     (r"\b__builtins_dict__\w*", "builtins"),
     (r"\b___unnamed_scope\w*", "globals()"),
-    (r"^G$", "the set of global names"),
+    (r"^G$", "globals()"),
     (r"\benviron\._data$", "environ"),
 )
 
@@ -100,7 +97,7 @@ class Walk:
                 self._storages[torch._C._storage_id(value)].append(place)
         else:
             look = looks.of(value)
-            if not issubclass(kind, (*_WITHOUT_IDENTITY, *NATIVE)):
+            if not issubclass(kind, WITHOUT_IDENTITY):
                 same_as = self._places.setdefault(id(value), place)
         if value is ABSENT or not step.questions:
             return Sight(look, same_as, "")
@@ -113,8 +110,11 @@ class Walk:
         self._places.clear()
         self._storages.clear()
 
-    def relations(self) -> dict[str, str]:
-        """By subject, what holds between the values that have been seen."""
+    def relations(self, closure: Iterable[Any]) -> dict[str, str]:
+        """By subject, what holds between the values that have been seen and the frame's cells."""
+        first = dict(self._places)
+        others = enumerate((*closure, *self.looks.digests.met), len(self.values))
+        identities = [first.setdefault(id(each), place) for place, each in others]
         groups = [places for places in self._storages.values() if len(places) > 1]
         memory = [[(place, _placement(self.values[place])) for place in each] for each in groups]
         classes = list(self.looks.digests.classes.values())
@@ -122,6 +122,7 @@ class Walk:
         asked = dict.fromkeys((*_ASKED_BY_DYNAMO, *abstract))
         registered = [[_is_subclass(kind, each) for kind in classes] for each in asked]
         return {
+            "the way that functions and classes share objects": short_digest(identities),
             "the way that tensors share memory": short_digest(memory),
             "the registry of an abstract base class": short_digest(registered),
         }

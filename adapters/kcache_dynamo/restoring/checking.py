@@ -1,6 +1,7 @@
 """Checks that a trace of this frame would read what a stored trace has read."""
 
 import importlib
+import pkgutil
 import sys
 from typing import Any
 
@@ -8,7 +9,7 @@ from kcache_inductor.api import Needs
 
 from ..entry import Reads, files_in
 from ..frame import Frame
-from ..reads import attention, files
+from ..reads import attention, files, outlines
 from ..reads.looks import Globals, Looks, Outset
 from ..reads.walk import Sight, Walk, path_of
 
@@ -38,7 +39,7 @@ class Scope(Globals):
         kind, detail = self._reads.installed[name]
         if kind == "scope":
             return self.walk.values[detail].__globals__
-        return importlib.import_module(detail) if kind == "module" else self._frame.builtins
+        return pkgutil.resolve_name(detail) if kind == "named" else self._frame.builtins
 
 
 def check(frame: Frame, reads: Reads, variant: str) -> Scope:
@@ -71,19 +72,21 @@ def _walk(frame: Frame, reads: Reads, outset: Outset) -> Scope:
         except Exception:  # a value that is nothing like the writer's
             found = None
         if found != expected:
-            raise MismatchError(_difference(reads, place, found), place)
-    _compare(walk.relations(), reads.relations)
+            raise MismatchError(_difference(reads, walk, place, found), place)
+    _compare(walk.relations(frame.closure), reads.relations)
     return scope
 
 
-def _difference(reads: Reads, place: int, found: Sight | None) -> str:
+def _difference(reads: Reads, walk: Walk, place: int, found: Sight | None) -> str:
     """Say how what a step has found differs from what the writer found there."""
     path, expected = f"`{path_of(reads.steps, place)}`", reads.sights[place]
     if found is None or (found.look, found.same_as) == (expected.look, expected.same_as):
         asked = [each for each in reads.steps[place].questions if each[0] == "call"]
         return f"{'the result of ' * bool(asked)}{path} is different"
     if found.look != expected.look:
-        return _sentence(path, found.look, expected.look)
+        outline = outlines.outline_of(walk.values[place], walk.looks)
+        named = outlines.difference(path, outline, reads.outlines[place])
+        return named or _sentence(path, found.look, expected.look)
     other = f"`{path_of(reads.steps, min(found.same_as, expected.same_as))}`"
     return f"{path} is {other} on only one of the two hosts"
 

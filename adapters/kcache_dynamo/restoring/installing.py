@@ -46,7 +46,7 @@ class Installation:
             frame.globals[name] = self._scope[name]
             self._undo.callback(frame.globals.pop, name)
         for name, recipe in self._reads.installed.items():
-            if recipe.kind in ("builtins", "module", "scope"):
+            if recipe.kind in ("builtins", "named", "scope"):
                 self._install(name, self._scope[name])
         self._guard_manager = manager = _guard_manager(frame, guards)
         if not manager.check(frame.locals):

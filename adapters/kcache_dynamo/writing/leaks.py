@@ -17,6 +17,8 @@ from .recording import Recording
 
 # A shorter value, such as "1" or "cuda", is no secret, and would be found everywhere.
 _SHORTEST_SECRET = 6
+_DEVICES = ("cpu", "cuda")
+_SMALL_NUMBER = re.compile(r"(?<!\d)\d{1,3}(?!\d)")
 _LIKELY_ADDRESSES = range(1 << 32, 1 << 57)
 
 
@@ -32,11 +34,22 @@ def check_for_secrets(
         if is_read and value in recording.texts and os.fsencode(value) in pickled:
             raise UncertainError(f"its entry would hold the value of {name}")
     arguments = [each.code.co_varnames for each in recording.inlined]
-    written = spelt_in(frame, recording).union(frame.code.co_varnames, *arguments)
-    paths = " ".join({step.template for step in reads.steps})
-    for text in set(texts_in(product.code)) & recording.texts - written:
-        if repr(text) not in paths and not (text.isidentifier() and f".{text}" in paths):
-            raise UncertainError("its bytecode holds a text that the program has read or computed")
+    written = spelt_in(frame, recording).union(frame.code.co_varnames, _DEVICES, *arguments)
+    found = zip(reads.steps, reads.sights, strict=True)
+    paths = " ".join({step.template for step, sight in found if sight.look != "absent"})
+
+    def is_data(text: str) -> bool:
+        is_name = repr(text) in paths or (text.isidentifier() and f".{text}" in paths)
+        parts = set(_SMALL_NUMBER.split(text)) - {""}  # of a text such as f"layer_{n}"
+        return not (text in written or is_name or (parts and parts <= written))
+
+    if any(map(is_data, recording.texts.intersection(texts_in(product.code)))):
+        raise UncertainError("its bytecode holds a text that the program has read or computed")
+    # A guard on a key or an attribute that is absent has to spell it out.
+    asked = set(texts_in([each[1:] for step in reads.steps for each in step.questions]))
+    read = "\0".join(texts_in([each for _, each in recording.values if type(each) in (str, bytes)]))
+    if any(len(text) >= _SHORTEST_SECRET and text in read and is_data(text) for text in asked):
+        raise UncertainError("it looks up a text that the program has read")
 
 
 def check_for_addresses(

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from dataclasses import replace
+from enum import Enum
 from typing import Any
 
 from kcache_inductor.api import Needs, needs_of
@@ -30,12 +32,15 @@ class Draft:
         self.graph = recording.graphs[0] if self.product.graphs else None
         self._links = list(dict(self.graph.entry_keys()).values()) if self.graph else []
         needs = needs_of(self._links, self.graph.calls.gpus) if self.graph else Needs()
-        reads, values = read_set_of(frame, recording, needs)
+        reads, values = read_set_of(frame, recording, needs, self.product.code)
         check_for_addresses(recording, reads, self.product, values)
         modules = _modules_by_path(frame, recording)
+        # A resume function's code depends on which of its arguments are the code's own constants.
+        constants = {n: e for n, e in enumerate(frame.code.co_consts) if type(e) is str}
+        classes = {n: e for n, e in enumerate(values) if issubclass(type(e), type | Enum)}
         self._files = {
-            entry.READS: entry.dumps(reads, recording.installed, modules),
-            entry.PRODUCT: entry.dumps(self.product, recording.installed, modules),
+            entry.READS: entry.dumps(reads, recording.installed, modules, constants),
+            entry.PRODUCT: entry.dumps(self.product, recording.installed, modules, classes),
         }
         check_for_secrets(frame, recording, reads, self.product, b"".join(self._files.values()))
         self._inlined = inlined_files(recording)
@@ -73,7 +78,7 @@ def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
             for each in recording.final_guards
         ],
         layouts_of(attempt),
-        recording.shape_guards,
+        _without_comments(recording.shape_guards),
         list(attempt.guard_on_key_order),
         recording.input_guards,
         attempt.name_of_builtins_dict_key_in_fglobals,
@@ -82,6 +87,11 @@ def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
     for graph in recording.graphs:
         product.graphs, product.joints = tuple(text for text, _ in graph.entry_keys()), graph.joints
     return product
+
+
+def _without_comments(guards: Any) -> Any:
+    """The guards on sizes without their comments, which quote the program's lines and paths."""
+    return guards and replace(guards, verbose_code_parts=guards.python_code_parts)
 
 
 def _product_of_skip(frame: Frame, recording: Recording, outcome: Any) -> Product:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from ..frame import Frame
 from ..reads import attention, files
 from ..reads.digests import cells_of, is_scope
 from ..reads.looks import Looks, word
+from ..reads.outlines import Outline, outline_of
 from ..reads.questions import AMBIENT, question_of
 from ..reads.tensors import Dynamic
 from ..reads.walk import Walk
@@ -25,7 +26,9 @@ from .steps import Steps, kind_of_guard
 from .unguarded import cover_the_unguarded
 
 
-def read_set_of(frame: Frame, recording: Recording, needs: Needs) -> tuple[Reads, list[Any]]:
+def read_set_of(
+    frame: Frame, recording: Recording, needs: Needs, bytecode: CodeType | None
+) -> tuple[Reads, list[Any]]:
     """Walk all that a trace read, as a reader will. Returns the read set and each step's value.
 
     Raises `UncertainError` if a reader could not check it.
@@ -39,14 +42,18 @@ def read_set_of(frame: Frame, recording: Recording, needs: Needs) -> tuple[Reads
     steps.add(-1, "G")
     steps.add(-1, "__load_module('builtins')")
     _add_reads(steps, recording)
+    _add_borrowed_globals(steps, frame, bytecode)
     _leave_symbols_to_the_guards(steps, walk, recording)
     cover_the_unguarded(steps, walk, recording, frame.code)
     walk.forget()
     sights = [walk.see(place, step) for place, step in enumerate(steps.all)]
+    relations = walk.relations(frame.closure)
+    distinct: dict[Outline | None, Outline | None] = {}  # so that equal ones are stored once
+    outlines = [distinct.setdefault(e := outline_of(v, walk.looks), e) for v in walk.values]
     installed = dict(_recipes(frame, recording, walk))
     held = frame.surroundings(needs)
-    found = walk.relations(), (*needs,), held, attention.order() != recording.attention
-    reads = Reads(steps.all, sights, words, late, imports, installed, *found)
+    found = relations, (*needs,), held, attention.order() != recording.attention
+    reads = Reads(steps.all, sights, outlines, words, late, imports, installed, *found)
     return reads, walk.values
 
 
@@ -60,12 +67,11 @@ def texts_in(constant: Any) -> Iterator[str]:
     """Yield the texts among a constant, or among the constants of code."""
     if type(constant) in (str, bytes):
         yield constant if type(constant) is str else constant.decode(errors="replace")
-    elif isinstance(constant, CodeType | tuple | list | frozenset | set | dict) and not is_scope(
-        constant
-    ):
-        for each in constant.co_consts if isinstance(constant, CodeType) else constant:
+    elif isinstance(constant, CodeType):
+        yield from texts_in((constant.co_name, constant.co_qualname, constant.co_consts))
+    elif isinstance(constant, tuple | list | frozenset | set | dict) and not is_scope(constant):
+        for each in constant.items() if isinstance(constant, dict) else constant:
             yield from texts_in(each)
-            yield from texts_in(constant[each]) if isinstance(constant, dict) else ()
 
 
 def inlined_files(recording: Recording) -> dict[str, str]:
@@ -111,6 +117,13 @@ def _add_sources(steps: Steps, values: list[Any], guards: list[Any]) -> None:
                 steps.add_source(keywords["source_b"])
 
 
+def _add_borrowed_globals(steps: Steps, frame: Frame, bytecode: CodeType | None) -> None:
+    """Add the program's globals, such as `torch`, through which new bytecode reaches a module."""
+    for name in bytecode.co_names if bytecode else ():
+        if not name.startswith("__") and type(frame.globals.get(name)) is ModuleType:
+            steps.add(-1, f"G[{name!r}]")
+
+
 def layouts_of(attempt: Any) -> dict[Any, dict[str, list[int | None]]]:
     """By source, each input's sizes and strides, with None for a symbol."""
     return {
@@ -148,7 +161,12 @@ def _recipes(frame: Frame, recording: Recording, walk: Walk) -> Iterator[tuple[s
         elif name.startswith("__builtins_dict"):
             yield name, Recipe("builtins")
         elif type(value) is ModuleType and sys.modules.get(value.__name__) is value:
-            yield name, Recipe("module", value.__name__)
+            yield name, Recipe("named", f"{value.__name__}:")
+        elif name.startswith("___module_") and type(value) in (type, BuiltinFunctionType):
+            yield (
+                name,
+                Recipe("named", f"{value.__module__}:{value.__qualname__}"),
+            )  # such as `iter`
         elif name.startswith("___unnamed_scope"):
             yield name, Recipe("scope", _place_of_owner(walk, value))
         else:

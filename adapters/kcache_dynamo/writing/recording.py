@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from torch._dynamo.trace_rules import _maybe_init_lazy_module
 from torch._dynamo.variables.torch import constant_fold_functions
 
 from kcache_inductor.api import is_own_module
@@ -28,7 +29,8 @@ from ..reads.questions import result_of
 from .graph import Graph
 from .watch import Watch
 
-_IMPORT = vars(importlib)["_bootstrap"]._find_and_load.__code__
+# An import, and Dynamo's first use of a library such as einops. A reader's walk repeats both.
+_SET_UPS = (vars(importlib)["_bootstrap"]._find_and_load.__code__, _maybe_init_lazy_module.__code__)
 # These run during a trace on Python's or on PyTorch's behalf.
 _BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
 # What these call, such as a log handler or joblib's patch of locks, hands nothing to the trace.
@@ -130,7 +132,7 @@ class Recording:
             return
         while caller and caller.f_code.co_name != "compile_frame":
             package = str(caller.f_globals.get("__name__")).partition(".")[0]
-            if caller.f_code is _IMPORT or package in _DEAD_ENDS or _is_the_programs(caller):
+            if caller.f_code in _SET_UPS or package in _DEAD_ENDS or _is_the_programs(caller):
                 return
             caller = caller.f_back
         code = frame.f_code

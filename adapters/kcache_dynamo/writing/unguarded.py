@@ -11,7 +11,7 @@ from kcache_inductor.api import is_custom_op, is_own_module
 from kcache_remote import UncertainError
 from kcache_triton.api import function_label
 
-from ..reads.digests import PLAIN, name_of
+from ..reads.digests import IMMUTABLE, PLAIN, name_of
 from ..reads.looks import is_kernel
 from ..reads.questions import result_of
 from ..reads.walk import Walk
@@ -20,7 +20,6 @@ from .steps import Steps
 
 _LOOKUPS = ("__getattribute__", "__getattr__")
 _COMPARISONS = ("__hash__", "__eq__")
-_IMMUTABLE = 1 << 8
 
 
 def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: CodeType) -> None:
@@ -71,7 +70,7 @@ def _inmost(kernel: Any) -> Any:
 
 def _cover_classes(steps: Steps, walk: Walk, recording: Recording) -> None:
     for kind in recording.classes.values():
-        if id(kind) in walk.looks.digests.classes or kind.__flags__ & _IMMUTABLE:
+        if id(kind) in walk.looks.digests.classes or kind.__flags__ & IMMUTABLE:
             continue
         if steps.find(kind) is not None:
             walk.looks.of(kind)

@@ -126,9 +126,11 @@ def _store_before_reset(call: Call) -> Any:
 )
 def _wait_for_backward(call: Call) -> Any:
     """Make a trace's autograd function, and keep the trace until its backward graph is compiled."""
+    from torch.compiler import disable  # a compiled function may call the backward pass
+
     trace, save = compiles.trace.get(), call["try_save_cache_entry"]
     if not (save and trace and shared_key(trace.key) and call.cache.settings.writes):
-        return call.proceed()
+        return call.proceed(try_save_cache_entry=save and disable(save))
     metadata, config = call["fw_metadata"], call["aot_config"]
     waiting = _Waiting(
         call.cache,
@@ -143,7 +145,7 @@ def _wait_for_backward(call: Call) -> Any:
             _waiting().remove(waiting)
         return save(*arguments)
 
-    function = call.proceed(try_save_cache_entry=save_compiled)
+    function = call.proceed(try_save_cache_entry=disable(save_compiled))
     _waiting().append(waiting)
     return function
 
@@ -187,6 +189,7 @@ def _compiled_at_first_call(entry: Any, compiler: Callable[..., Any]) -> Uncompi
     no_autocast = torch._C._DisableAutocast if torch._C._is_any_autocast_enabled() else nullcontext
 
     @functools.cache
+    @torch.compiler.disable
     def compiled() -> Any:
         with tracing(context), compile_context(frame), no_autocast(), get_metrics_context():
             context.fw_metadata = metadata
