@@ -18,7 +18,7 @@ from torch._guards import Source
 
 from kcache_remote import UncertainError
 
-from .reads.digests import PLAIN, is_scope, name_of
+from .reads.digests import PLAIN, is_imported, is_scope, name_of
 from .reads.outlines import Outline
 from .reads.walk import Sight, Step
 
@@ -106,14 +106,24 @@ def files_in(variant: str) -> dict[str, str]:
     return files
 
 
+def variant_of_bypass(reason: str) -> str:
+    """The variant of an entry with no files, which only tells readers why the frame is traced."""
+    return json.dumps({"bypass": reason})
+
+
+def bypass_in(variant: str) -> str:
+    """The reason that a variant gives for a bypass, or an empty text."""
+    return str(json.loads(variant).get("bypass", ""))
+
+
 def dumps(
     value: Any, installed: Iterable[str], modules: Mapping[str, str], at_hand: Mapping[int, Any]
 ) -> bytes:
     """Pickle part of an entry. Raises `UncertainError` if it holds an object of the program's.
 
     The `installed` globals have names that a counter made, so each reader renames them. The paths
-    in `modules` are stored as the names of their modules, with "" for the frame's own file. Each of the
-    objects `at_hand` is stored as its number, under which the reader has one of its own.
+    in `modules` are stored as the names of their modules, with "" for the frame's own file. Each
+    object `at_hand` is stored as its number, under which the reader has one of its own.
     """
     _Pickler(buffer := io.BytesIO(), installed, modules, at_hand).dump(value)
     return buffer.getvalue()
@@ -157,9 +167,9 @@ class _Pickler(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> Any:
         if is_scope(value):  # of a function that the bytecode makes
-            if getattr(sys.modules.get(name := value.get("__name__")), "__dict__", 0) is not value:
+            if not is_imported(value):
                 raise UncertainError("its bytecode holds globals that are no module's")
-            return "globals", name
+            return "globals", value["__name__"]
         if id(value) in self._places or type(value) is not str or _SUFFIX in value:
             return self._places.get(id(value))
         if value in self._modules:

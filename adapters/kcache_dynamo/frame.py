@@ -14,7 +14,7 @@ from torch._inductor import config as inductor_config
 from kcache_inductor.api import Needs, label_of, surroundings_for, why_graphs_do_not_load
 from kcache_remote import Call, UncertainError
 
-PASSED = ("2.11", "2.13", "2.14", "2.16")
+PASSED = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 """The releases of torch on which the table of edits has passed."""
 
 # Each of these asks for something that only a real trace does.
@@ -137,9 +137,8 @@ class Frame:
             raise UncertainError("a mode, a default device or a transform is active")
         if torch._C._autograd._top_saved_tensors_default_hooks(True):
             raise UncertainError("hooks on saved tensors are active")
-        if compiled_autograd.compiled_autograd_enabled or config.compiled_autograd:
-            raise UncertainError("compiled autograd is on")
-        if compiled_autograd.in_compiled_autograd_region:
+        is_asked_for = compiled_autograd.compiled_autograd_enabled or config.compiled_autograd
+        if is_asked_for or compiled_autograd.in_compiled_autograd_region:
             raise UncertainError("compiled autograd is on")
         if torch.fx.traceback.get_current_meta().get("custom"):
             raise UncertainError("it runs under `torch.fx.traceback.annotate`")

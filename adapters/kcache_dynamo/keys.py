@@ -33,6 +33,7 @@ _CONFIGS = {
 # They name this host's folders or this job, and change no trace.
 _OF_ONE_RUN = {"base_dir", "debug_dir_root", "log_file_name", "job_id"}
 _OF_ONE_RUN |= {"pgo_extra_read_key", "pgo_extra_write_key"}
+_ADAPTERS = ("kcache_dynamo", "kcache_inductor", "kcache_triton")
 _MODULES_DESCRIBED = 100
 _ITEMS_DESCRIBED = 16
 
@@ -71,8 +72,9 @@ def _code_of(frame: Frame) -> dict[str, str]:
 
 @functools.cache
 def _own_digest() -> str:
-    """A digest of this adapter, so that no entry is trusted that fewer checks have made."""
-    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    """A digest of this adapter and those below it, so that a mended check retires old frames."""
+    folders = (Path(sys.modules[name].__path__[0]) for name in _ADAPTERS)
+    paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     return short_digest([files.digest_of_file(str(path)) for path in paths])
 
 

@@ -8,10 +8,6 @@ FRAMES = Variable("KCACHE_FRAMES", parse_switch, False)
 
 TURNED_DOWN = "turned down"
 """The section of a miss's details that says why each variant did not fit, the nearest first."""
-_NEW = (
-    "no entry was made from this function: it is new, or the writers bypass it and say why"
-    " in `kcache stats`"
-)
 
 
 def _why_none_fits(details: Details, variants: Sequence[str]) -> str:
@@ -29,7 +25,6 @@ FRAME = Kind(
             "arguments": Section(when_absent="absent"),
             TURNED_DOWN: Section(is_shared=False),
         },
-        when_new={"code": _NEW},
         variants=_why_none_fits,
     ),
 )

@@ -109,7 +109,11 @@ class _Search:
     def _may_fit(self, variant: str) -> bool:
         if variant in self._tried:
             return False
-        if cause := files.changed(entry.files_in(variant), must_be_imported=False):
+        if reason := entry.bypass_in(variant):
+            cause = f"a writer could not store it: {reason}"
+        else:
+            cause = files.changed(entry.files_in(variant), must_be_imported=False)
+        if cause:
             self._turn_down(cause, 0)
         return not cause
 

@@ -18,7 +18,7 @@ _NUMBERED = re.compile(
 
 def difference(stored: Product, fresh: Product) -> str:
     """A unified diff of two frames' graph keys, bytecode and guards. Empty if they are equal."""
-    before, after = ([_NUMBERED.sub(r"\1", e) + "\n" for e in _lines(p)] for p in (stored, fresh))
+    before, after = ([f"{line}\n" for line in _lines(each)] for each in (stored, fresh))
     return "".join(difflib.unified_diff(before, after, "cached", "fresh"))
 
 
@@ -27,7 +27,7 @@ def _lines(product: Product) -> Iterator[str]:
     if product.code is None or product.guards is None:
         yield f"skipped {product.actions}"
         return
-    yield from _instructions(product.code)
+    yield from (_NUMBERED.sub(r"\1", each) for each in _instructions(product.code))
     guards = (f"guard {kind} {source.name}" for source, kind, _ in product.guards.guards)
     yield from sorted({_NUMBERED.sub(r"\1", each) for each in guards})
 

@@ -42,6 +42,8 @@ def _read(file):
 
 
 EDITS, PROGRAMS = _read("frame_edits.txt"), _read("frame_programs.txt")
+# An edit that outlived its case would make all later ones miss, and so hide their faults.
+EDITS["nothing_that_earlier_edits_left"] = Case("def k(): return 1\n", False, must_hit=True)
 CASES = EDITS | PROGRAMS
 
 

@@ -90,13 +90,24 @@ class TestOneFrame:
         assert run.report["first"]["sum"] == 16
         assert "`model.config.eps` is 0.25 here and 0.5 there" in host.kcache("explain").stdout
 
-    def test_no_entry_holds_the_value_of_a_variable(self, start):
+    def test_explain_names_an_attribute_a_variable_an_offset_and_the_writer_s_bypass(self, start):
+        host, _ = start(ECHO="1", DIFFER="1")
+        causes = host.kcache("explain").stdout
+        assert "`model.config` has `scale` only here" in causes
+        assert re.search("`x` is torch.float32 .* on cpu at offset 16 here", causes)
+        assert "a writer could not store it: its bytecode holds a text" in causes
+        host, _ = start(MODEL_TOKEN="secret-of-another")
+        assert "`MODEL_TOKEN` in `os.environ` is different" in host.kcache("explain").stdout
+
+    def test_no_entry_holds_the_value_of_a_variable_or_a_line_of_source(self, start):
         assert start.cold.report["echo"]["other"] == "SECRET-OF-THIS-FLEET"
-        reason = "its bytecode holds a text that the program has read or computed"
-        assert start.cold.summary.kinds[KIND].bypasses == {reason: 1}
+        assert start.cold.summary.kinds[KIND].bypasses == {
+            "its bytecode holds a text that the program has read or computed": 1,
+            "it looks up a text that the program has read": 1,
+        }
         start.writer.kcache("inspect", "--kind", KIND, "--extract", "found")
         files = [path.read_bytes() for path in start.writer.home.glob("found/**/*.pickle")]
-        assert len(files) == 2
+        assert len(files) == 4
         assert not any(b"of-this-fleet" in each.lower() for each in files)
 
     def test_an_untested_release_is_traced(self, start):

@@ -37,6 +37,14 @@ def echo(x):
     return x @ x, os.environ["MODEL_TOKEN"].upper()
 
 
+def is_revoked(x):
+    return x @ x, os.environ["MODEL_TOKEN"].partition("-")[2] in TABLE
+
+
+def sized(x):
+    return x @ x, 1 if len(x) > 2 else 0  # a comment-of-this-fleet
+
+
 def call(function, *arguments):
     before = frame_tools.traces()
     y, other = function(*arguments)
@@ -54,6 +62,8 @@ if os.environ.get("UNTESTED"):
     frame.PASSED = ()
 
 model, x, compiled = Model(), torch.ones(4, 4), torch.compile(run)
+if differs := os.environ.get("DIFFER"):
+    model.config.scale = 2
 facts = {"first": call(compiled, model, x)}
 facts["installed"] = sum(
     name.startswith(("__compiled_fn", "__builtins_dict")) for name in globals()
@@ -64,4 +74,6 @@ if os.environ.get("SWAP"):
     facts["swapped"] = call(compiled, model, x)
 if os.environ.get("ECHO"):
     facts["echo"] = call(torch.compile(echo), x)
+    call(torch.compile(is_revoked), x)
+    call(torch.compile(sized, dynamic=True), torch.ones(8, 4)[4:] if differs else x)
 print(json.dumps(facts))

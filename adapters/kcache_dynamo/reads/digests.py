@@ -6,6 +6,7 @@ import functools
 import hashlib
 import logging
 import re
+import sys
 import types
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -48,8 +49,10 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     functools._lru_cache_wrapper: ("__wrapped__",),
 }
-_REGISTRIES = ("_disallowed_callable_ids", "_polyfilled_function_ids")
-_REGISTRIES_OF_CALLS = ("_nonstrict_trace_callable_ids", "_leaf_function_ids")
+_REGISTRIES = (
+    *("_disallowed_callable_ids", "_polyfilled_function_ids"),
+    *("_nonstrict_trace_callable_ids", "_leaf_function_ids"),
+)
 _NOT_FOLLOWED = (torch.Tensor, torch.nn.Module, logging.Logger, logging.Manager)
 _SEQUENCES = (tuple, list, collections.deque)
 _SCALARS = (int, float, str, bytes)
@@ -86,6 +89,11 @@ def name_of(kind: type) -> str:
 def is_scope(value: Any) -> bool:
     """Whether the value is the dict of some code's globals."""
     return type(value) is dict and "__builtins__" in value
+
+
+def is_imported(scope: dict[str, Any]) -> bool:
+    """Whether these are the globals of the module that is imported under their name."""
+    return getattr(sys.modules.get(scope.get("__name__", "")), "__dict__", None) is scope
 
 
 def native_bases(kind: type) -> list[type]:
@@ -249,7 +257,7 @@ class Digests:
 
     def rules_for(self, value: Any) -> list[bool]:
         """Whether `allow_in_graph`, `disallow_in_graph` and their like were called on a value."""
-        registries = (getattr(trace_rules, name) for name in (*_REGISTRIES, *_REGISTRIES_OF_CALLS))
+        registries = (getattr(trace_rules, name) for name in _REGISTRIES)
         return [trace_rules.is_callable_allowed(value), *(id(value) in each for each in registries)]
 
     def _is_skipped(self, file: str) -> bool:

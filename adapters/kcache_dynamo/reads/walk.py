@@ -25,6 +25,7 @@ _SPELLINGS = (
     (r"\b[LG]\['(\w+)'\]", r"\1"),
     (r"object\.__getattribute__\(([^()]*), '(\w+)'\)", r"\1.\2"),
     (r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1"),
+    (r"dict\((type\([^()]*\))\.__dict__\)\['(\w+)'\]", r"\1.\2"),
     (r"__load_module\('([\w.]+)'\)", r"\1"),
     (r"^___import\('([\w.]+)'.*", r"import \1"),
     (r"\b__import_", ""),

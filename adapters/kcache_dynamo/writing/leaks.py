@@ -53,19 +53,29 @@ def check_for_secrets(
 
 
 def check_for_addresses(
-    recording: Recording, reads: Reads, product: Product, values: list[Any]
+    frame: Frame, recording: Recording, reads: Reads, product: Product, values: list[Any]
 ) -> None:
     """Raise `UncertainError` if the trace has called `hash`, or kept a result of `id`.
 
     An id that only serves as the key of a dict which the trace makes and drops does no harm.
     """
     ids = set(map(id, (*values, *recording.sourceless)))
-    if id(hash) in ids:
+    if id(hash) in ids and not _hashes_only_keys(frame, recording, reads, values):
         raise UncertainError("it calls `hash`, which may give another number on each host")
     if id(id) in ids:
         for number in _numbers(recording, reads, product):
             if number in ids or number in _LIKELY_ADDRESSES:
                 raise UncertainError("it keeps a result of `id`")
+
+
+def _hashes_only_keys(frame: Frame, recording: Recording, reads: Reads, values: list[Any]) -> bool:
+    """Whether `hash` is called only by `__hash__` methods, such as an enum's, to look up a key."""
+    codes = [frame.code, *(each.code for each in recording.inlined)]
+    callers = {code.co_name for code in codes if {"hash", "__hash__"} & {*code.co_names}}
+    paths = {
+        step.template for step, value in zip(reads.steps, values, strict=True) if value is hash
+    }
+    return callers == {"__hash__"} and paths <= {"{0}['hash']"}
 
 
 def _numbers(recording: Recording, reads: Reads, product: Product) -> Iterator[int]:

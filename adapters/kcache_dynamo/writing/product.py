@@ -33,7 +33,7 @@ class Draft:
         self._links = list(dict(self.graph.entry_keys()).values()) if self.graph else []
         needs = needs_of(self._links, self.graph.calls.gpus) if self.graph else Needs()
         reads, values = read_set_of(frame, recording, needs, self.product.code)
-        check_for_addresses(recording, reads, self.product, values)
+        check_for_addresses(frame, recording, reads, self.product, values)
         modules = _modules_by_path(frame, recording)
         # A resume function's code depends on which of its arguments are the code's own constants.
         constants = {n: e for n, e in enumerate(frame.code.co_consts) if type(e) is str}

@@ -15,7 +15,7 @@ from kcache_remote import UncertainError
 from ..entry import Reads, Recipe
 from ..frame import Frame
 from ..reads import attention, files
-from ..reads.digests import cells_of, is_scope
+from ..reads.digests import cells_of, is_imported, is_scope
 from ..reads.looks import Looks, word
 from ..reads.outlines import Outline, outline_of
 from ..reads.questions import AMBIENT, question_of
@@ -47,13 +47,22 @@ def read_set_of(
     cover_the_unguarded(steps, walk, recording, frame.code)
     walk.forget()
     sights = [walk.see(place, step) for place, step in enumerate(steps.all)]
-    relations = walk.relations(frame.closure)
+    relations = walk.relations(frame.closure)  # before the outlines, which a reader does not take
     distinct: dict[Outline | None, Outline | None] = {}  # so that equal ones are stored once
     outlines = [distinct.setdefault(e := outline_of(v, walk.looks), e) for v in walk.values]
-    installed = dict(_recipes(frame, recording, walk))
-    held = frame.surroundings(needs)
-    found = relations, (*needs,), held, attention.order() != recording.attention
-    reads = Reads(steps.all, sights, outlines, words, late, imports, installed, *found)
+    reads = Reads(
+        steps=steps.all,
+        sights=sights,
+        outlines=outlines,
+        words=words,
+        late=late,
+        imports=imports,
+        installed=dict(_recipes(frame, recording, walk)),
+        relations=relations,
+        needs=tuple(needs),
+        surroundings=frame.surroundings(needs),
+        settles_attention=attention.order() != recording.attention,
+    )
     return reads, walk.values
 
 
@@ -80,12 +89,8 @@ def inlined_files(recording: Recording) -> dict[str, str]:
     return {
         name: files.digest_of_scope(scope)
         for name, scope in scopes.items()
-        if name and not is_own_module(name) and _is_imported(name, scope)
+        if name and not is_own_module(name) and is_imported(scope)
     }
-
-
-def _is_imported(name: str, scope: dict[str, Any]) -> bool:
-    return getattr(sys.modules.get(name), "__dict__", None) is scope
 
 
 def _add_reads(steps: Steps, recording: Recording) -> None:

@@ -11,8 +11,9 @@ import torch
 from torch._dynamo.exc import Unsupported
 from torch._guards import Guard, TracingContext
 
-from kcache_remote import Cache, Call, Key, UncertainError, scoped
+from kcache_remote import Cache, Call, Entry, Key, UncertainError, scoped
 
+from ..entry import variant_of_bypass
 from ..frame import Frame
 from ..kinds import FRAME
 from .graph import Graph
@@ -75,11 +76,11 @@ def _store(cache: Cache, frame: _Waiting) -> None:
 
 @contextmanager
 def _storing(cache: Cache, key: Key) -> Iterator[None]:
-    """If the block raises, count a bypass, and keep gates from waiting for the frame."""
+    """If the block raises, count a bypass, and store its reason in the frame's place."""
     with cache.events.bypass_on_error(FRAME, "store a frame", "it could not be stored") as bypass:
         yield
     if bypass.reason:
-        cache.events.excuse(key)
+        cache.put(key, Entry({}, variant_of_bypass(bypass.reason)))
 
 
 def watched(call: Call) -> Any:

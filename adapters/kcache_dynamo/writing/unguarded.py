@@ -56,8 +56,11 @@ def _cover_outside_code(steps: Steps, walk: Walk, recording: Recording) -> None:
             namespace, name = str(each).split(".")[:2]
             place = steps.add(steps.add(-1, f"torch.ops.{namespace}"), f"{{0}}.{name}")
             is_covered = is_custom_op(walk.values[place])
-        elif is_covered := (found := steps.find(each)) is not None:
-            steps.ask(found or 0, ("code",))
+        elif (found := steps.find(each)) is not None:
+            steps.ask(found, ("code",))
+            is_covered = True
+        else:
+            is_covered = False
         if not is_covered:
             label = getattr(each, "__name__", type(each).__name__)
             raise UncertainError(f"its graph calls {label}, which no path leads to")
@@ -90,8 +93,11 @@ def _cover_functions(steps: Steps, walk: Walk, recording: Recording, root: CodeT
         elif id(function) in digests.followed or (has_source and digests.knows(function)):
             continue
         if function and (place := steps.find(function)) is not None:
-            steps.ask(place, None if has_source else ("closure",))
-            digests.of_function(function) if has_source else digests.of(function)
+            if has_source:
+                digests.of_function(function)
+            else:
+                steps.ask(place, ("closure",))
+                digests.of(function)
         elif not is_own_module(scope.get("__name__")):
             raise UncertainError(f"it calls {function_label(code)}, which no path leads to")
 
@@ -119,13 +125,13 @@ def _cover_real_run(
     steps: Steps, walk: Walk, recording: Recording, code: CodeType, owner: Any, name: str | None
 ) -> None:
     """Accept the program's code that ran for real if it only served Dynamo to look at an object."""
-    method = code.co_name
-    if method in _LOOKUPS and name and steps.has(owner):
-        steps.ask(steps.find(owner) or 0, ("attribute", name))
-    elif steps.has(owner) and _is_getter(code, owner):  # as torch 2.11 does under `super()`
+    method, place = code.co_name, steps.find(owner) if steps.has(owner) else None
+    if method in _LOOKUPS and name and place is not None:
+        steps.ask(place, ("attribute", name))
+    elif place is not None and _is_getter(code, owner):  # as torch 2.11 does under `super()`
         template = f"object.__getattribute__({{0}}, {method!r})"
         if not steps.leads_from(owner, template):
-            steps.ask(steps.add(steps.find(owner) or 0, template), ("closure",))
+            steps.ask(steps.add(place, template), ("closure",))
     elif method in _COMPARISONS and id(type(owner)) in walk.looks.digests.classes:
         pass
     elif method != "__repr__" or any(repr(owner) in text for text in recording.texts):

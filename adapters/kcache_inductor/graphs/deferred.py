@@ -188,13 +188,12 @@ def _compiled_at_first_call(entry: Any, compiler: Callable[..., Any]) -> Uncompi
     context, frame = compiles.tracing_context(), CompileContext.try_get()
     no_autocast = torch._C._DisableAutocast if torch._C._is_any_autocast_enabled() else nullcontext
 
-    @functools.cache
-    @torch.compiler.disable
-    def compiled() -> Any:
+    def compile_graph() -> Any:
         with tracing(context), compile_context(frame), no_autocast(), get_metrics_context():
             context.fw_metadata = metadata
             return compiler(*graph.load(context.fake_mode))
 
+    compiled = functools.cache(torch.compiler.disable(compile_graph))
     return Uncompiled(
         lambda arguments: call_func_at_runtime_with_args(compiled(), arguments, steal_args=True)
     )
