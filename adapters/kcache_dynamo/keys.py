@@ -1,7 +1,9 @@
 """A frame's key: what steers a trace before it has read any of the program's values."""
 
+import codecs
 import functools
 import itertools
+import locale
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -34,6 +36,10 @@ _CONFIGS = {
 _OF_ONE_RUN = {"base_dir", "debug_dir_root", "log_file_name", "job_id"}
 _OF_ONE_RUN |= {"pgo_extra_read_key", "pgo_extra_write_key"}
 _ADAPTERS = ("kcache_dynamo", "kcache_inductor", "kcache_triton")
+_ERROR_HANDLERS = (
+    *("backslashreplace", "ignore", "namereplace", "replace", "strict", "surrogateescape"),
+    *("surrogatepass", "xmlcharrefreplace"),
+)
 _MODULES_DESCRIBED = 100
 _ITEMS_DESCRIBED = 16
 
@@ -150,8 +156,16 @@ def _state_of(frame: Frame, digests: Digests) -> dict[str, str]:
         ),
         "Dynamo's table of rules": short_digest([(k, v.__name__) for k, v in rules.items()]),
         "a patch of Dynamo": short_digest(sorted(map(repr, map(digests.of, _patches())))),
+        "a setting of Python's that builtins read": short_digest(_interpreter(digests)),
         "TENSORIFY_PYTHON_SCALARS": os.environ.get("TENSORIFY_PYTHON_SCALARS", "unset"),
     }
+
+
+def _interpreter(digests: Digests) -> Any:
+    """The state behind `int`, `str`, `format` and `encode`, which Dynamo calls on constants."""
+    handlers = [digests.of(codecs.lookup_error(name)) for name in _ERROR_HANDLERS]
+    flags = sys.flags.optimize, sys.flags.bytes_warning
+    return sys.get_int_max_str_digits(), locale.setlocale(locale.LC_NUMERIC), flags, handlers
 
 
 def _patches() -> list[Any]:

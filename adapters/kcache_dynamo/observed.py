@@ -4,6 +4,7 @@ _VARIABLES = "torch._dynamo.variables"
 _CALL = ("call", "self", "args", "kwargs")
 
 OBSERVED = {
+    "torch._dynamo.exc:raise_observed_exception": ("exception", "exc_type"),
     "torch._dynamo.output_graph:OutputGraph.__init__": ("attempt", "self"),
     "torch._dynamo.output_graph:OutputGraph.install_global_unsafe": ("global", "name", "value"),
     "torch._dynamo.resume_execution:ContinueExecutionCache.lookup": (

@@ -36,8 +36,8 @@ def run(name):
         before, facts = frame_tools.traces(), {}
         try:
             facts["compiled"] = outcome(case, torch.compile(case.f, **getattr(case, "OPTIONS", {})))
-        except Exception:
-            facts["compiled"] = facts["error"] = traceback.format_exc()[-1500:]
+        except Exception as error:
+            facts |= {"compiled": type(error).__name__, "error": traceback.format_exc()[-1500:]}
         facts["traces"] = frame_tools.traces() - before
         return facts | ({"eager": outcome(case, case.f)} if case.IS_AN_EDIT else {})
 

@@ -1,5 +1,6 @@
 """Digests of code, functions and classes, which are the same in every process that has them."""
 
+import builtins
 import collections
 import enum
 import functools
@@ -113,8 +114,10 @@ def is_native_enum(kind: type) -> bool:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """An object's own attributes, from its `__dict__` and its slots. None of its code runs."""
-    kind = type(value)
-    found = dict(object.__getattribute__(value, "__dict__")) if kind.__dictoffset__ else {}
+    kind, found = type(value), {}
+    if kind.__dictoffset__:
+        with suppress(AttributeError):  # a `TypeVar` hides its own, since Python 3.12
+            found = dict(object.__getattribute__(value, "__dict__"))
     for name, slot in _slots_of(kind):
         with suppress(AttributeError):
             found[name] = slot.__get__(value)
@@ -223,8 +226,21 @@ class Digests:
             rules = self.rules_for(function), self._is_skipped(code.co_filename)
             parts = code_digest(code), names, function.__name__, marks, defaults, rules
             unassigned = [each is ... for each in cells_of(function)]
-            self._known[id(function)] = function, short_digest((parts, notes, unassigned))
+            self._known[id(function)] = (
+                function,
+                short_digest((parts, notes, unassigned, self._of_scope(function))),
+            )
         return str(self._known[id(function)][1])
+
+    def _of_scope(self, function: FunctionType) -> str:
+        """Digest what decides whether a name in a function is a global, a builtin or unbound."""
+        scope, own = function.__globals__, function.__builtins__
+        if (place := (id(scope), id(own), "scope")) not in self._known:
+            names = scope.keys() & own.keys() if is_imported(scope) else scope
+            shadows = sorted(each for each in map(str, names) if not each.startswith("__"))
+            others = own is not vars(builtins) and [(k, self.of(own[k], 0)) for k in sorted(own)]
+            self._known[place] = function, short_digest((shadows, others))
+        return str(self._known[place][1])
 
     def knows(self, function: FunctionType) -> bool:
         """Whether `of_function` has digested the function."""

@@ -222,6 +222,10 @@ class Recording:
     def note_constant_result(self, arguments: dict[str, Any]) -> None:
         self.refuse("it calls a function under `assume_constant_result`")
 
+    def note_exception(self, arguments: dict[str, Any]) -> None:
+        if arguments["exc_type"] is LookupError:  # Python cannot list the codecs that it has
+            self.refuse("it looks for a codec or another value that is not registered")
+
     def note_mark(self, arguments: dict[str, Any]) -> None:
         self.marked[id(arguments["value"])] = arguments["value"]
 

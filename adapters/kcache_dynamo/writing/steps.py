@@ -59,7 +59,9 @@ class Steps:
     def add_value(self, source: Any, value: Any) -> None:
         """Add a source, and check that it leads to the value that Dynamo took it for."""
         place, looks = self.add_source(source), self._walk.looks
-        found = self._walk.values[place]
+        found, parent = self._walk.values[place], self.all[place].parent
+        if type(value) is str and parent >= 0 and inspect.isfunction(self._walk.values[parent]):
+            return  # torch 2.15 takes a function's name from its code. Both are in its look
         if found is not value and (found is ABSENT or looks.of(found) != looks.of(value)):
             raise UncertainError(f"`{self.path(place)}` is not what Dynamo took it for")
 
