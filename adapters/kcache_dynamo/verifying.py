@@ -12,7 +12,7 @@ from .reads.digests import is_scope
 # The globals that Dynamo installs, and some variables, are numbered by the process.
 _NUMBERED = re.compile(
     r"\b(__compiled_fn|__resume_at|__comprehension|__builtins_dict|___unnamed_scope"
-    r"|___context_manager|(?=_\d))\w*"
+    r"|___context_manager|___module_\w+?(?=_\d)|(?=_\d))\w*"
 )
 
 

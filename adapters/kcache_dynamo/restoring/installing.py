@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -60,13 +60,11 @@ class Installation:
             result = _skipping(product.actions)
         else:
             self._install_functions(graph)
-            name = frame.call["compile_id"]
-            guarded = GuardedCode(
-                product.code, self._guard_manager, name, f"Torch-Compiled Region: {name}"
-            )
-            convert_frame.orig_code_map[product.code] = frame.code
-            convert_frame.output_codes.add(product.code)
-            CleanupManager.instance[product.code] = self._cleanups
+            name, code = frame.call["compile_id"], self._linked(product.code)
+            guarded = GuardedCode(code, self._guard_manager, name, f"Torch-Compiled Region: {name}")
+            convert_frame.orig_code_map[code] = frame.code
+            convert_frame.output_codes.add(code)
+            CleanupManager.instance[code] = self._cleanups
             result = wrap_guarded_code(guarded)
         self._undo.pop_all()
         for step, value in zip(self._reads.steps, self._scope.walk.values, strict=True):
@@ -76,6 +74,15 @@ class Installation:
             pgo.get_code_state()[frame.profile_id].automatic_dynamic.update(product.profile)
             pgo.put_code_state()
         return result
+
+    def _linked(self, code: CodeType) -> CodeType:
+        """The new bytecode, with the installed code in place of each constant that names it."""
+        installed = {name: self._frame.globals[name] for name in self._reads.installed}
+        codes = {name: each for name, each in installed.items() if type(each) is CodeType}
+        constants = (
+            codes.get(each, each) if type(each) is str else each for each in code.co_consts
+        )
+        return code.replace(co_consts=tuple(constants))
 
     def _install_functions(self, graph: Any) -> None:
         """Install the graph, and the functions that resume after a graph break."""

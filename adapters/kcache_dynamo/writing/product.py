@@ -4,6 +4,7 @@ import json
 import sys
 from dataclasses import replace
 from enum import Enum
+from types import CodeType
 from typing import Any
 
 from kcache_inductor.api import Needs, needs_of
@@ -83,7 +84,11 @@ def _product_of(frame: Frame, recording: Recording, outcome: Any) -> Product:
         recording.input_guards,
         attempt.name_of_builtins_dict_key_in_fglobals,
     )
-    product = Product(frame.profile(), outcome.guarded_code.code, guards)
+    # torch 2.11 holds the code of some resume functions as a constant, and knows it by identity.
+    names = {id(each): name for name, each in recording.installed.items() if type(each) is CodeType}
+    code = outcome.guarded_code.code
+    code = code.replace(co_consts=tuple(names.get(id(each), each) for each in code.co_consts))
+    product = Product(frame.profile(), code, guards)
     for graph in recording.graphs:
         product.graphs, product.joints = tuple(text for text, _ in graph.entry_keys()), graph.joints
     return product
