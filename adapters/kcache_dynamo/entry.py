@@ -18,7 +18,7 @@ from torch._guards import Source
 
 from kcache_remote import UncertainError
 
-from .reads.digests import PLAIN, is_imported, is_scope, name_of
+from .reads.objects import PLAIN, is_imported, is_scope, name_of
 from .reads.outlines import Outline
 from .reads.walk import Sight, Step
 

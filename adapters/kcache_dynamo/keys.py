@@ -24,7 +24,8 @@ from kcache_remote import Details, Key, digest
 from .frame import Frame
 from .kinds import FRAME, TURNED_DOWN
 from .reads import files
-from .reads.digests import PLAIN, Digests, code_digest, name_of, short_digest
+from .reads.digests import Digests, code_digest, short_digest
+from .reads.objects import PLAIN, name_of
 
 _CONFIGS = {
     "Dynamo": config,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import CodeType
 
 from .entry import Product
-from .reads.digests import is_scope
+from .reads.objects import is_scope
 
 # The globals that Dynamo installs, and some variables, are numbered by the process.
 _NUMBERED = re.compile(

@@ -9,28 +9,27 @@ import logging
 import re
 import sys
 import types
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 from torch._dynamo import trace_rules
 
-PLAIN = frozenset(
-    {type(None), bool, int, float, complex, str, bytes, type(...), type(NotImplemented), range}
-    | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme}
-    | {torch.finfo, torch.iinfo}
+from .objects import (
+    IMMUTABLE,
+    NATIVE,
+    OPS,
+    PLAIN,
+    WITHOUT_IDENTITY,
+    attributes_of,
+    cells_of,
+    is_imported,
+    is_native_enum,
+    name_of,
+    native_bases,
 )
-"""The types whose `repr` says all about a value."""
-NATIVE = (
-    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
-    *(types.MethodWrapperType, types.GetSetDescriptorType, types.MemberDescriptorType),
-    types.ClassMethodDescriptorType,
-)
-WITHOUT_IDENTITY = (*NATIVE, types.MethodType, types.MappingProxyType, CodeType, tuple, frozenset)
-"""Whether two of these are one object is chance."""
-OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrderOperator)
+
 BOOKKEEPING = frozenset(
     {"__doc__", "__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl"}
     | {"__firstlineno__", "___needs_mutation_patch", "___needs_generation_tag_patch"}
@@ -59,8 +58,8 @@ _SEQUENCES = (tuple, list, collections.deque)
 _SCALARS = (int, float, str, bytes)
 _LISTABLE = {*_SEQUENCES, *_SCALARS, set, frozenset, dict, collections.OrderedDict, FunctionType}
 _LISTABLE |= {collections.defaultdict, types.MappingProxyType, types.SimpleNamespace}
-IMMUTABLE, _WRITTEN_IN_PYTHON = 1 << 8, 1 << 9
-"""Flags of a class."""
+_FIELD_OF_A_TUPLE = type(vars(collections.namedtuple("Pair", "first"))["first"])
+_STANDARD = sys.stdlib_module_names - {"__main__"}
 _DEPTH = 5
 # A function that resumes inside a `with` block gets a variable that is numbered by the process.
 _NUMBERED = re.compile(r"(?<=^___context_manager_)\d+_\d+$")
@@ -80,54 +79,6 @@ def code_digest(code: CodeType) -> str:
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
     constants = Digests().of(code.co_consts, depth=99)
     return short_digest((code.co_code, code.co_exceptiontable, constants, names, arguments))
-
-
-def name_of(kind: type) -> str:
-    """A class's module and name."""
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def is_scope(value: Any) -> bool:
-    """Whether the value is the dict of some code's globals."""
-    return type(value) is dict and "__builtins__" in value
-
-
-def is_imported(scope: dict[str, Any]) -> bool:
-    """Whether these are the globals of the module that is imported under their name."""
-    return getattr(sys.modules.get(scope.get("__name__", "")), "__dict__", None) is scope
-
-
-def native_bases(kind: type) -> list[type]:
-    """The classes in a class's MRO that keep state where Python cannot list it."""
-    return [
-        base
-        for base in kind.__mro__[:-1]
-        if base.__flags__ & (_WRITTEN_IN_PYTHON | IMMUTABLE) != _WRITTEN_IN_PYTHON
-        or type(vars(base).get("__new__")) is types.BuiltinFunctionType
-    ]
-
-
-def is_native_enum(kind: type) -> bool:
-    """Whether a class is one of pybind11's enums, such as `SDPBackend`."""
-    return "__entries" in vars(kind)
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """An object's own attributes, from its `__dict__` and its slots. None of its code runs."""
-    kind, found = type(value), {}
-    if kind.__dictoffset__:
-        with suppress(AttributeError):  # a `TypeVar` hides its own, since Python 3.12
-            found = dict(object.__getattribute__(value, "__dict__"))
-    for name, slot in _slots_of(kind):
-        with suppress(AttributeError):
-            found[name] = slot.__get__(value)
-    return found
-
-
-def _slots_of(kind: type) -> Iterator[tuple[str, Any]]:
-    for base in kind.__mro__:
-        if "__slots__" in (members := vars(base)):
-            yield from (e for e in members.items() if type(e[1]) is types.MemberDescriptorType)
 
 
 class Digests:
@@ -170,6 +121,8 @@ class Digests:
             return kind.__name__, [self.of(getattr(value, n), depth) for n in _WRAPPERS[kind]]
         if kind is re.Pattern:
             return value.pattern, value.flags
+        if kind is _FIELD_OF_A_TUPLE:
+            return repr(value.__reduce__()[1][0])  # its index
         if is_native_enum(kind):
             return repr(value)
         if depth <= 0 or not _can_be_followed(kind):
@@ -226,10 +179,8 @@ class Digests:
             rules = self.rules_for(function), self._is_skipped(code.co_filename)
             parts = code_digest(code), names, function.__name__, marks, defaults, rules
             unassigned = [each is ... for each in cells_of(function)]
-            self._known[id(function)] = (
-                function,
-                short_digest((parts, notes, unassigned, self._of_scope(function))),
-            )
+            scope = self._of_scope(function)
+            self._known[id(function)] = function, short_digest((parts, notes, unassigned, scope))
         return str(self._known[id(function)][1])
 
     def _of_scope(self, function: FunctionType) -> str:
@@ -242,6 +193,23 @@ class Digests:
             self._known[place] = function, short_digest((shadows, others))
         return str(self._known[place][1])
 
+    def of_helpers(self, function: FunctionType) -> list[Any]:
+        """Digest the callables that a function of the standard library names, and so on.
+
+        Dynamo runs some of these functions for real, such as `namedtuple`, and sees no patch then.
+        """
+        scope, functions = function.__globals__, [function]
+        if str(scope.get("__name__")).partition(".")[0] not in _STANDARD:
+            return []
+        found = {}
+        for each in functions:
+            for name in each.__code__.co_names:
+                if name not in found and callable(helper := scope.get(name)):
+                    found[name] = self.of(helper, depth=0)
+                    if type(helper) is FunctionType and helper.__globals__ is scope:
+                        functions.append(helper)
+        return list(found.items())
+
     def knows(self, function: FunctionType) -> bool:
         """Whether `of_function` has digested the function."""
         return id(function) in self._known
@@ -249,8 +217,8 @@ class Digests:
     def of_native(self, function: Any) -> str:
         """Name a function or descriptor that is written in C."""
         owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-        is_named = issubclass(type(owner), type | types.ModuleType) or type(owner) in PLAIN
-        home = self.of(owner) if is_named else name_of(type(owner))
+        is_fixed = issubclass(type(owner), type | types.ModuleType | tuple | frozenset)
+        home = self.of(owner) if is_fixed or type(owner) in PLAIN else name_of(type(owner))
         return f"{getattr(function, '__module__', None)} {home} {function.__name__}"
 
     def of_class(self, kind: type) -> str:
@@ -287,12 +255,3 @@ def _can_be_followed(kind: type) -> bool:
     """Whether a digest can hold all of the state of such an object."""
     is_listable = kind.__module__ == "typing" or _LISTABLE.issuperset(native_bases(kind))
     return is_listable and not issubclass(kind, _NOT_FOLLOWED)
-
-
-def cells_of(function: FunctionType) -> Iterator[Any]:
-    """Yield the values that a function closes over. A variable that is not assigned gives `...`."""
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:
-            yield ...

@@ -26,19 +26,8 @@ from kcache_inductor.api import digest_rules, is_custom_op, is_own_module, rank_
 from kcache_remote import UncertainError
 
 from . import files
-from .digests import (
-    BOOKKEEPING,
-    NATIVE,
-    NOTES,
-    OPS,
-    PLAIN,
-    Digests,
-    attributes_of,
-    is_native_enum,
-    name_of,
-    native_bases,
-    short_digest,
-)
+from .digests import BOOKKEEPING, NOTES, Digests, short_digest
+from .objects import NATIVE, OPS, PLAIN, attributes_of, is_native_enum, name_of, native_bases
 from .tensors import Dynamic, look_of_tensor
 
 ABSENT = object()
@@ -128,7 +117,7 @@ class Looks:
         if kind is types.FunctionType:
             asks_rank = str(value.__module__).startswith("torch.distributed")
             place = rank_traits() if asks_rank and value.__name__ not in _ASK_NO_RANK else ""
-            return short_digest((digests.of_function(value), place))
+            return short_digest((digests.of_function(value), digests.of_helpers(value), place))
         if kind is types.MethodType:
             return short_digest((self.of(value.__func__), digests.of_class(type(value.__self__))))
         if issubclass(kind, torch.Tensor):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .digests import PLAIN, attributes_of, is_scope, short_digest
+from .digests import short_digest
 from .looks import ABSENT, Globals, Looks
+from .objects import PLAIN, attributes_of, is_scope
 
 _WITHOUT_ATTRIBUTES = (type, types.FunctionType, types.MethodType, torch.Tensor, dict, list, tuple)
 

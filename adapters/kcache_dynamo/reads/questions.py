@@ -14,8 +14,9 @@ import torch
 from kcache_inductor.api import digest_rules
 from kcache_remote import UncertainError
 
-from .digests import NATIVE, OPS, PLAIN, attributes_of, is_native_enum, name_of, native_bases
+from .digests import Digests
 from .looks import Looks, is_kernel
+from .objects import NATIVE, OPS, PLAIN, attributes_of, is_native_enum, name_of, native_bases
 
 Question = tuple[Any, ...]
 """The name of one of `ANSWERS`, and its arguments."""
@@ -74,7 +75,7 @@ def _value(looks: Looks, value: Any) -> Any:
     if kind in (tuple, list, type({}.keys())):
         return [_value(looks, each) for each in value]
     if kind in (set, frozenset):
-        return sorted(repr(_value(looks, each)) for each in value)
+        return _value(looks, sorted(value, key=lambda each: repr(Digests().of(each))))
     is_exact = kind in PLAIN or kind is slice or kind.__module__ == "numpy"
     if is_exact or is_native_enum(kind) or issubclass(kind, type | types.CodeType | enum.Enum):
         return looks.of(value)

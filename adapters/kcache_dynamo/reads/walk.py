@@ -15,8 +15,9 @@ import torch
 from torch._dynamo.convert_frame import preserve_global_state
 from torch._dynamo.guards import _get_closure_vars
 
-from .digests import PLAIN, WITHOUT_IDENTITY, short_digest
+from .digests import short_digest
 from .looks import ABSENT, Looks
+from .objects import PLAIN, WITHOUT_IDENTITY
 from .questions import ANSWERS, Question
 from .tensors import Dynamic
 
@@ -26,7 +27,7 @@ _SPELLINGS = (
     (r"object\.__getattribute__\(([^()]*), '(\w+)'\)", r"\1.\2"),
     (r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1"),
     (r"dict\((type\([^()]*\))\.__dict__\)\['(\w+)'\]", r"\1.\2"),
-    (r"__load_module\('([\w.]+)'\)", r"\1"),
+    (r"(?:__load_module|__import__)\('([\w.]+)'\)", r"\1"),
     (r"^___import\('([\w.]+)'.*", r"import \1"),
     (r"\b__import_", ""),
     (r"_dot_", "."),

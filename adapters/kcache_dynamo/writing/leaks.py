@@ -10,8 +10,8 @@ from kcache_remote import UncertainError
 
 from ..entry import Product, Reads
 from ..frame import Frame
-from ..reads.digests import is_scope
 from ..reads.looks import word
+from ..reads.objects import is_scope
 from .read_set import spelt_in, texts_in
 from .recording import Recording
 

@@ -15,8 +15,8 @@ from kcache_remote import UncertainError
 from ..entry import Reads, Recipe
 from ..frame import Frame
 from ..reads import attention, files
-from ..reads.digests import cells_of, is_imported, is_scope
 from ..reads.looks import Looks, word
+from ..reads.objects import cells_of, is_imported, is_scope
 from ..reads.outlines import Outline, outline_of
 from ..reads.questions import AMBIENT, question_of
 from ..reads.tensors import Dynamic

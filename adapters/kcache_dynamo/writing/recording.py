@@ -23,8 +23,8 @@ from kcache_inductor.api import is_own_module
 
 from ..observed import OBSERVED
 from ..reads.attention import order
-from ..reads.digests import PLAIN
 from ..reads.looks import Outset
+from ..reads.objects import PLAIN
 from ..reads.questions import result_of
 from .graph import Graph
 from .watch import Watch

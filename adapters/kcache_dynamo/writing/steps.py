@@ -13,8 +13,8 @@ from torch._guards import ChainedSource
 
 from kcache_remote import UncertainError
 
-from ..reads.digests import PLAIN
 from ..reads.looks import ABSENT
+from ..reads.objects import PLAIN
 from ..reads.questions import Question
 from ..reads.walk import Step, Walk, path_of
 

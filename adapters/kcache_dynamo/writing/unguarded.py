@@ -11,8 +11,8 @@ from kcache_inductor.api import is_custom_op, is_own_module
 from kcache_remote import UncertainError
 from kcache_triton.api import function_label
 
-from ..reads.digests import IMMUTABLE, PLAIN, name_of
 from ..reads.looks import is_kernel
+from ..reads.objects import IMMUTABLE, PLAIN, name_of
 from ..reads.questions import result_of
 from ..reads.walk import Walk
 from .recording import Recording

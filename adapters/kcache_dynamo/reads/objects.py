@@ -1,0 +1,84 @@
+"""Sorts objects into kinds, and lists what they hold. None of the program's code runs for that."""
+
+import sys
+import types
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+PLAIN = frozenset(
+    {type(None), bool, int, float, complex, str, bytes, type(...), type(NotImplemented), range}
+    | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme}
+    | {torch.finfo, torch.iinfo}
+)
+"""The types whose `repr` says all about a value."""
+NATIVE = (
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(types.MethodWrapperType, types.GetSetDescriptorType, types.MemberDescriptorType),
+    types.ClassMethodDescriptorType,
+)
+WITHOUT_IDENTITY = (*NATIVE, types.MethodType, types.MappingProxyType, CodeType, tuple, frozenset)
+"""Whether two of these are one object is chance."""
+OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrderOperator)
+IMMUTABLE, _WRITTEN_IN_PYTHON = 1 << 8, 1 << 9
+"""Flags of a class."""
+
+
+def name_of(kind: type) -> str:
+    """A class's module and name."""
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def is_scope(value: Any) -> bool:
+    """Whether the value is the dict of some code's globals."""
+    return type(value) is dict and "__builtins__" in value
+
+
+def is_imported(scope: dict[str, Any]) -> bool:
+    """Whether these are the globals of the module that is imported under their name."""
+    return getattr(sys.modules.get(scope.get("__name__", "")), "__dict__", None) is scope
+
+
+def native_bases(kind: type) -> list[type]:
+    """The classes in a class's MRO that keep state where Python cannot list it."""
+    return [
+        base
+        for base in kind.__mro__[:-1]
+        if base.__flags__ & (_WRITTEN_IN_PYTHON | IMMUTABLE) != _WRITTEN_IN_PYTHON
+        or type(vars(base).get("__new__")) is types.BuiltinFunctionType
+    ]
+
+
+def is_native_enum(kind: type) -> bool:
+    """Whether a class is one of pybind11's enums, such as `SDPBackend`."""
+    return "__entries" in vars(kind)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """An object's own attributes, from its `__dict__` and its slots. None of its code runs."""
+    kind, found = type(value), {}
+    if kind.__dictoffset__:
+        with suppress(AttributeError):  # a `TypeVar` hides its own, since Python 3.12
+            found = dict(object.__getattribute__(value, "__dict__"))
+    for name, slot in _slots_of(kind):
+        with suppress(AttributeError):
+            found[name] = slot.__get__(value)
+    return found
+
+
+def _slots_of(kind: type) -> Iterator[tuple[str, Any]]:
+    for base in kind.__mro__:
+        if "__slots__" in (members := vars(base)):
+            yield from (e for e in members.items() if type(e[1]) is types.MemberDescriptorType)
+
+
+def cells_of(function: FunctionType) -> Iterator[Any]:
+    """Yield the values that a function closes over. A variable that is not assigned gives `...`."""
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:
+            yield ...
