@@ -185,7 +185,7 @@ class Digests:
 
     def _of_scope(self, function: FunctionType) -> str:
         """Digest what decides whether a name in a function is a global, a builtin or unbound."""
-        scope, own = function.__globals__, function.__builtins__
+        scope, own = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
         if (place := (id(scope), id(own), "scope")) not in self._known:
             names = scope.keys() & own.keys() if is_imported(scope) else scope
             shadows = sorted(each for each in map(str, names) if not each.startswith("__"))
