@@ -26,6 +26,7 @@ _NEEDS = {
     "": "_TorchCompileInductorWrapper _fused_sdp_choice",
     "._C": "DisableTorchFunction _autograd._top_saved_tensors_default_hooks _dispatch_keys"
     " _autograd._get_creation_meta _dispatch_get_all_op_names _get_sdp_priority_order"
+    " _dispatch_tls_local_exclude_set _dispatch_tls_local_include_set"
     " _functorch.peek_interpreter_stack _len_torch_function_stack _dynamo.guards.GlobalStateGuard"
     " _dynamo.eval_frame._FrameAction _dynamo.eval_frame._FrameExecStrategy",
     "._dynamo": "callback_handler.install_callbacks",
@@ -42,7 +43,6 @@ _NEEDS = {
     " get_and_maybe_log_recompilation_reasons",
     "._dynamo.output_graph": "OutputGraphCommon OutputGraphGuardsState",
     "._dynamo.pgo": "CodeId.make get_code_state put_code_state",
-    "._dynamo.symbolic_convert": "InstructionTranslatorBase.calc_package",
     "._dynamo.trace_rules": "check_file is_callable_allowed manual_torch_name_rule_map"
     " _disallowed_callable_ids _polyfilled_function_ids _nonstrict_trace_callable_ids"
     " _leaf_function_ids _maybe_init_lazy_module",

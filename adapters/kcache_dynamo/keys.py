@@ -149,6 +149,10 @@ def _state_of(frame: Frame, digests: Digests) -> dict[str, str]:
         "the autocast state, the thread count or another global mode": short_digest(
             torch._C._dynamo.guards.GlobalStateGuard().__getstate__()
         ),
+        "the set of dispatch keys that are switched on or off": short_digest(
+            (torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set())
+        ),
+        "`torch.compiler.is_exporting`": str(torch.compiler.is_exporting()),
         "the level of forward-mode AD": str(torch.autograd.forward_ad._current_level),
         # The new bytecode asks for this device's stream.
         "the current GPU": str(torch.accelerator.current_stream().device) if has_gpu else "none",

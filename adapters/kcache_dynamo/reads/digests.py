@@ -28,6 +28,7 @@ from .objects import (
     is_native_enum,
     name_of,
     native_bases,
+    text_of,
 )
 
 BOOKKEEPING = frozenset(
@@ -104,7 +105,7 @@ class Digests:
         """Reduce a value to nested texts. A class or a module counts by its name."""
         kind = type(value)
         if kind in PLAIN:
-            return repr(value)
+            return text_of(value)
         if not issubclass(kind, WITHOUT_IDENTITY):
             self.met.append(value)
         if kind is CodeType:

@@ -27,7 +27,16 @@ from kcache_remote import UncertainError
 
 from . import files
 from .digests import BOOKKEEPING, NOTES, Digests, short_digest
-from .objects import NATIVE, OPS, PLAIN, attributes_of, is_native_enum, name_of, native_bases
+from .objects import (
+    NATIVE,
+    OPS,
+    PLAIN,
+    attributes_of,
+    is_native_enum,
+    name_of,
+    native_bases,
+    text_of,
+)
 from .tensors import Dynamic, look_of_tensor
 
 ABSENT = object()
@@ -101,7 +110,7 @@ class Looks:
         """A value's look. Only a number, a dtype or the like can be read from it."""
         kind = type(value)
         if kind in PLAIN:
-            return short_digest(value) if kind in (str, bytes) else repr(value)
+            return short_digest(value) if kind in (str, bytes) else text_of(value)
         if id(value) not in self._known:
             self._known[id(value)] = value, sys.intern(self._look_at(value, kind))
         return self._known[id(value)][1]

@@ -1,5 +1,6 @@
 """Sorts objects into kinds, and lists what they hold. None of the program's code runs for that."""
 
+import struct
 import sys
 import types
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ PLAIN = frozenset(
     | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme}
     | {torch.finfo, torch.iinfo}
 )
-"""The types whose `repr` says all about a value."""
+"""The types whose text says all about a value."""
 NATIVE = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.MethodWrapperType, types.GetSetDescriptorType, types.MemberDescriptorType),
@@ -25,6 +26,13 @@ WITHOUT_IDENTITY = (*NATIVE, types.MethodType, types.MappingProxyType, CodeType,
 OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrderOperator)
 IMMUTABLE, _WRITTEN_IN_PYTHON = 1 << 8, 1 << 9
 """Flags of a class."""
+
+
+def text_of(plain: Any) -> str:
+    """A plain value's `repr`, with the sign and the bits of a NaN, which that leaves out."""
+    if type(plain) in (float, complex) and plain != plain:
+        return f"{plain!r} #{struct.pack('dd', plain.real, plain.imag).hex()}"
+    return repr(plain)
 
 
 def name_of(kind: type) -> str:

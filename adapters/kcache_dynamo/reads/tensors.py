@@ -42,23 +42,29 @@ def look_of_tensor(
     if dynamic and len(dynamic.sizes) == len(sizes):
         sizes = tuple("*" if m else n for n, m in zip(sizes, dynamic.sizes, strict=True))
         strides = tuple("*" if m else n for n, m in zip(strides, dynamic.strides, strict=True))
-    is_parameter = isinstance(tensor, torch.nn.Parameter)  # as a tensor with `_is_param` is too
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
     own = dict(vars(tensor))
     if (is_parameter or not marks) and own.get(_STATIC_MARK) == "unguarded":
         del own[_STATIC_MARK]
     rest = (
-        *(digests.of_class(kind), is_parameter, torch._C._dispatch_keys(tensor).raw_repr()),
+        *(digests.of_class(kind), torch._C._dispatch_keys(tensor).raw_repr()),
         *(strides, tensor.is_leaf),
         tensor._is_view() and str(torch._C._autograd._get_creation_meta(tensor)),
         tensor.is_leaf and tensor.requires_grad and tensor.grad_dtype,
-        [(name, digests.of(own[name])) for name in sorted(own) if "dynamo" in name],
+        [(name, digests.of(own[name])) for name in sorted(own) if _is_mark(name, own[name])],
         askable(own),
         [_IF_NAMED[name](tensor) for name in askable(_IF_NAMED)],
-        # DDP cuts a graph by these.
-        is_parameter and not dynamic and tensor.untyped_storage().nbytes(),
-        bool(own.get("_ddp_ignored")),
+        is_parameter and not dynamic and tensor.untyped_storage().nbytes(),  # for DDP's buckets
     )
     shown = [f"{tensor.dtype} {list(sizes)} on {tensor.device}"]
     shown += [f"at offset {tensor.storage_offset()}"] * bool(tensor.storage_offset())
     shown += ["with gradients"] * tensor.requires_grad
     return sys.intern(" ".join([*shown, short_digest(rest)]))
+
+
+def _is_mark(name: str, value: Any) -> bool:
+    """Whether PyTorch may read an attribute behind the trace's back, as it does `_is_buffer`."""
+    is_flag = name.startswith("_") and type(value) is bool
+    return "dynamo" in name or (
+        is_flag and name != "_is_hf_initialized"
+    )  # set only by some loaders

@@ -6,6 +6,7 @@ The writer and the reader run the same code here, so their results can be compar
 import abc
 import collections.abc
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -28,7 +29,7 @@ _SPELLINGS = (
     (r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1"),
     (r"dict\((type\([^()]*\))\.__dict__\)\['(\w+)'\]", r"\1.\2"),
     (r"(?:__load_module|__import__)\('([\w.]+)'\)", r"\1"),
-    (r"^___import\('([\w.]+)'.*", r"import \1"),
+    (r"^___import\('([\w.]*)'.*", r"import \1"),
     (r"\b__import_", ""),
     (r"_dot_", "."),
     (r"\b__builtins_dict__\w*", "builtins"),
@@ -130,10 +131,11 @@ class Walk:
         }
 
 
-def _import(module: str, names: tuple[str, ...]) -> Any:
+def _import(module: str, names: tuple[str, ...], level: int, home: str | None) -> Any:
     """Run an import statement as a trace does, which puts back the random state and the modes."""
+    scope = vars(sys.modules[home]) if home else None
     try:
-        return preserve_global_state(lambda: __import__(module, fromlist=names))()
+        return preserve_global_state(lambda: __import__(module, scope, None, names, level))()
     except ImportError:
         return ABSENT
 

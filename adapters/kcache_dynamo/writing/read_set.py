@@ -99,11 +99,14 @@ def _add_reads(steps: Steps, recording: Recording) -> None:
     So a reader runs an import only if all that the trace had read before it is the same.
     """
     values = guards = 0
-    for module, names, values_before, guards_before in recording.imports:
+    for module, names, level, scope, values_before, guards_before in recording.imports:
         _add_sources(
             steps, recording.values[values:values_before], recording.guards[guards:guards_before]
         )
-        steps.add(-1, f"___import({module!r}, {names!r})")
+        if level and not is_imported(scope):
+            raise UncertainError("it has a relative import in code that is no module's")
+        home = scope["__name__"] if level else None
+        steps.add(-1, f"___import({module!r}, {names!r}, {level}, {home!r})")
         values, guards = values_before, guards_before
     _add_sources(steps, recording.values[values:], recording.guards[guards:])
     for attempt in recording.attempts:

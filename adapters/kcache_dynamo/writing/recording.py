@@ -5,7 +5,7 @@ is, so it counts as well.
 """
 
 import functools
-import importlib.util
+import importlib
 import inspect
 import os
 import pkgutil
@@ -37,6 +37,7 @@ _BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
 _DEAD_ENDS = ("logging", "multiprocessing", "warnings")
 # Dynamo has stand-ins for some functions of these modules, but calls the real ones on constants.
 _WITH_STATE = ("sys", "_io", "optree._C")
+_GROUPS = "torch.distributed.distributed_c10d"
 _SEARCHES = ("find_spec", "version")
 _ASKS_FOR_STATE = re.compile(r"^_?(get|is_)|(enabled|available|allowed|encoding)$")
 
@@ -66,6 +67,8 @@ class Import(NamedTuple):
 
     module: str
     names: tuple[str, ...]
+    level: int
+    scope: dict[str, Any]
     values_before: int
     guards_before: int
 
@@ -147,9 +150,8 @@ class Recording:
     def note_import(self, arguments: dict[str, Any]) -> None:
         tracer = arguments["self"]
         level, names = (each.as_python_constant() for each in tracer.stack[-2:])
-        package = tracer.calc_package() if level else None
-        module = importlib.util.resolve_name("." * level + arguments["inst"].argval, package)
-        self.imports.append(Import(module, names or (), len(self.values), len(self.guards)))
+        statement = arguments["inst"].argval, names or (), level, tracer.f_globals
+        self.imports.append(Import(*statement, len(self.values), len(self.guards)))
 
     def note_value(self, arguments: dict[str, Any]) -> None:
         self.values.append((arguments["self"].source, arguments["value"]))
@@ -186,7 +188,8 @@ class Recording:
         home = getattr(function, "__module__", None) if type(function) is FunctionType else None
         # Dynamo breaks the graph at the others of importlib's.
         is_search = str(home).startswith("importlib") and function.__name__ in _SEARCHES
-        if is_search or id(function) in _folded():
+        is_about_groups = home == _GROUPS and function.__name__.startswith(("_get", "_resolve"))
+        if is_search or is_about_groups or id(function) in _folded():
             self._note_folded(function, arguments["args"], arguments["kwargs"])
 
     def note_polyfill(self, arguments: dict[str, Any]) -> None:
