@@ -64,7 +64,4 @@ def look_of_tensor(
 
 def _is_mark(name: str, value: Any) -> bool:
     """Whether PyTorch may read an attribute behind the trace's back, as it does `_is_buffer`."""
-    is_flag = name.startswith("_") and type(value) is bool
-    return "dynamo" in name or (
-        is_flag and name != "_is_hf_initialized"
-    )  # set only by some loaders
+    return "dynamo" in name or (name.startswith("_") and type(value) is bool)
