@@ -54,7 +54,9 @@ _NEEDS = {
     " TracingContext.fakify_first_call",
     "._inductor.codecache": "torch_key",
     "._inductor.config": "patch",
+    "._library.opaque_object": "_OPAQUE_TYPES",
     ".autograd.forward_ad": "_current_level",
+    ".utils._pytree": "CONSTANT_NODES SUPPORTED_NODES",
     ".utils._device": "CURRENT_DEVICE",
 }
 for _module, _names in _NEEDS.items():

@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 from torch._dynamo import trace_rules
+from torch._library.opaque_object import _OPAQUE_TYPES
+from torch.utils import _pytree
 
 from .objects import (
     IMMUTABLE,
@@ -26,6 +28,7 @@ from .objects import (
     cells_of,
     is_imported,
     is_native_enum,
+    is_numpy_scalar,
     name_of,
     native_bases,
     text_of,
@@ -124,7 +127,7 @@ class Digests:
             return value.pattern, value.flags
         if kind is _FIELD_OF_A_TUPLE:
             return repr(value.__reduce__()[1][0])  # its index
-        if is_native_enum(kind):
+        if is_native_enum(kind) or is_numpy_scalar(kind):
             return repr(value)
         if depth <= 0 or not _can_be_followed(kind):
             self.cut_off.add(id(value))
@@ -237,8 +240,18 @@ class Digests:
                 (name, self.of(members[name])) for name in sorted(members.keys() - BOOKKEEPING)
             ]
             parts += [(name, self.of(members.get(name) or None)) for name in self._notes]
-            self._known[place] = kind, short_digest((name_of(kind), parts, self.rules_for(kind)))
+            rules = self.rules_for(kind), self._registrations(kind)
+            self._known[place] = kind, short_digest((name_of(kind), parts, rules))
         return str(self._known[place][1])
+
+    def _registrations(self, kind: type) -> Any:
+        """Whether a class is a node of trees, a constant or an opaque type, which Dynamo asks."""
+        node: Any = _pytree.SUPPORTED_NODES.get(kind)
+        if node is None and not kind.__flags__ & IMMUTABLE:  # optree has its own for the others
+            keys = getattr(sys.modules.get("optree.registry"), "_NODETYPE_REGISTRY", ())
+            node = [key for key in keys if (key[1] if type(key) is tuple else key) is kind]
+        opaque = _OPAQUE_TYPES.get(kind)
+        return self.of(node, 2), kind in _pytree.CONSTANT_NODES, opaque and opaque.opaque_typ
 
     def rules_for(self, value: Any) -> list[bool]:
         """Whether `allow_in_graph`, `disallow_in_graph` and their like were called on a value."""

@@ -65,6 +65,11 @@ def is_native_enum(kind: type) -> bool:
     return "__entries" in vars(kind)
 
 
+def is_numpy_scalar(kind: type) -> bool:
+    """Whether a class is one of NumPy's scalars, such as `float32`."""
+    return kind.__module__ == "numpy" and "numpy.generic" in map(name_of, kind.__mro__)
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
     """An object's own attributes, from its `__dict__` and its slots. None of its code runs."""
     kind, found = type(value), {}

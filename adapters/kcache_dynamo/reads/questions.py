@@ -135,5 +135,6 @@ ANSWERS: dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
     "call": lambda looks, *call: result_of(*call),
     "closure": lambda looks, value: looks.digests.of(value),
+    "fields": lambda looks, value: looks.digests.of(value, depth=2),
     "code": lambda looks, value: digest_rules(value)[0],
 }

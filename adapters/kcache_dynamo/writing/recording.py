@@ -86,6 +86,8 @@ class Recording:
     """The source and function of each guard that was made, even if it was then thrown away."""
     sourceless: list[Any] = field(default_factory=list)
     classes: dict[int, type] = field(default_factory=dict)
+    ordinary: dict[int, Any] = field(default_factory=dict)
+    """The objects for which Dynamo has no special case. It reads their attributes by sources."""
     texts: set[str] = field(default_factory=set)
     inlined: list[Inlined] = field(default_factory=list)
     folded: list[Folded] = field(default_factory=list)
@@ -173,6 +175,7 @@ class Recording:
 
     def note_object(self, arguments: dict[str, Any]) -> None:
         self.classes[id(type(arguments["value"]))] = type(arguments["value"])
+        self.ordinary[id(arguments["value"])] = arguments["value"]
 
     def note_inlining(self, arguments: dict[str, Any]) -> None:
         code, variable = arguments["code"], arguments["funcvar"]

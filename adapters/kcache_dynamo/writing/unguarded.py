@@ -12,7 +12,7 @@ from kcache_remote import UncertainError
 from kcache_triton.api import function_label
 
 from ..reads.looks import is_kernel
-from ..reads.objects import IMMUTABLE, PLAIN, name_of
+from ..reads.objects import IMMUTABLE, OPS, PLAIN, name_of, native_bases
 from ..reads.questions import result_of
 from ..reads.walk import Walk
 from .recording import Recording
@@ -29,6 +29,7 @@ def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: Co
     """
     _cover_folded_calls(steps, recording)
     _cover_outside_code(steps, walk, recording)
+    _cover_special_cases(steps, recording)
     for place, step in enumerate(steps.all):  # which shows what the digests take in
         walk.see(place, step)
     _cover_classes(steps, walk, recording)
@@ -69,6 +70,16 @@ def _cover_outside_code(steps: Steps, walk: Walk, recording: Recording) -> None:
 def _inmost(kernel: Any) -> Any:
     """The Python function inside a Triton kernel and its decorators."""
     return _inmost(kernel.fn) if is_kernel(kernel) else kernel
+
+
+def _cover_special_cases(steps: Steps, recording: Recording) -> None:
+    """Compare the fields of an object, such as a `nullcontext`, that Dynamo takes apart itself."""
+    for source, value in recording.values:
+        kind = type(value)
+        if id(value) in recording.ordinary or native_bases(kind) or is_kernel(value):
+            continue
+        if not issubclass(kind, (torch.nn.Module, torch.library.CustomOpDef, *OPS)):
+            steps.ask(steps.add_source(source), ("fields",))
 
 
 def _cover_classes(steps: Steps, walk: Walk, recording: Recording) -> None:

@@ -55,6 +55,8 @@ class RuleFingerprint(TorchFingerprint):
             for key, kernel in kernels.items()
             if key.startswith("Autocast") or (key not in _RUN_LATER and outside_code([kernel]))
         ]
+        if not (fake or "Meta" in kernels or op.name() in OPDEFS):  # then these give its shapes
+            rules += [kernel for key, kernel in kernels.items() if "Explicit" in key]
         later = []
         if definition := OPDEFS.get(op.name()):
             rules += [vars(definition).get(name) for name in _FIELDS]
