@@ -40,8 +40,8 @@ BOOKKEEPING = frozenset(
     | {"__dynamo_disable"}
 )
 """Members of a class or a function that come and go as Python, pickle or Dynamo looks at it."""
-NOTES = ("__annotations__", "__doc__")
-"""What describes a class or a function. Little code reads it, and it may hold an address."""
+NOTES = ("__annotations__", "__doc__", "co_filename", "co_firstlineno", "co_qualname")
+"""What describes a class, a function or code. Little reads it, and it may differ between hosts."""
 
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
@@ -93,7 +93,8 @@ class Digests:
     """
 
     def __init__(self, notes: Sequence[str] = ()) -> None:
-        self._notes = notes
+        self._code_notes = [name for name in notes if name.startswith("co_")]
+        self._notes = [name for name in notes if name not in self._code_notes]
         self.followed: set[int] = set()
         """The ids of the functions, containers and objects whose contents are in a digest."""
         self.cut_off: set[int] = set()
@@ -112,7 +113,7 @@ class Digests:
         if not issubclass(kind, WITHOUT_IDENTITY):
             self.met.append(value)
         if kind is CodeType:
-            return code_digest(value)
+            return code_digest(value), *(getattr(value, name) for name in self._code_notes)
         if issubclass(kind, type):
             return name_of(value)
         if issubclass(kind, types.ModuleType):
@@ -181,7 +182,7 @@ class Digests:
             defaults += [(k, self.of(v)) for k, v in (function.__kwdefaults__ or {}).items()]
             notes = [self.of(getattr(function, name)) for name in self._notes]
             rules = self.rules_for(function), self._is_skipped(code.co_filename)
-            parts = code_digest(code), names, function.__name__, marks, defaults, rules
+            parts = self.of(code), names, function.__name__, marks, defaults, rules
             unassigned = [each is ... for each in cells_of(function)]
             scope = self._of_scope(function)
             self._known[id(function)] = function, short_digest((parts, notes, unassigned, scope))
