@@ -41,6 +41,10 @@ def is_revoked(x):
     return x @ x, os.environ["MODEL_TOKEN"].partition("-")[2] in TABLE
 
 
+def has_grant(x):
+    return x @ x, hasattr(model, os.environ["MODEL_TOKEN"][7:].upper())
+
+
 def sized(x):
     return x @ x, 1 if len(x) > 2 else 0  # a comment-of-this-fleet
 
@@ -75,5 +79,6 @@ if os.environ.get("SWAP"):
 if os.environ.get("ECHO"):
     facts["echo"] = call(torch.compile(echo), x)
     call(torch.compile(is_revoked), x)
+    call(torch.compile(has_grant), x)
     call(torch.compile(sized, dynamic=True), torch.ones(8, 4)[4:] if differs else x)
 print(json.dumps(facts))

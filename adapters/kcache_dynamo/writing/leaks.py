@@ -35,7 +35,7 @@ def check_for_secrets(
             raise UncertainError(f"its entry would hold the value of {name}")
     arguments = [each.code.co_varnames for each in recording.inlined]
     written = spelt_in(frame, recording).union(frame.code.co_varnames, _DEVICES, *arguments)
-    found = zip(reads.steps, reads.sights, strict=True)
+    found = list(zip(reads.steps, reads.sights, strict=True))
     paths = " ".join({step.template for step, sight in found if sight.look != "absent"})
 
     def is_data(text: str) -> bool:
@@ -47,8 +47,11 @@ def check_for_secrets(
         raise UncertainError("its bytecode holds a text that the program has read or computed")
     # A guard on a key or an attribute that is absent has to spell it out.
     asked = set(texts_in([each[1:] for step in reads.steps for each in step.questions]))
-    read = "\0".join(texts_in([each for _, each in recording.values if type(each) in (str, bytes)]))
-    if any(len(text) >= _SHORTEST_SECRET and text in read and is_data(text) for text in asked):
+    absent = (step.template for step, sight in found if sight.look == "absent")
+    asked |= {name for each in absent for name in re.findall(r"(?<=['.])[^'{}]+", each)}
+    texts = texts_in([each for _, each in recording.values if type(each) in (str, bytes)])
+    read, long = "\0".join(texts).lower(), (e for e in asked if len(e) >= _SHORTEST_SECRET)
+    if any(text.lower() in read and is_data(text) for text in long):
         raise UncertainError("it looks up a text that the program has read")
 
 
