@@ -38,6 +38,7 @@ UNDECLARABLE = {
             "_find_and_load",
             "_getframe",
             "_lru_cache_wrapper",
+            "_make",
             "_name_",
             "_replace",
             "_value_",
@@ -156,7 +157,8 @@ def is_declared(name, declared):
     if any(f"{each}.".startswith(f"{name}.") for each in declared):
         return True
     # What a declared object has in public goes with it, but not what a module or class has.
-    owners = [each for each in declared if re.fullmatch(rf"{each}(\.[a-z]\w*)+", name)]
+    public = r"(\.([a-z]\w*|__code__|__globals__))+"
+    owners = [each for each in declared if re.fullmatch(each + public, name)]
     return any(not is_namespace(owner) for owner in owners)
 
 
