@@ -222,9 +222,8 @@ class Looks:
         return [(name, variables[name]) for name in self._among_words(variables) if name != "_"]
 
     def _of_namespace(self, scope: Mapping[str, Any], can_be_listed: bool = False) -> Any:
-        return self.names_in(scope, can_be_listed), self.digests.of(
-            scope.get("__getattr__"), depth=0
-        )
+        names = self.names_in(scope, can_be_listed)
+        return names, self.digests.of(scope.get("__getattr__"), depth=0)
 
     def names_in(self, scope: Mapping[str, Any], can_be_listed: bool = False) -> list[str]:
         """The names in a module that the trace could have asked for, which may shadow builtins."""

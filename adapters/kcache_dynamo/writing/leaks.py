@@ -33,8 +33,8 @@ def check_for_secrets(
         is_read = word(name) in reads.words and len(value) >= _SHORTEST_SECRET
         if is_read and value in recording.texts and os.fsencode(value) in pickled:
             raise UncertainError(f"its entry would hold the value of {name}")
-    arguments = [each.code.co_varnames for each in recording.inlined]
-    written = spelt_in(frame, recording).union(frame.code.co_varnames, _DEVICES, *arguments)
+    variables = [code.co_varnames for code in recording.traced_codes(frame.code)]
+    written = spelt_in(frame, recording).union(_DEVICES, *variables)
     found = list(zip(reads.steps, reads.sights, strict=True))
     paths = " ".join({step.template for step, sight in found if sight.look != "absent"})
 
@@ -73,7 +73,7 @@ def check_for_addresses(
 
 def _hashes_only_keys(frame: Frame, recording: Recording, reads: Reads, values: list[Any]) -> bool:
     """Whether `hash` is called only by `__hash__` methods, such as an enum's, to look up a key."""
-    codes = [frame.code, *(each.code for each in recording.inlined)]
+    codes = recording.traced_codes(frame.code)
     callers = {code.co_name for code in codes if {"hash", "__hash__"} & {*code.co_names}}
     paths = {
         step.template for step, value in zip(reads.steps, values, strict=True) if value is hash

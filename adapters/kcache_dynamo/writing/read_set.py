@@ -68,8 +68,8 @@ def read_set_of(
 
 def spelt_in(frame: Frame, recording: Recording) -> set[str]:
     """The names and texts that stand in the code which was traced."""
-    codes = {id(each.code): each.code for each in recording.inlined} | {0: frame.code}
-    return {text for code in codes.values() for text in (*code.co_names, *texts_in(code))}
+    codes = recording.traced_codes(frame.code)
+    return {text for code in codes for text in (*code.co_names, *texts_in(code))}
 
 
 def texts_in(constant: Any) -> Iterator[str]:
@@ -171,10 +171,8 @@ def _recipes(frame: Frame, recording: Recording, walk: Walk) -> Iterator[tuple[s
         elif type(value) is ModuleType and sys.modules.get(value.__name__) is value:
             yield name, Recipe("named", f"{value.__name__}:")
         elif name.startswith("___module_") and type(value) in (type, BuiltinFunctionType):
-            yield (
-                name,
-                Recipe("named", f"{value.__module__}:{value.__qualname__}"),
-            )  # such as `iter`
+            # Dynamo loads `iter`, `range` and `deque` as if they were modules.
+            yield name, Recipe("named", f"{value.__module__}:{value.__qualname__}")
         elif name.startswith("___unnamed_scope"):
             yield name, Recipe("scope", _place_of_owner(walk, value))
         else:

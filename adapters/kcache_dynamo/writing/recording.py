@@ -116,6 +116,11 @@ class Recording:
     doubt: str = ""
     """Why the frame cannot be stored, if that is known already."""
 
+    def traced_codes(self, root: CodeType) -> list[CodeType]:
+        """The frame's own code and all that was inlined into it, each once."""
+        codes = (root, *(each.code for each in self.inlined))
+        return list({id(each): each for each in codes}.values())
+
     def refuse(self, reason: str) -> None:
         """Keep the frame from being stored. The first reason stays."""
         self.doubt = self.doubt or reason

@@ -95,8 +95,7 @@ def _cover_classes(steps: Steps, walk: Walk, recording: Recording) -> None:
 def _cover_functions(steps: Steps, walk: Walk, recording: Recording, root: CodeType) -> None:
     """Of a function with no source, Dynamo also reads the closure with none."""
     digests = walk.looks.digests
-    traced = {id(each.code): each.code for each in recording.inlined} | {0: root}
-    nested = {id(constant) for code in traced.values() for constant in code.co_consts}
+    nested = {id(constant) for code in recording.traced_codes(root) for constant in code.co_consts}
     for code, function, has_source, scope in recording.inlined:
         if function is None:
             if id(code) in nested or steps.has(code):
