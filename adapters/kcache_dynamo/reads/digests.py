@@ -190,7 +190,9 @@ class Digests:
 
     def _of_scope(self, function: FunctionType) -> str:
         """Digest what decides whether a name in a function is a global, a builtin or unbound."""
-        scope, own = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        scope = function.__globals__
+        # mypy knows this attribute on a first run, but leaves it out of its cache.
+        own = function.__builtins__  # type: ignore[attr-defined, unused-ignore]
         if (place := (id(scope), id(own), "scope")) not in self._known:
             names = scope.keys() & own.keys() if is_imported(scope) else scope
             shadows = sorted(each for each in map(str, names) if not each.startswith("__"))
