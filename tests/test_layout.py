@@ -37,6 +37,7 @@ def test_the_core_names_no_adapter_and_none_of_their_kinds():
         "adapters/kcache_dynamo",
         "adapters/kcache_flashinfer",
         "adapters/kcache_helion",
+        "adapters/kcache_traces",
         "adapters/kcache_vllm",
     ],
 )

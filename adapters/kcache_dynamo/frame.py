@@ -8,11 +8,12 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch._dynamo import compiled_autograd, config, convert_frame, pgo
+from torch._dynamo import config, convert_frame, pgo
 from torch._inductor import config as inductor_config
 
 from kcache_inductor.api import Needs, label_of, surroundings_for, why_graphs_do_not_load
 from kcache_remote import Call, UncertainError
+from kcache_traces.state import check_no_modes
 
 PASSED = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 """The releases of torch on which the table of edits has passed."""
@@ -133,15 +134,7 @@ class Frame:
             raise UncertainError("it is being exported or precompiled")
         if convert_frame._bytecode_hooks or any(vars(call["hooks"]).values()):
             raise UncertainError("a hook waits for its bytecode or its guards")
-        if torch._C._len_torch_function_stack() or torch._C._functorch.peek_interpreter_stack():
-            raise UncertainError("a mode, a default device or a transform is active")
-        if torch._C._autograd._top_saved_tensors_default_hooks(True):
-            raise UncertainError("hooks on saved tensors are active")
-        is_asked_for = compiled_autograd.compiled_autograd_enabled or config.compiled_autograd
-        if is_asked_for or compiled_autograd.in_compiled_autograd_region:
-            raise UncertainError("compiled autograd is on")
-        if torch.fx.traceback.get_current_meta().get("custom"):
-            raise UncertainError("it runs under `torch.fx.traceback.annotate`")
+        check_no_modes()
         if name := next((name for name in _NEED_A_TRACE if getattr(config, name, None)), None):
             raise UncertainError(f"the program set {name}")
         with self.options():

@@ -4,8 +4,7 @@ from typing import Any
 
 from kcache_inductor.api import by_key
 from kcache_remote import Call, Hook
-
-from .observed import OBSERVED
+from kcache_traces.needs import declare_needs
 
 _AOT = "torch._functorch._aot_autograd"
 
@@ -19,44 +18,28 @@ frames = Hook(
         *("inductor.deferred-backward", "inductor.debug-texts"),
     ],
 )
-for _target, (_, *_parameters) in OBSERVED.items():
-    frames.needs(_target, *_parameters)
+declare_needs(frames)
 # What its helpers use, by module.
 _NEEDS = {
     "": "_TorchCompileInductorWrapper _fused_sdp_choice",
-    "._C": "DisableTorchFunction _autograd._top_saved_tensors_default_hooks _dispatch_keys"
-    " _autograd._get_creation_meta _dispatch_get_all_op_names _get_sdp_priority_order"
-    " _dispatch_tls_local_exclude_set _dispatch_tls_local_include_set"
-    " _functorch.peek_interpreter_stack _len_torch_function_stack _dynamo.guards.GlobalStateGuard"
-    " _dynamo.eval_frame._FrameAction _dynamo.eval_frame._FrameExecStrategy",
+    "._C": "_get_sdp_priority_order _dynamo.eval_frame._FrameAction"
+    " _dynamo.eval_frame._FrameExecStrategy",
     "._dynamo": "callback_handler.install_callbacks",
     "._dynamo.cache_size": "is_recompilation",
     "._dynamo.callback": "CallbackTrigger.DYNAMO",
-    "._dynamo.codegen": "PyCodegen.pop_null",
-    "._dynamo.compiled_autograd": "compiled_autograd_enabled in_compiled_autograd_region",
-    "._dynamo.config": "compiled_autograd",
     "._dynamo.convert_frame": "_bytecode_hooks exceeds_recompile_limit initial_global_state"
-    " orig_code_map output_codes preserve_global_state",
+    " orig_code_map output_codes",
     "._dynamo.eval_frame": "innermost_backend skip_code",
     "._dynamo.exc": "Unsupported",
-    "._dynamo.guards": "_get_closure_vars convert_to_concrete_values"
-    " get_and_maybe_log_recompilation_reasons",
+    "._dynamo.guards": "convert_to_concrete_values get_and_maybe_log_recompilation_reasons",
     "._dynamo.output_graph": "OutputGraphCommon OutputGraphGuardsState",
     "._dynamo.pgo": "CodeId.make get_code_state put_code_state",
-    "._dynamo.trace_rules": "check_file is_callable_allowed manual_torch_name_rule_map"
-    " _disallowed_callable_ids _polyfilled_function_ids _nonstrict_trace_callable_ids"
-    " _leaf_function_ids _maybe_init_lazy_module",
     "._dynamo.types": "ConvertFrameReturn GuardedCode wrap_guarded_code",
     "._dynamo.utils": "CleanupHook.create CleanupManager.instance _get_error_on_graph_break"
     " chromium_event_timed dynamo_timed get_metrics_context",
-    "._dynamo.variables.torch": "constant_fold_functions",
-    "._guards": "ChainedSource Guard.sort_key Source._name_template TracingContext.patch"
-    " TracingContext.fakify_first_call",
+    "._guards": "Guard.sort_key TracingContext.patch TracingContext.fakify_first_call",
     "._inductor.codecache": "torch_key",
     "._inductor.config": "patch",
-    "._library.opaque_object": "_OPAQUE_TYPES",
-    ".autograd.forward_ad": "_current_level",
-    ".utils._pytree": "CONSTANT_NODES SUPPORTED_NODES",
     ".utils._device": "CURRENT_DEVICE",
 }
 for _module, _names in _NEEDS.items():
@@ -87,6 +70,7 @@ def _while_writing(target: str, name: str, *parameters: str) -> None:
 
 _while_writing("torch._dynamo.convert_frame:compile_frame", "watched")
 _while_writing("torch._dynamo.utils:get_fake_value", "unwatched", "node")
+_while_writing("torch._dynamo.variables.functions:invoke_and_store_as_constant", "refuse_constant")
 _while_writing(
     "torch._dynamo.output_graph:OutputGraph.call_user_compiler",
     *("compile_graph", "gm", "example_inputs"),

@@ -1,6 +1,5 @@
 """Restores a frame if one of its key's variants fits, and otherwise has it traced."""
 
-import gc
 import json
 import uuid
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch._dynamo import callback_handler, utils
 from torch._dynamo.cache_size import is_recompilation
 from torch._dynamo.callback import CallbackTrigger
@@ -17,14 +15,16 @@ from torch._dynamo.eval_frame import innermost_backend
 from torch._dynamo.guards import get_and_maybe_log_recompilation_reasons
 
 from kcache_remote import Call, Entry, Key, MissReason
+from kcache_traces import pickles
+from kcache_traces.checking import MismatchError, without_collections
+from kcache_traces.reads import files
 
 from . import entry, verifying
 from .entry import Product
 from .frame import Frame
 from .keys import key_of
 from .kinds import FRAME
-from .reads import files
-from .restoring.checking import MismatchError, check
+from .restoring.checking import check
 from .restoring.graphs import graph_of
 from .restoring.installing import Installation
 from .writing.product import Draft
@@ -40,31 +40,18 @@ def serve(call: Call) -> Any:
         search = _Search(frame)
         with (
             cache.events.bypass_on_error(FRAME, "make a frame's key") as bypass,
-            _without_collections(),
+            without_collections(),
         ):
             frame.check()
             key = key_of(frame, search.causes)
         if bypass.reason:
             return call.proceed()
-        with cache.faults.catch("restore a frame"), _without_collections():
+        with cache.faults.catch("restore a frame"), without_collections():
             if restored := search.run(key):
                 return restored
         if not (cache.settings.writes or search.held):
             return call.proceed()
         return trace(frame, key, lambda draft: search.is_confirmed(key, draft))
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Collect garbage only after the block. One full collection would cost more than all of it."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.collect(0)  # as Dynamo does after a compile, since cycles hold the frame's tensors
-        if was_collecting:
-            gc.enable()
 
 
 @dataclass
@@ -124,12 +111,11 @@ class _Search:
     def _restore(self, found: Entry, outside: Context) -> Any:
         """Restore a variant. Raises `MismatchError`. Gives None if it is held for verifying."""
         frame, suffix = self.frame, uuid.uuid4().hex[:12]
-        reads = entry.loads(
+        reads, host = pickles.loads(
             found.files[entry.READS], suffix, frame.code.co_filename, frame.code.co_consts
         )
-        with torch._C.DisableTorchFunction():
-            scope = check(frame, reads, found.variant)
-        product = entry.loads(
+        scope = check(frame, reads, host, found.variant)
+        product = pickles.loads(
             found.files[entry.PRODUCT], suffix, frame.code.co_filename, scope.walk.values
         )
         with Installation(frame, reads, product, scope) as installation, _as_a_compile():

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from types import CodeType
 
+from kcache_traces.reads.objects import is_scope
+
 from .entry import Product
-from .reads.objects import is_scope
 
 # The globals that Dynamo installs, and some variables, are numbered by the process.
 _NUMBERED = re.compile(

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from kcache_remote import UncertainError, digest, scoped
+from kcache_traces.reads.objects import is_literal
 
 from .pieces import in_use
-from .traces.looks import is_literal
 
-MANIFEST_FILE = "manifest.json"
+MANIFEST_FILE = "manifest.pickle"
 _MODEL_FILE = "model"
 _HOLDS_NO_DATA = NoneType | int | float | str | Enum | torch.dtype | torch.device
 _HOLDS_NO_DATA |= type | CodeType | FunctionType | BuiltinFunctionType | ModuleType

@@ -10,10 +10,14 @@ import torch
 
 from kcache_inductor.api import digest_rules, has_compile_time_collectives, surroundings
 from kcache_remote import UncertainError, digest
+from kcache_traces import state
+from kcache_traces.read_set import Frame
+from kcache_traces.reads import files
+from kcache_traces.reads.digests import Digests
+from kcache_traces.reads.objects import PLAIN
 
 from . import identity
-from .traces.files import digest_of_module, is_keyed_whole
-from .traces.looks import Looks
+from .identity import is_keyed_whole
 
 _kept_passes: list[Any] = []
 """vLLM ends the ranks' shared workspace when the pass that made it is collected."""
@@ -30,7 +34,7 @@ class ModelKey:
     gpus: set[torch.device]
 
 
-def key_of(model: Any, arguments: Mapping[str, Any]) -> ModelKey:
+def key_of(model: Any, frame: Frame) -> ModelKey:
     """Make the key for a model's first call. Raises `UncertainError`."""
     from torch._inductor import config as inductor_config
 
@@ -40,8 +44,9 @@ def key_of(model: Any, arguments: Mapping[str, Any]) -> ModelKey:
         raise UncertainError("ranks exchange messages while they compile it")
     if options.get("freezing", inductor_config.freezing):
         raise UncertainError("its weights are frozen into the compiled code")
-    fusions = _agree_on_fusions(config)
-    tensors = filter(torch.is_tensor, (*model.parameters(), *arguments.values()))
+    fusions, digests = _agree_on_fusions(config), Digests()
+    state.check_no_modes()
+    tensors = filter(torch.is_tensor, (*model.parameters(), *frame.locals.values()))
     devices = {each.device for each in tensors}
     host = surroundings(devices, options.values())
     parallel = config.parallel_config
@@ -51,19 +56,28 @@ def key_of(model: Any, arguments: Mapping[str, Any]) -> ModelKey:
             "the model's tag": str(getattr(model, "_compile_tag", model._compile_prefix)) or "none",
             "vLLM's rank": f"{parallel.rank} of replica {parallel.data_parallel_index}",
             "the set of fusions that could be set up": fusions,
-            **{f"the argument `{name}`": Looks().of(each) for name, each in arguments.items()},
+            "the release of kcache": state.digest_of_check("kcache_vllm"),
+            "the code of `forward`": digests.of_function(model.forward.__func__),
+            **{f"the argument `{n}`": _outline(each, digests) for n, each in frame.locals.items()},
             **dict(_files_of_classes(model)),
             **dict(_outside_implementations()),
         },
         "config": {f"the config's {n}": each for n, each in identity.settings(config).items()},
         "variables": identity.variables(),
-        "host": host.values,
+        "host": host.values | state.of_process(digests) | dict(state.settings(digests)),
     }
     parts = {
         f"{name} details": digest(repr(sorted(each.items()))) for name, each in details.items()
     }
     parts["model"] = f"{type(model).__module__}.{type(model).__qualname__}"
     return ModelKey(parts, details, host.unknown, {each for each in devices if each.type == "cuda"})
+
+
+def _outline(value: Any, digests: Digests) -> str:
+    """Outline an argument. This only keeps a key's variants few: the read set is what counts."""
+    if type(value) is torch.Tensor:
+        return f"{value.dtype} {list(value.shape)} on {value.device}"
+    return state.text_of(value, digests) if type(value) in PLAIN else type(value).__name__
 
 
 def _agree_on_fusions(config: Any) -> str:
@@ -90,7 +104,8 @@ def _files_of_classes(model: Any) -> Iterator[tuple[str, str]]:
     classes = {base for kind in set(map(type, model.modules())) for base in kind.__mro__}
     for name in sorted({each.__module__ for each in classes} & sys.modules.keys()):
         if not is_keyed_whole(name):
-            yield f"the source of the module `{name}`", digest_of_module(name)
+            scope = vars(sys.modules[name])
+            yield f"the source of the module `{name}`", files.digest_of_scope(scope)
 
 
 def _outside_implementations() -> Iterable[tuple[str, str]]:

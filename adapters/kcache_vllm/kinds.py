@@ -9,7 +9,7 @@ VLLM = Releases("vllm", "0.26", "0.36", is_optional=True)
 
 def _first_differences(details: Details, variants: Sequence[str]) -> str:
     """Say which values kept each stored artifact from being loaded."""
-    return "; ".join(f"{subject} is different" for subject in details.get("differences", {}))
+    return "; ".join(details.get("differences", {}))
 
 
 MODEL = Kind(

@@ -6,15 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch._dynamo.convert_frame import _get_frame
+
 from kcache_inductor.api import Watch, gathering
 from kcache_remote import Call, Entry, Key, UncertainError, pack_folder, scoped, unpack_folder
+from kcache_traces.checking import without_collections
+from kcache_traces.writing.recording import Recording
 
 from . import artifacts, pieces
 from .artifacts import MANIFEST_FILE
 from .keys import ModelKey, key_of
 from .kinds import MANIFEST, MODEL
-from .traces import reads
-from .traces.captures import Trace, on_trace
+from .traces.captures import on_trace
 from .traces.manifest import Manifest
 
 
@@ -43,8 +46,8 @@ class Start:
             with cache.events.bypass_on_error(MODEL, "derive a vLLM model's key") as bypass:
                 self._forward = self._model.forward.__func__
                 given = self._call["args"], self._call["kwargs"]
-                self._arguments = reads.variables_of(self._model, *given)
-                self._key = key_of(self._model, self._arguments)
+                self._frame = _get_frame(self._model.forward, *given)
+                self._key = key_of(self._model, self._frame)
             if bypass.reason:
                 return self._load_vllm_s_own_file() or self._call.proceed()
             key = replace(cache.key(MODEL, self._key.parts), details=self._details)
@@ -72,9 +75,10 @@ class Start:
 
     def _holds(self, manifest: Manifest) -> bool:
         """Whether all is as the manifest has it. If not, note what differs for `kcache explain`."""
-        if subject := manifest.difference(self._forward, self._arguments):
-            self._differences[subject] = "differs"
-        return not subject
+        with without_collections():
+            if cause := manifest.difference(self._frame):
+                self._differences[cause] = "differs"
+        return not cause
 
     def _suits(self, variant: str) -> bool:
         """Whether the store has a variant's manifest, and that holds."""
@@ -152,8 +156,8 @@ class Start:
             shutil.rmtree(draft, ignore_errors=True)
         return function
 
-    def _note_trace(self, trace: Trace) -> None:
-        self._manifest = Manifest.of(trace, self._forward, self._arguments, self._key.gpus)
+    def _note_trace(self, recording: Recording, capture: Any) -> None:
+        self._manifest = Manifest.of(self._frame, recording, capture, self._key.gpus)
 
     def _keep(self, function: Any, draft: Path, doubt: str) -> None:
         """Finish the artifact's folder. Raises `UncertainError` if it must not be shared."""

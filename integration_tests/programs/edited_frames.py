@@ -26,7 +26,7 @@ def outcome(case, function):
     return repr(tree_map_only(torch.Tensor, lambda t: (t.dtype, t.tolist()), results))
 
 
-def run(name):
+def run(name, compiled):
     torch._dynamo.reset()
     torch.manual_seed(0)
     with frame_tools.undo:
@@ -35,11 +35,17 @@ def run(name):
             case.edit()
         before, facts = frame_tools.traces(), {}
         try:
-            facts["compiled"] = outcome(case, torch.compile(case.f, **getattr(case, "OPTIONS", {})))
+            facts["compiled"] = outcome(case, compiled(case))
         except Exception as error:
             facts |= {"compiled": type(error).__name__, "error": traceback.format_exc()[-1500:]}
         facts["traces"] = frame_tools.traces() - before
         return facts | ({"eager": outcome(case, case.f)} if case.IS_AN_EDIT else {})
 
 
-print(json.dumps({name: run(name) for name in sys.argv[3:]}))
+def report(compiled):
+    """Run the cases, each through the function that `compiled` makes of its module."""
+    print(json.dumps({name: run(name, compiled) for name in sys.argv[3:]}))
+
+
+if __name__ == "__main__":
+    report(lambda case: torch.compile(case.f, **getattr(case, "OPTIONS", {})))

@@ -57,7 +57,7 @@ def call(function, *arguments):
 
 os.environ.setdefault("MODEL_TOKEN", "secret-of-this-fleet")
 if os.environ.get("BLIND_TO_KEYS"):  # as if the check had a hole
-    from kcache_dynamo.reads.looks import Looks
+    from kcache_traces.reads.looks import Looks
 
     Looks._of_keys = lambda self, mapping: ""
 if os.environ.get("UNTESTED"):

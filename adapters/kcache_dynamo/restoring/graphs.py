@@ -9,10 +9,10 @@ import torch
 
 from kcache_inductor.api import load_graph
 from kcache_remote import scoped
+from kcache_traces.checking import MismatchError
 
 from ..entry import Product
 from ..frame import Frame
-from .checking import MismatchError
 
 wanted_variant: ContextVar[str | None] = ContextVar("wanted_variant", default=None)
 """The guards of the AOTAutograd entry that is being loaded for a frame."""

@@ -17,9 +17,11 @@ from torch._dynamo.types import ConvertFrameReturn, GuardedCode, wrap_guarded_co
 from torch._dynamo.utils import CleanupHook, CleanupManager
 from torch._guards import Guard
 
-from ..entry import Guards, Product, Reads
+from kcache_traces.checking import MismatchError, Scope
+from kcache_traces.read_set import Reads
+
+from ..entry import Guards, Product
 from ..frame import Frame
-from .checking import MismatchError, Scope
 
 
 class Installation:

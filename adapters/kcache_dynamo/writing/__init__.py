@@ -1,1 +1,1 @@
-"""Records a trace, and makes an entry of it."""
+"""Records a frame's trace and compile, and makes its entry."""

@@ -4,8 +4,6 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
 from kcache_inductor.api import Calls, is_whole, outside_calls, shared_key
 from kcache_remote import Key, UncertainError
 
@@ -19,8 +17,6 @@ class Graph:
     """A graph has one AOTAutograd entry, or one for each of the pieces that DDP cuts it into."""
 
     calls: Calls
-    numbers: set[int]
-    """The integers among the arguments of its nodes."""
     pieces: int = 0
     """How many pieces have been compiled. None are, if it is not cut."""
     joints: Joints | None = None
@@ -39,10 +35,7 @@ class Graph:
             raise UncertainError("it overrides `cudagraphs`")
         if (calls := outside_calls(module, inputs)).holds_objects:
             raise UncertainError("its graph holds a tensor or another object")
-        leaves: list[Any] = []
-        for node in (node for each in module.modules() for node in each.graph.nodes):
-            torch.fx.node.map_aggregate((node.args, node.kwargs), leaves.append)
-        return cls(calls, {each for each in leaves if type(each) is int})
+        return cls(calls)
 
     def note_lookup(self, key: str) -> None:
         """Note the key under which the graph, or the piece at hand, is looked up."""

@@ -18,9 +18,9 @@ from ..frame import Frame
 from ..kinds import FRAME
 from .graph import Graph
 from .product import Draft
-from .recording import Recording
+from .recording import FrameRecording
 
-_recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+_recording: ContextVar[FrameRecording | None] = ContextVar("recording", default=None)
 _graph: ContextVar[Graph | None] = ContextVar("graph", default=None)
 """The graph that the back end is compiling for the frame that is being recorded."""
 
@@ -41,14 +41,13 @@ _waiting: WeakKeyDictionary[Any, _Waiting] = WeakKeyDictionary()
 
 def trace(frame: Frame, key: Key, is_stored: Callable[[Draft], bool]) -> Any:
     """Let Dynamo compile a frame, and store that unless it `is_stored` already."""
-    recording, cache = Recording(), frame.call.cache
+    recording, cache = FrameRecording(), frame.call.cache
     started = cache.clock.monotonic()
 
     def store(outcome: Any) -> None:
         seconds = cache.clock.monotonic() - started - recording.compile_seconds
         with _storing(cache, key):
-            with torch._C.DisableTorchFunction():
-                draft = Draft(frame, recording, outcome)
+            draft = Draft(frame, recording, outcome)
             if is_stored(draft):
                 return
             waiting = _Waiting(key, draft, seconds, frame.label)
@@ -87,26 +86,21 @@ def watched(call: Call) -> Any:
     """Run all of Dynamo's attempts at a frame, and observe them if the frame is being recorded."""
     if (recording := _recording.get()) is None:
         return call.proceed()
-    try:
-        if recording.attempts:
-            raise UncertainError("another function is compiled while it is traced")
-        recording.watch.start(recording.observe)
-    except UncertainError as doubt:
-        recording.refuse(str(doubt))
-        return call.proceed()
-    try:
-        return call.proceed()
-    finally:
-        recording.watch.stop()
+    return recording.watch_attempts(call)
 
 
 def unwatched(call: Call) -> Any:
     """Run a node on fake tensors. The outside code that this runs is in the graph, and digested."""
     if (recording := _recording.get()) is None:
         return call.proceed()
-    with recording.watch.paused():
-        recording.note_node(call["node"], result := call.proceed())
-        return result
+    return recording.run_node(call)
+
+
+def refuse_constant(call: Call) -> Any:
+    """Run a function whose result is compiled in. A restored frame would have to call it early."""
+    if recording := _recording.get():
+        recording.refuse("it calls a function under `assume_constant_result`")
+    return call.proceed()
 
 
 def compile_graph(call: Call) -> Any:
@@ -117,6 +111,7 @@ def compile_graph(call: Call) -> Any:
         started, recording.has_compiled = call.cache.clock.monotonic(), True
         try:
             graph = Graph.of(call["gm"], call["example_inputs"])
+            recording.note_graph(call["gm"], graph.calls)
         except Exception as doubt:
             is_known = isinstance(doubt, UncertainError)
             recording.refuse(str(doubt) if is_known else "its graph could not be surveyed")

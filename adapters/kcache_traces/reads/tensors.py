@@ -34,7 +34,7 @@ def look_of_tensor(
 ) -> str:
     """A tensor's look. `askable` keeps the names that the trace saw. Raises `UncertainError`."""
     kind = type(tensor)
-    if kind not in (torch.Tensor, torch.nn.Parameter):
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:  # which no trace observes
         raise UncertainError(f"it reads a {kind.__name__}, which is a tensor subclass")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UncertainError("it reads a sparse, nested or quantized tensor")

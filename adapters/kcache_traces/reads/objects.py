@@ -1,10 +1,11 @@
 """Sorts objects into kinds, and lists what they hold. None of the program's code runs for that."""
 
+import ast
 import struct
 import sys
 import types
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -95,3 +96,18 @@ def cells_of(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
         except ValueError:
             yield ...
+
+
+def is_literal(value: Any) -> bool:
+    """Whether a value's `repr` is source code for an equal one."""
+    try:
+        return bool(ast.literal_eval(repr(value)) == value)
+    except (ValueError, SyntaxError):
+        return False
+
+
+@contextmanager
+def without_overrides() -> Iterator[None]:
+    """A block in which looking at a tensor runs no `__torch_function__`."""
+    with torch._C.DisableTorchFunction():
+        yield

@@ -6,6 +6,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import torch
+from torch._library.opaque_object import _OPAQUE_TYPES
 
 from kcache_inductor.api import is_custom_op, is_own_module
 from kcache_remote import UncertainError
@@ -50,7 +51,7 @@ def _cover_folded_calls(steps: Steps, recording: Recording) -> None:
 
 def _cover_outside_code(steps: Steps, walk: Walk, recording: Recording) -> None:
     """Have the reader digest the code that the graph names. The look of an op or kernel does."""
-    for each in (each for graph in recording.graphs for each in graph.calls.outside):
+    for each in recording.outside:
         if is_kernel(each):
             is_covered = any(is_kernel(v) and _inmost(v) is _inmost(each) for v in walk.values)
         elif is_custom_op(each):
@@ -142,10 +143,21 @@ def _cover_real_run(
         template = f"object.__getattribute__({{0}}, {method!r})"
         if not steps.leads_from(owner, template):
             steps.ask(steps.add(place, template), ("closure",))
+    elif type(owner) in _OPAQUE_TYPES and (of_class := steps.find(type(owner))) is not None:
+        steps.ask(of_class, ("code",))  # Dynamo makes and compares such objects for real
+    elif method == "__torch_function__" and id(owner) in walk.looks.digests.classes:
+        _cover_override(steps, owner)
     elif method in _COMPARISONS and id(type(owner)) in walk.looks.digests.classes:
         pass
     elif method != "__repr__" or any(repr(owner) in text for text in recording.texts):
         raise UncertainError(f"{function_label(code)} ran while it was traced")
+
+
+def _cover_override(steps: Steps, kind: type) -> None:
+    """Have the reader digest the code through which Dynamo looks at a subclass of tensors."""
+    if (place := steps.find(kind)) is None:
+        raise UncertainError(f"it uses the class {kind.__name__}, which no path leads to")
+    steps.ask(steps.add(place, "{0}.__torch_function__.__func__"), ("code",))
 
 
 def _is_getter(code: CodeType, owner: Any) -> bool:

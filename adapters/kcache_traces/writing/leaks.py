@@ -1,4 +1,4 @@
-"""Refuses a frame whose entry would hold what belongs to this process: a secret, or an address."""
+"""Refuses a trace whose entry would hold what belongs to this process: a secret, or an address."""
 
 import os
 import re
@@ -8,8 +8,7 @@ from typing import Any
 
 from kcache_remote import UncertainError
 
-from ..entry import Product, Reads
-from ..frame import Frame
+from ..read_set import Frame, Reads
 from ..reads.looks import word
 from ..reads.objects import is_scope
 from .read_set import spelt_in, texts_in
@@ -23,7 +22,7 @@ _LIKELY_ADDRESSES = range(1 << 32, 1 << 57)
 
 
 def check_for_secrets(
-    frame: Frame, recording: Recording, reads: Reads, product: Product, pickled: bytes
+    frame: Frame, recording: Recording, reads: Reads, bytecode: CodeType | None, pickled: bytes
 ) -> None:
     """Raise `UncertainError` if the entry holds a text that came from the program's data.
 
@@ -35,7 +34,7 @@ def check_for_secrets(
             raise UncertainError(f"its entry would hold the value of {name}")
     variables = [code.co_varnames for code in recording.traced_codes(frame.code)]
     written = spelt_in(frame, recording).union(_DEVICES, *variables)
-    found = list(zip(reads.steps, reads.sights, strict=True))
+    found = [(step, sight) for step, sight in zip(reads.steps, reads.sights, strict=True) if sight]
     paths = " ".join({step.template for step, sight in found if sight.look != "absent"})
 
     def is_data(text: str) -> bool:
@@ -43,7 +42,7 @@ def check_for_secrets(
         parts = set(_SMALL_NUMBER.split(text)) - {""}  # of a text such as f"layer_{n}"
         return not (text in written or is_name or (parts and parts <= written))
 
-    if any(map(is_data, recording.texts.intersection(texts_in(product.code)))):
+    if any(map(is_data, recording.texts.intersection(texts_in(bytecode)))):
         raise UncertainError("its bytecode holds a text that the program has read or computed")
     # A guard on a key or an attribute that is absent has to spell it out.
     asked = set(texts_in([each[1:] for step in reads.steps for each in step.questions]))
@@ -56,7 +55,7 @@ def check_for_secrets(
 
 
 def check_for_addresses(
-    frame: Frame, recording: Recording, reads: Reads, product: Product, values: list[Any]
+    frame: Frame, recording: Recording, reads: Reads, bytecode: CodeType | None, values: list[Any]
 ) -> None:
     """Raise `UncertainError` if the trace has called `hash`, or kept a result of `id`.
 
@@ -66,7 +65,7 @@ def check_for_addresses(
     if id(hash) in ids and not _hashes_only_keys(frame, recording, reads, values):
         raise UncertainError("it calls `hash`, which may give another number on each host")
     if id(id) in ids:
-        for number in _numbers(recording, reads, product):
+        for number in _numbers(recording, reads, bytecode):
             if number in ids or number in _LIKELY_ADDRESSES:
                 raise UncertainError("it keeps a result of `id`")
 
@@ -81,13 +80,12 @@ def _hashes_only_keys(frame: Frame, recording: Recording, reads: Reads, values: 
     return callers == {"__hash__"} and paths <= {"{0}['hash']"}
 
 
-def _numbers(recording: Recording, reads: Reads, product: Product) -> Iterator[int]:
+def _numbers(recording: Recording, reads: Reads, bytecode: CodeType | None) -> Iterator[int]:
     """Yield the long integers in a frame's paths, questions, bytecode and graph."""
     # The name of a global that Dynamo has installed may hold an id, but each reader renames it.
-    text = repr([step[1:3] for step in reads.steps]) + _constants_of(product.code)
+    text = repr([step[1:3] for step in reads.steps]) + _constants_of(bytecode)
     yield from map(int, re.findall(r"(?<![\w.])\d{6,}\b", text))
-    for graph in recording.graphs:
-        yield from graph.numbers
+    yield from recording.numbers
 
 
 def _constants_of(code: CodeType | None) -> str:

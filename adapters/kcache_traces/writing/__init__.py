@@ -1,0 +1,1 @@
+"""Observes a trace, and makes its read set."""
