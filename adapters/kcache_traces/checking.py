@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kcache_inductor.api import is_custom_op
+
 from .read_set import Frame, Reads
 from .reads import outlines
 from .reads.looks import Globals, Looks, Outset, is_kernel
-from .reads.objects import OPS, without_overrides
+from .reads.objects import without_overrides
 from .reads.walk import Sight, Walk, path_of
 
 _LONGEST_SHOWN = 80
@@ -95,7 +97,9 @@ def _difference(reads: Reads, walk: Walk, place: int, found: Sight | None) -> st
         asked = [each for each in reads.steps[place].questions if each[0] == "call"]
         return f"{'the result of ' * bool(asked)}{path} is different"
     if found.look != expected.look:
-        if issubclass(type(value := walk.values[place]), OPS) or is_kernel(value):
+        if is_custom_op(value := walk.values[place]):
+            return f"the code behind the op `{value}` is different, or {path} was another op"
+        if is_kernel(value):
             return f"{path}, or the code behind it, is different"
         outline = outlines.outline_of(value, walk.looks)
         named = outlines.difference(path, outline, reads.outlines[place])

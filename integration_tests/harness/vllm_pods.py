@@ -67,27 +67,31 @@ class Toy(nn.Module):
 """,
 }
 
-# By what the verdict says: the result of `forward`, the value of `v`, and the edit.
-UNGUARDED = {
-    "`self.v.1`": ("v(x)", "nn.Sequential(*[nn.Linear(4, 4)] * 2)", "v[1] = nn.Linear(4, 4)"),
-    "`self.v[1]`": ("v[0].add_(x) + v[1].add_(x)", "[X * 2, X * 2]", "v[1] = v[0][:]"),
-    "`self.v`": ("x * (v is FAST)", "FAST", "v = SLOW"),
-    "`list(self.v)`": ("x * list(v)[0]", "{1: 0, 2: 0}", "v = {2: 0, 1: 0}"),
-    "`self.v[0]`": ("x * v[0](2.0)", "[numpy.sin]", "v = [numpy.cos]"),
-    "`self.v['re']`": ("x * bool(v['re'].match('a'))", "{'re': re.compile('a')}", "v['re'] = re.compile('b')"),
-    "`self.v[2]`": ("v[2](x[None], 1)", "{2: nn.functional.max_pool1d}", "v[2] = nn.functional.adaptive_max_pool1d"),
-    "[b'OMP_NUM_THREADS']`": ("x * int(os.getenv('OMP_NUM_THREADS'))", "0", "os.environ['OMP_NUM_THREADS'] = '3'"),
-    "`b'GAIN' in ": ("x * int(os.environ.get('GAIN', 1))", "0", "os.environ['GAIN'] = '3'"),
-    "`'a' in self.v`": ("x * attempt(lambda v: v['a'], v)", "{}", "v['a'] = 2"),
-    "`hasattr(self.v, 'a')`": ("x * attempt(lambda v: v.a, v)", "nn.Module()", "v.a = 2"),
-    "`dir(self.v)`": ("x * getattr(v, 'a', 1)", "types.ModuleType('settings')", "v.a = 2"),
-    "`sorted(vars(self.v))`": ("x * len(v.__dict__)", "nn.Module()", "v.a = 2"),
-    "`shift.__defaults__": ("shift(x)", "0", "shift.__defaults__ = (2,)"),
-    "`times_gain(3)`": ("x * times_gain(3)", "0", "GAIN = 3"),
-    "only a trace can tell the result of `times_gain`": ("x * times_gain(v)", "X * 2", ""),
-    "has a Tensor as a default": ("x + 1", "0", "Model.forward.__defaults__ = (X,)"),
-    "_has_any_global_hook": ("v(x)", "nn.Linear(4, 4)", "register_module_forward_hook(print)"),
-}  # fmt: skip
+# The result of `forward`, the value of `v`, the edit, and what the verdict says.
+UNGUARDED = [
+    ("v(x)", "nn.Sequential(*[nn.Linear(4, 4)] * 2)", "v[1] = nn.Linear(4, 4)", "`self.v.1`"),
+    ("v[0].add_(x) + v[1].add_(x)", "[X * 2, X * 2]", "v[1] = v[0][:]", "`self.v[1]`"),
+    ("x * (v is FAST)", "FAST", "v = SLOW", "`self.v`"),
+    ("x * list(v)[0]", "{1: 0, 2: 0}", "v = {2: 0, 1: 0}", "`self.v`"),
+    ("x * v[0](2.0)", "[numpy.sin]", "v = [numpy.cos]", "`self.v[0]`"),
+    ("x * bool(v['re'].match('a'))", "{'re': re.compile('a')}", "v['re'] = re.compile('b')", "`self.v['re']`"),
+    ("v[2](x[None], 1)", "{2: nn.functional.max_pool1d}", "v[2] = nn.functional.adaptive_max_pool1d", "`self.v[2]`"),
+    ("x * int(os.getenv('OMP_NUM_THREADS'))", "0", "os.environ['OMP_NUM_THREADS'] = '3'", "`OMP_NUM_THREADS` in `os.environ`"),
+    ("x * int(os.environ.get('GAIN', 1))", "0", "os.environ['GAIN'] = '3'", "has `GAIN` only here"),
+    ("x * attempt(lambda v: v['a'], v)", "{}", "v['a'] = 2", "`self.v`"),
+    ("x * attempt(lambda v: v.a, v)", "nn.Module()", "v.a = 2", "`self.v` has `a` only here"),
+    ("x * getattr(v, 'a', 1)", "types.ModuleType('settings')", "v.a = 2", "`self.v` has `a` only here"),
+    ("x * len(v.__dict__)", "nn.Module()", "v.a = 2", "`self.v` has `a` only here"),
+    ("shift(x)", "0", "shift.__defaults__ = (2,)", "`shift`"),
+    ("x * (len(v) > 3)", "dynamic(4)", "v = dynamic(3)", "`self.v` is torch.float32 [3]"),
+    ("x * vllm.envs.VLLM_USE_DEEP_GEMM", "0", "os.environ['VLLM_USE_DEEP_GEMM'] = '0'", "VLLM_USE_DEEP_GEMM` is False here"),
+    ("x * v", "Weight(X * 2)", "del Weight.__torch_function__", "`self.v`"),
+    ("x * v.shape[0]", "Weight(X * 2)", "LOOKS = False", "__torch_function__"),
+    ("x * times_gain(3)", "0", "GAIN = 3", "the result of `times_gain`"),
+    ("x * times_gain(v)", "X * 2", "", "only a trace can tell the result of `times_gain`"),
+    ("x + 1", "0", "Model.forward.__defaults__ = (X,)", "has a Tensor as a default"),
+    ("v(x)", "nn.Linear(4, 4)", "register_module_forward_hook(print)", "_global_forward_hooks"),
+]  # fmt: skip
 
 
 def environment():

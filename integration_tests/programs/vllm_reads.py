@@ -1,6 +1,6 @@
 """Traces small models, and reports what each one's manifest says of an equal and an edited model.
 
-Its argument is JSON: by name, the result of `forward`, the value of `v`, and the edit.
+Its argument is JSON: for each, the result of `forward`, the value of `v`, and the edit.
 """
 
 import json
@@ -18,7 +18,7 @@ from kcache_vllm.traces.captures import on_trace
 from kcache_vllm.traces.manifest import Manifest
 
 SOURCE = """
-import os, re, types, numpy, torch
+import os, re, types, numpy, torch, vllm.envs
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 
@@ -29,6 +29,16 @@ def times_gain(n): return n * GAIN
 def attempt(read, v):
     try: return read(v)
     except (KeyError, AttributeError): return 1
+def dynamic(size):
+    torch._dynamo.mark_dynamic(tensor := torch.ones(size), 0)
+    return tensor
+
+LOOKS = True
+class Weight(nn.Parameter):
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.is_inference and not LOOKS: return True
+        return super().__torch_function__(function, types, args, kwargs or {})
 
 class Model(nn.Module):
     def forward(self, x):
@@ -40,28 +50,25 @@ model = Model()
 
 
 def made(result, value, edit=""):
-    """A new model's `forward`, and the arguments of its first call."""
+    """A new model's `forward`, and the frame of its first call."""
     module = sys.modules["small"] = ModuleType("small")
     exec(f"{SOURCE.replace('RESULT', result)}v = {value}\n{edit}\nmodel.v = v", vars(module))
-    return module.Model.forward, {"self": module.model, "x": module.X}
+    return module.model.forward, convert_frame._get_frame(module.model.forward, (module.X,))
 
 
 def verdicts(result, value, edit):
     torch._dynamo.reset()
-    forward, arguments = made(result, value)
+    forward, frame = made(result, value)
+    on_trace.set(lambda *trace: manifests.append(Manifest.of(frame, *trace, set())))
     with utils.get_metrics_context(), eval_frame.set_enable_dynamic(False):
-        convert_frame.fullgraph_capture(arguments["self"].forward, (arguments["x"],), {})
-    manifest = Manifest.from_bytes(Manifest.of(traces.pop(), forward, arguments, set()).to_bytes())
+        convert_frame.fullgraph_capture(forward, (frame.locals["x"],), {})
+    manifest = Manifest.from_bytes(manifests.pop().to_bytes())
     os.environ[f"OF_ANOTHER_POD_{len(os.environ)}"] = "1"
-    of_equal = manifest.difference(*made(result, value))
-    forward, arguments = made(result, value, edit)
-    return of_equal, manifest.doubt or doubt_of_data(forward) or manifest.difference(
-        forward, arguments
-    )
+    of_equal = manifest.difference(made(result, value)[1])
+    forward, frame = made(result, value, edit)
+    return of_equal, manifest.doubt or doubt_of_data(forward) or manifest.difference(frame)
 
 
-on_trace.set((traces := []).append)
+manifests = []
 with torch.no_grad():
-    observed.report(
-        verdicts={name: verdicts(*case) for name, case in json.loads(sys.argv[1]).items()}
-    )
+    observed.report(verdicts=[verdicts(*case[:3]) for case in json.loads(sys.argv[1])])

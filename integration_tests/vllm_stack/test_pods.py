@@ -70,7 +70,7 @@ def test_no_entry_holds_a_secret_or_a_tensor_of_the_model(fleet, store, cold):
     raw = RawStore(store)
     stored = [path.read_bytes() for path in host.home.glob("found/**/*") if path.is_file()]
     stored += [raw[name] for name in raw.names("records/")]
-    assert any(b"toy_experts" in each and b"manifest.json" in each for each in stored)
+    assert any(b"toy_experts" in each and b"manifest.pickle" in each for each in stored)
     for leak in (SECRET.encode(), struct.pack("f", 0.123456) * 4):
         assert not any(leak in each for each in stored)
 
@@ -97,7 +97,7 @@ def test_an_edit_is_compiled_and_named(fleet, pods, store, cold, edit, variables
     (("2.0, 1.0", "2.0, 3.0"), {}, "`toy_constants.SHIFT`"),
     (("roll(1 +", "roll(2 +"), {}, "the source of the module `toy_ops`"),
     ((), {"PATCH": "model.layers[3].eps = 0.5"}, "`self.layers.3.eps`"),
-    ((), {"PATCH": "model.extra = 2"}, "`hasattr(self, 'extra')`"),
+    ((), {"PATCH": "model.extra = 2"}, "`self` has `extra` only here"),
     ((), {"PATCH": "toy_model.Layer.mix = lambda self, x: x"}, "`self.layers.0`"),
     ((), {"PATCH": "torch.set_num_threads(3)"}, "the CPU or thread count"),
 )
@@ -110,11 +110,9 @@ def test_an_edit_stops_a_pod_that_may_not_compile(fleet, pods, store, cold, edit
 
 def test_a_manifest_covers_what_dynamo_reads_without_a_guard_on_its_value(fleet, pods, store):
     run = pods.run(fleet.reader(store), "vllm_reads.py", json.dumps(UNGUARDED))
-    found = {
-        expected: (of_equal, expected if expected in of_edited else of_edited)
-        for expected, (of_equal, of_edited) in run.report["verdicts"].items()
-    }
-    assert found == {expected: ("", expected) for expected in UNGUARDED}
+    verdicts = zip(UNGUARDED, run.report["verdicts"], strict=True)
+    wrong = [(case, *said) for case, said in verdicts if said[0] or case[-1] not in said[1]]
+    assert wrong == []
 
 
 def test_a_reader_s_own_disk_serves_it_until_an_op_is_edited(fleet, pods, store, cold):

@@ -65,6 +65,7 @@ _LISTABLE |= {collections.defaultdict, types.MappingProxyType, types.SimpleNames
 _FIELD_OF_A_TUPLE = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _STANDARD = sys.stdlib_module_names - {"__main__"}
 _DEPTH = 5
+_STACK = "_registration_stack"  # of an op of vLLM's: the paths and lines from which it was imported
 # A function that resumes inside a `with` block gets a variable that is numbered by the process.
 _NUMBERED = re.compile(r"(?<=^___context_manager_)\d+_\d+$")
 
@@ -163,7 +164,8 @@ class Digests:
             base = next((each for each in _SEQUENCES if issubclass(kind, each)), None)
             items = [self.of(each, depth) for each in base.__iter__(value)] if base else []
             items += [e.__repr__(value) for e in _SCALARS if issubclass(kind, e)]
-        fields = [(name, self.of(each, depth)) for name, each in attributes_of(value).items()]
+        own = attributes_of(value).items()
+        fields = [(name, self.of(each, depth)) for name, each in own if name != _STACK]
         return name_of(kind), items, fields
 
     def of_function(self, function: FunctionType) -> str:

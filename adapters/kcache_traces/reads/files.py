@@ -42,7 +42,7 @@ def changed(digests: Mapping[str, str], *, must_be_imported: bool) -> str:
     for name, expected in digests.items():
         if (module := sys.modules.get(name)) is None:
             if must_be_imported:
-                return f"the module {name} is not imported"
+                return f"the module `{name}` is not imported"
         elif digest_of_scope(vars(module)) != expected:
-            return f"the file of the module {name} is different"
+            return f"the source of the module `{name}` is different"
     return ""

@@ -14,6 +14,7 @@ _STATIC_MARK = "_dynamo_static_input_type"
 # These differ between equal batches, so each counts only if the traced code names it.
 _IF_NAMED: dict[str, Callable[[Any], Any]] = {
     "untyped_storage": lambda tensor: tensor.untyped_storage().nbytes(),
+    "_base": lambda tensor: tensor._is_view() and (tensor._base.shape, tensor._base.stride()),
     "grad_fn": lambda tensor: type(tensor.grad_fn).__name__,
 }
 

@@ -5,7 +5,7 @@ is, so it counts as well.
 """
 
 import functools
-import importlib
+import importlib.util
 import inspect
 import os
 import pkgutil
@@ -32,8 +32,12 @@ from ..reads.objects import PLAIN
 from ..reads.questions import result_of
 from .watch import Watch
 
-# An import, and Dynamo's first use of a library such as einops. A reader's walk repeats both.
-_SET_UPS = (vars(importlib)["_bootstrap"]._find_and_load.__code__, _maybe_init_lazy_module.__code__)
+# An import, a search for a module, and Dynamo's first use of a library such as einops.
+_REPEATED_BY_READERS = (
+    vars(importlib)["_bootstrap"]._find_and_load.__code__,
+    importlib.util.find_spec.__code__,
+    _maybe_init_lazy_module.__code__,
+)
 # These run during a trace on Python's or on PyTorch's behalf.
 _BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
 # What these call, such as a log handler or joblib's patch of locks, hands nothing to the trace.
@@ -178,7 +182,7 @@ class Recording:
         while caller and caller.f_code.co_name != "compile_frame":
             package = str(caller.f_globals.get("__name__")).partition(".")[0]
             is_noted = _is_the_programs(caller) and caller.f_code not in self.patches
-            if caller.f_code in _SET_UPS or package in _DEAD_ENDS or is_noted:
+            if caller.f_code in _REPEATED_BY_READERS or package in _DEAD_ENDS or is_noted:
                 return
             caller = caller.f_back
         code = frame.f_code

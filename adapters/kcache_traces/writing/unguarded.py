@@ -2,7 +2,7 @@
 
 import enum
 import inspect
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -138,6 +138,9 @@ def _cover_real_run(
     """Accept the program's code that ran for real if it only served Dynamo to look at an object."""
     method, place = code.co_name, steps.find(owner) if steps.has(owner) else None
     if method in _LOOKUPS and name and place is not None:
+        if type(owner) is ModuleType and name.isidentifier():  # so that `explain` names it
+            steps.add(place, f"{{0}}.{name}")
+            return
         steps.ask(place, ("attribute", name))
     elif place is not None and _is_getter(code, owner):  # as torch 2.11 does under `super()`
         template = f"object.__getattribute__({{0}}, {method!r})"

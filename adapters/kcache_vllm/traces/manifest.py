@@ -52,6 +52,9 @@ class Manifest:
             check_for_addresses(frame, recording, reads, bytecode, values)
             # The bytecode is left out, since it holds the layers' names, which are computed.
             check_for_secrets(frame, recording, reads, None, manifest.reads)
+        made = (name for name, how in reads.installed.items() if how.kind in ("named", "scope"))
+        if not set(made).isdisjoint(bytecode.co_names):
+            recording.refuse("PyTorch cannot load its bytecode, which needs a global of Dynamo's")
         manifest.doubt = recording.doubt
         return manifest
 
