@@ -3,12 +3,13 @@
 import codecs
 import functools
 import itertools
+import json
 import locale
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ from kcache_remote import UncertainError
 from .reads import files
 from .reads.digests import Digests, short_digest
 from .reads.objects import PLAIN
+
+THREADS = "the thread count"
 
 _CONFIGS = {
     "Dynamo": config,
@@ -77,12 +80,12 @@ def text_of(value: Any, digests: Digests) -> str:
 def of_process(digests: Digests) -> dict[str, str]:
     """By subject, the modes, rules and patches that Dynamo reads."""
     hooks = {k: v for k, v in vars(torch.nn.modules.module).items() if k.startswith("_global_")}
+    modes = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
     rules = trace_rules.manual_torch_name_rule_map
     return {
         "the grad mode": str(torch.is_grad_enabled()),
-        "the autocast state, the thread count or another global mode": short_digest(
-            torch._C._dynamo.guards.GlobalStateGuard().__getstate__()
-        ),
+        THREADS: str(modes.pop("num_threads")),
+        "the autocast state or another global mode": short_digest(modes),
         "the set of dispatch keys that are switched on or off": short_digest(
             (torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set())
         ),
@@ -92,7 +95,7 @@ def of_process(digests: Digests) -> dict[str, str]:
             {name: len(each) for name, each in hooks.items() if isinstance(each, dict) and each}
         ),
         "Dynamo's table of rules": short_digest([(k, v.__name__) for k, v in rules.items()]),
-        "a patch of Dynamo": short_digest(sorted(map(repr, map(digests.of, patches())))),
+        "a patch of Dynamo": short_digest(sorted(map(repr, map(digests.of, _patches())))),
         "a setting of Python's that builtins read": short_digest(_interpreter(digests)),
         "TENSORIFY_PYTHON_SCALARS": os.environ.get("TENSORIFY_PYTHON_SCALARS", "unset"),
     }
@@ -105,7 +108,13 @@ def _interpreter(digests: Digests) -> Any:
     return sys.get_int_max_str_digits(), locale.setlocale(locale.LC_NUMERIC), flags, handlers
 
 
-def patches() -> list[Any]:
+def patching_functions() -> list[FunctionType]:
+    """The outside functions that have been put into Dynamo, but not the `mock.patch` it uses."""
+    functions = (each for each in _patches() if type(each) is FunctionType)
+    return [each for each in functions if each.__globals__.get("__name__") != "unittest.mock"]
+
+
+def _patches() -> list[Any]:
     """The code from outside PyTorch that has been put into Dynamo's modules and classes."""
     values: list[Any] = []
     for name, module in list(sys.modules.items()):

@@ -8,7 +8,6 @@ import functools
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
@@ -21,16 +20,10 @@ from .hook import models
 # A variable with such a name says where something is, or is a secret. One that the model's code
 # reads is compared all the same, as every value is that the trace read.
 _OF_THE_POD = re.compile(r".*_(DIR|FOLDER|HOME|PATH|ROOT|HOST|HOSTNAME|IPS?|PORT|URL|KEY|TOKEN)")
-_KEYED_WHOLE = {"torch", "vllm", *sys.stdlib_module_names} - {"__main__"}
 _MODEL_PATHS = ("model", "model_weights", "generation_config", "revision", "code_revision")
 
 _hashing = HeadStart()
 _compiled_for: ContextVar[str] = ContextVar("compiled_for", default="")
-
-
-def is_keyed_whole(module: str) -> bool:
-    """Whether a module belongs to a package whose release or install is in every key."""
-    return module.partition(".")[0] in _KEYED_WHOLE
 
 
 def of_code() -> str:

@@ -17,7 +17,8 @@ from kcache_traces.reads.digests import Digests
 from kcache_traces.reads.objects import PLAIN
 
 from . import identity
-from .identity import is_keyed_whole
+
+_KEYED_WHOLE = {"torch", "vllm", *sys.stdlib_module_names} - {"__main__"}
 
 _kept_passes: list[Any] = []
 """vLLM ends the ranks' shared workspace when the pass that made it is collected."""
@@ -48,7 +49,12 @@ def key_of(model: Any, frame: Frame) -> ModelKey:
     state.check_no_modes()
     tensors = filter(torch.is_tensor, (*model.parameters(), *frame.locals.values()))
     devices = {each.device for each in tensors}
-    host = surroundings(devices, options.values())
+    gpus = {each for each in devices if each.type == "cuda"}
+    homes = {each: str(each.__globals__.get("__name__")) for each in state.patching_functions()}
+    patches = [each for each, home in homes.items() if not _is_keyed_whole(home)]
+    host = surroundings(devices, (*options.values(), *patches))
+    tracing = state.of_process(digests) | dict(state.settings(digests))
+    del tracing[state.THREADS]  # which counts with the CPU, where that computes
     parallel = config.parallel_config
     details = {
         "model": {
@@ -64,13 +70,13 @@ def key_of(model: Any, frame: Frame) -> ModelKey:
         },
         "config": {f"the config's {n}": each for n, each in identity.settings(config).items()},
         "variables": identity.variables(),
-        "host": host.values | state.of_process(digests) | dict(state.settings(digests)),
+        "host": host.values | tracing,
     }
     parts = {
         f"{name} details": digest(repr(sorted(each.items()))) for name, each in details.items()
     }
     parts["model"] = f"{type(model).__module__}.{type(model).__qualname__}"
-    return ModelKey(parts, details, host.unknown, {each for each in devices if each.type == "cuda"})
+    return ModelKey(parts, details, host.unknown, gpus)
 
 
 def _outline(value: Any, digests: Digests) -> str:
@@ -103,7 +109,7 @@ def _files_of_classes(model: Any) -> Iterator[tuple[str, str]]:
     """Yield a subject and a digest for each outside file that has a class of the model's."""
     classes = {base for kind in set(map(type, model.modules())) for base in kind.__mro__}
     for name in sorted({each.__module__ for each in classes} & sys.modules.keys()):
-        if not is_keyed_whole(name):
+        if not _is_keyed_whole(name):
             scope = vars(sys.modules[name])
             yield f"the source of the module `{name}`", files.digest_of_scope(scope)
 
@@ -116,5 +122,10 @@ def _outside_implementations() -> Iterable[tuple[str, str]]:
         (f"the {provider} implementation of `{name}`", digest_rules(each.impl_fn)[0])
         for name, op in IrOp.registry.items()
         for provider, each in op.impls.items()
-        if not is_keyed_whole(each.impl_fn.__module__)
+        if not _is_keyed_whole(each.impl_fn.__module__)
     )
+
+
+def _is_keyed_whole(module: str) -> bool:
+    """Whether a module belongs to a package whose release or install is in every key."""
+    return module.partition(".")[0] in _KEYED_WHOLE

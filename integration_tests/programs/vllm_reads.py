@@ -18,7 +18,7 @@ from kcache_vllm.traces.captures import on_trace
 from kcache_vllm.traces.manifest import Manifest
 
 SOURCE = """
-import os, re, types, numpy, torch, vllm.envs
+import os, re, types, numpy, pydantic.dataclasses, torch, vllm.envs
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 
@@ -29,6 +29,11 @@ def times_gain(n): return n * GAIN
 def attempt(read, v):
     try: return read(v)
     except (KeyError, AttributeError): return 1
+def constant(function):
+    function.__name__ = "made_constant"  # which is no global of this module's
+    return torch.compiler.assume_constant_result(function)
+@pydantic.dataclasses.dataclass
+class Config: gain: int = 2
 def dynamic(size):
     torch._dynamo.mark_dynamic(tensor := torch.ones(size), 0)
     return tensor

@@ -9,7 +9,10 @@ from ..harness.frame_table import ALL_EDITS, for_cpu, results, traced
 
 # The last case must hit, which shows that no edit has outlived its own.
 *OTHERS, LAST = for_cpu(EDITS)
-NAMES = (*OTHERS[:: 1 if ALL_EDITS else 12], LAST)
+SHARE = OTHERS[:: 1 if ALL_EDITS else 12]
+# Frames refuse the first of these, and leave the second to a guard.
+ALWAYS = "global_that_a_patch_of_dynamo_reads", "shape_of_an_input_s_base"
+NAMES = (*dict.fromkeys((*SHARE, *ALWAYS)), LAST)
 STOCK = {"VLLM_DISABLE_COMPILE_CACHE": 1, "VLLM_USE_AOT_COMPILE": 1}
 
 

@@ -37,9 +37,9 @@ from .objects import (
 BOOKKEEPING = frozenset(
     {"__doc__", "__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl"}
     | {"__firstlineno__", "___needs_mutation_patch", "___needs_generation_tag_patch"}
-    | {"__dynamo_disable"}
+    | {"__dynamo_disable", "__pydantic_core_schema__", "__pydantic_decorators__"}
 )
-"""Members of a class or a function that come and go as Python, pickle or Dynamo looks at it."""
+"""Members of a class or a function that come and go as it is looked at, or that hold its id."""
 NOTES = ("__annotations__", "__doc__", "co_filename", "co_firstlineno", "co_qualname")
 """What describes a class, a function or code. Little reads it, and it may differ between hosts."""
 
@@ -164,8 +164,8 @@ class Digests:
             base = next((each for each in _SEQUENCES if issubclass(kind, each)), None)
             items = [self.of(each, depth) for each in base.__iter__(value)] if base else []
             items += [e.__repr__(value) for e in _SCALARS if issubclass(kind, e)]
-        own = attributes_of(value).items()
-        fields = [(name, self.of(each, depth)) for name, each in own if name != _STACK]
+        attributes = attributes_of(value).items()
+        fields = [(name, self.of(each, depth)) for name, each in attributes if name != _STACK]
         return name_of(kind), items, fields
 
     def of_function(self, function: FunctionType) -> str:

@@ -44,6 +44,9 @@ def check_for_secrets(
 
     if any(map(is_data, recording.texts.intersection(texts_in(bytecode)))):
         raise UncertainError("its bytecode holds a text that the program has read or computed")
+    given = texts_in([(each.arguments, each.keywords) for each in recording.folded])
+    if any(len(text) >= _SHORTEST_SECRET and is_data(text) for text in given):
+        raise UncertainError("it gives a constant function a text that is not in its code")
     # A guard on a key or an attribute that is absent has to spell it out.
     asked = set(texts_in([each[1:] for step in reads.steps for each in step.questions]))
     absent = (step.template for step, sight in found if sight.look == "absent")

@@ -46,8 +46,7 @@ def read_set_of(
     _add_borrowed_globals(steps, frame, bytecode)
     with recording.refusing_on_doubt():
         _note_symbols_and_marks(steps, walk, recording, symbolic)
-    with recording.refusing_on_doubt():
-        cover_the_unguarded(steps, walk, recording, frame.code)
+    cover_the_unguarded(steps, walk, recording, frame.code)
     walk.forget()
     sights: list[Sight | None] = []
     for place, step in enumerate(steps.all):

@@ -5,7 +5,6 @@ is, so it counts as well.
 """
 
 import functools
-import importlib.util
 import inspect
 import os
 import pkgutil
@@ -19,29 +18,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.source import ConstantSource, SyntheticLocalSource
-from torch._dynamo.trace_rules import _maybe_init_lazy_module
 from torch._dynamo.variables.torch import constant_fold_functions
 from torch._guards import ChainedSource
 
-from kcache_inductor.api import Calls, is_own_module
+from kcache_inductor.api import Calls
 from kcache_remote import Call, UncertainError
 
 from ..needs import OBSERVED
 from ..reads.looks import Outset
-from ..reads.objects import PLAIN
+from ..reads.objects import PLAIN, is_literal
 from ..reads.questions import result_of
+from .real_runs import RealRun, is_the_programs, real_run_of
 from .watch import Watch
 
-# An import, a search for a module, and Dynamo's first use of a library such as einops.
-_REPEATED_BY_READERS = (
-    vars(importlib)["_bootstrap"]._find_and_load.__code__,
-    importlib.util.find_spec.__code__,
-    _maybe_init_lazy_module.__code__,
-)
-# These run during a trace on Python's or on PyTorch's behalf.
-_BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
-# What these call, such as a log handler or joblib's patch of locks, hands nothing to the trace.
-_DEAD_ENDS = ("logging", "multiprocessing", "warnings")
 # Dynamo has stand-ins for some functions of these modules, but calls the real ones on constants.
 _WITH_STATE = ("sys", "_io", "optree._C")
 _GROUPS = "torch.distributed.distributed_c10d"
@@ -98,12 +87,13 @@ class Recording:
     texts: set[str] = field(default_factory=set)
     inlined: list[Inlined] = field(default_factory=list)
     folded: list[Folded] = field(default_factory=list)
-    ran: dict[tuple[int, int, Any], tuple[CodeType, Any, Any]] = field(default_factory=dict)
-    """The program's code that Dynamo has run for real, with its first two arguments."""
+    ran: dict[tuple[int, int, Any], RealRun] = field(default_factory=dict)
     imports: list[Import] = field(default_factory=list)
     marked: dict[int, Any] = field(default_factory=dict)
     """The tensors that the trace has marked as static inputs."""
     installed: dict[str, Any] = field(default_factory=dict)
+    results: set[str] = field(default_factory=set)
+    """The globals in which Dynamo has left the results of constant functions."""
     resumes: list[tuple[Any, ...]] = field(default_factory=list)
     """The arguments with which each function that resumes after a graph break was made."""
     attempts: list[Any] = field(default_factory=list)
@@ -155,6 +145,24 @@ class Recording:
             self._note_node(call["node"], result := call.proceed())
             return result
 
+    def run_constant(self, call: Call) -> Any:
+        """Run `invoke_and_store_as_constant`, so that each reader calls its function again."""
+        scope = call["tx"].output.global_scope
+        before = set(scope)
+        result = call.proceed(fn=functools.partial(self._call_constant, call["fn"]))
+        self.results |= scope.keys() - before
+        return result
+
+    def _call_constant(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with self.watch.paused():
+            can_be_repeated = is_literal((args, kwargs))
+            result = function(*args, **kwargs)
+        if can_be_repeated and (type(result) in PLAIN or is_literal(result)):
+            self.folded.append(Folded(function, args, tuple(kwargs.items()), repr(result)))
+        else:
+            self.refuse(f"only a trace can tell the result of `{function.__name__}`")
+        return result
+
     def note_graph(self, module: Any, calls: Calls) -> None:
         """Note what a graph calls and holds, before a back end changes it."""
         self.outside += calls.outside
@@ -170,28 +178,14 @@ class Recording:
                 self._note_real_run(frame)
             elif not (note is Recording.note_constant and _lists_the_process(frame)):
                 note(self, frame.f_locals)
+        except UncertainError as doubt:
+            self.refuse(str(doubt))
         except Exception as error:  # which would otherwise be raised inside Dynamo
             self.refuse(f"its trace could not be followed ({type(error).__name__})")
 
     def _note_real_run(self, frame: FrameType) -> None:
-        """Note the program's code that PyTorch has called."""
-        caller = frame.f_back
-        # `__del__` runs whenever garbage is collected.
-        if frame.f_code.co_name == "__del__" or frame.f_code in self.patches:
-            return
-        while caller and caller.f_code.co_name != "compile_frame":
-            package = str(caller.f_globals.get("__name__")).partition(".")[0]
-            is_noted = _is_the_programs(caller) and caller.f_code not in self.patches
-            if caller.f_code in _REPEATED_BY_READERS or package in _DEAD_ENDS or is_noted:
-                return
-            caller = caller.f_back
-        code = frame.f_code
-        first: list[Any] = [*map(frame.f_locals.get, code.co_varnames[:2]), None, None]
-        if code.co_qualname == "__getattr__":  # of a module, which is not among its arguments
-            first.insert(0, sys.modules.get(frame.f_globals.get("__name__", "")))
-        owner, other = first[:2]
-        name = other if type(other) is str else None
-        self.ran[id(code), id(owner), name] = code, owner, name
+        if run := real_run_of(frame, self.patches):
+            self.ran[id(run.code), id(run.owner), run.name] = run
 
     def note_attempt(self, arguments: dict[str, Any]) -> None:
         self.attempts.append(arguments["self"])
@@ -330,14 +324,4 @@ def _lists_the_process(frame: FrameType) -> bool:
 
 
 def _is_wanted(frame: FrameType) -> bool:
-    return id(frame.f_code) in _observers() or _is_the_programs(frame)
-
-
-def _is_the_programs(frame: FrameType) -> bool:
-    """Whether a frame runs code from outside PyTorch, its libraries and the standard library."""
-    return _is_outside(frame.f_globals.get("__name__"))
-
-
-@functools.cache
-def _is_outside(module: object) -> bool:
-    return not (is_own_module(module) or str(module).startswith(_BYSTANDERS))
+    return id(frame.f_code) in _observers() or is_the_programs(frame)

@@ -16,7 +16,7 @@ from ..reads.looks import is_kernel
 from ..reads.objects import IMMUTABLE, OPS, PLAIN, name_of, native_bases
 from ..reads.questions import result_of
 from ..reads.walk import Walk
-from .recording import Recording
+from .recording import Folded, Recording
 from .steps import Steps
 
 _LOOKUPS = ("__getattribute__", "__getattr__")
@@ -26,46 +26,54 @@ _COMPARISONS = ("__hash__", "__eq__")
 def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: CodeType) -> None:
     """Make sure that a step depends on each class, function, object and call that the trace used.
 
-    Raises `UncertainError` for one that no step can reach.
+    The recording is refused for one that no step can reach.
     """
-    _cover_folded_calls(steps, recording)
-    _cover_outside_code(steps, walk, recording)
-    _cover_special_cases(steps, recording)
+    for call in recording.folded:
+        with recording.refusing_on_doubt():
+            _cover_folded_call(steps, call)
+    for callee in recording.outside:
+        with recording.refusing_on_doubt():
+            _cover_outside_code(steps, walk, callee)
+    with recording.refusing_on_doubt():
+        _cover_special_cases(steps, recording)
+        _cover_cached_lookups(steps, walk, recording)
     for place, step in enumerate(steps.all):  # which shows what the digests take in
-        walk.see(place, step)
-    _cover_classes(steps, walk, recording)
-    _cover_functions(steps, walk, recording, root)
-    _cover_objects(steps, walk, recording)
+        with recording.refusing_on_doubt():
+            walk.see(place, step)
+    with recording.refusing_on_doubt():
+        _cover_classes(steps, walk, recording)
+        _cover_functions(steps, walk, recording, root)
+        _cover_objects(steps, walk, recording)
     for code, owner, name in recording.ran.values():
-        _cover_real_run(steps, walk, recording, code, owner, name)
+        with recording.refusing_on_doubt():
+            _cover_real_run(steps, walk, recording, code, owner, name)
 
 
-def _cover_folded_calls(steps: Steps, recording: Recording) -> None:
-    """Have the reader repeat the calls, such as `dist.get_rank()`, that became constants."""
-    for function, arguments, keywords, result in recording.folded:
-        place = steps.find(function)
-        if place is None or result_of(function, arguments, keywords) != result:
-            raise UncertainError(f"its call of {function.__name__} cannot be repeated")
-        steps.ask(place, ("call", arguments, keywords))
+def _cover_folded_call(steps: Steps, call: Folded) -> None:
+    """Have the reader repeat a call, such as `dist.get_rank()`, that became a constant."""
+    function, arguments, keywords, result = call
+    place = steps.find(function)
+    if place is None or result_of(function, arguments, keywords) != result:
+        raise UncertainError(f"its call of {function.__name__} cannot be repeated")
+    steps.ask(place, ("call", arguments, keywords))
 
 
-def _cover_outside_code(steps: Steps, walk: Walk, recording: Recording) -> None:
-    """Have the reader digest the code that the graph names. The look of an op or kernel does."""
-    for each in recording.outside:
-        if is_kernel(each):
-            is_covered = any(is_kernel(v) and _inmost(v) is _inmost(each) for v in walk.values)
-        elif is_custom_op(each):
-            namespace, name = str(each).split(".")[:2]
-            place = steps.add(steps.add(-1, f"torch.ops.{namespace}"), f"{{0}}.{name}")
-            is_covered = is_custom_op(walk.values[place])
-        elif (found := steps.find(each)) is not None:
-            steps.ask(found, ("code",))
-            is_covered = True
-        else:
-            is_covered = False
-        if not is_covered:
-            label = getattr(each, "__name__", type(each).__name__)
-            raise UncertainError(f"its graph calls {label}, which no path leads to")
+def _cover_outside_code(steps: Steps, walk: Walk, callee: Any) -> None:
+    """Have the reader digest code that the graph names. The look of an op or a kernel does."""
+    if is_kernel(callee):
+        is_covered = any(is_kernel(v) and _inmost(v) is _inmost(callee) for v in walk.values)
+    elif is_custom_op(callee):
+        namespace, name = str(callee).split(".")[:2]
+        place = steps.add(steps.add(-1, f"torch.ops.{namespace}"), f"{{0}}.{name}")
+        is_covered = is_custom_op(walk.values[place])
+    elif (found := steps.find(callee)) is not None:
+        steps.ask(found, ("code",))
+        is_covered = True
+    else:
+        is_covered = False
+    if not is_covered:
+        label = getattr(callee, "__name__", type(callee).__name__)
+        raise UncertainError(f"its graph calls {label}, which no path leads to")
 
 
 def _inmost(kernel: Any) -> Any:
@@ -81,6 +89,16 @@ def _cover_special_cases(steps: Steps, recording: Recording) -> None:
             continue
         if not issubclass(kind, (torch.nn.Module, torch.library.CustomOpDef, *OPS)):
             steps.ask(steps.add_source(source), ("fields",))
+
+
+def _cover_cached_lookups(steps: Steps, walk: Walk, recording: Recording) -> None:
+    """Add what a module's `__getattr__` may have given from its cache, which runs no code."""
+    modules = {each: place for place, each in enumerate(walk.values) if type(each) is ModuleType}
+    for module, place in modules.items():
+        if hasattr(vars(module).get("__getattr__"), "cache_info"):
+            for name in sorted(filter(str.isidentifier, recording.texts - vars(module).keys())):
+                if hasattr(module, name):
+                    steps.add(place, f"{{0}}.{name}")
 
 
 def _cover_classes(steps: Steps, walk: Walk, recording: Recording) -> None:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from kcache_remote import Call, scoped
 
 from ..hook import models
-from ..identity import is_keyed_whole
 
 if TYPE_CHECKING:
     from kcache_traces.writing.recording import Recording
@@ -32,8 +30,8 @@ def _capture(call: Call) -> Any:
     from kcache_traces import state
     from kcache_traces.writing.recording import Recording
 
-    # vLLM itself patches Dynamo, and the key holds the code of each patch.
-    patches = {each.__code__ for each in state.patches() if type(each) is FunctionType}
+    # vLLM itself patches Dynamo, and the key holds each patch with what it reads.
+    patches = {each.__code__ for each in state.patching_functions()}
     with scoped(_recording, recording := Recording(patches)):
         capture = call.proceed()
     show(recording, capture)
@@ -51,22 +49,7 @@ def _run_node(call: Call) -> Any:
 
 
 @models.wraps(
-    "torch._dynamo.variables.functions:invoke_and_store_as_constant", "fn", when=_is_recording
+    "torch._dynamo.variables.functions:invoke_and_store_as_constant", "tx", "fn", when=_is_recording
 )
 def _run_constant(call: Call) -> Any:
-    """Run a function whose result is compiled in, and have each pod call it again."""
-    from kcache_traces.reads.objects import is_literal
-    from kcache_traces.writing.recording import Folded
-
-    recording, function = _recording.get(), call["fn"]
-
-    def noting(*args: Any, **kwargs: Any) -> Any:
-        with recording.watch.paused():
-            result = function(*args, **kwargs)
-            if is_literal((args, kwargs, result)):
-                recording.folded.append(Folded(function, args, tuple(kwargs.items()), repr(result)))
-            elif not is_keyed_whole(function.__module__):
-                recording.refuse(f"only a trace can tell the result of `{function.__name__}`")
-            return result
-
-    return call.proceed(fn=noting)
+    return _recording.get().run_constant(call)

@@ -1,5 +1,7 @@
 """What an artifact turned out to depend on: the values, files and custom ops behind its trace."""
 
+import dis
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -9,10 +11,10 @@ from kcache_inductor.api import cpu_traits, digest_rules, outside_calls
 from kcache_remote import UncertainError
 from kcache_traces import pickles
 from kcache_traces.checking import MismatchError, check
-from kcache_traces.read_set import Frame, Reads
+from kcache_traces.read_set import Frame
 from kcache_traces.reads import files
 from kcache_traces.writing.leaks import check_for_addresses, check_for_secrets
-from kcache_traces.writing.read_set import read_set_of
+from kcache_traces.writing.read_set import read_set_of, texts_in
 from kcache_traces.writing.recording import Recording
 
 
@@ -46,14 +48,18 @@ class Manifest:
         with recording.refusing_on_doubt():
             manifest._add_graph(recording, capture.backend_input, gpus)
         manifest.files |= files.digests_of(each.scope for each in recording.inlined)
+        loaded = {e.argval for e in dis.get_instructions(bytecode) if e.opname == "LOAD_GLOBAL"}
+        for name in recording.results - loaded:
+            frame.globals.pop(name, None)  # which nothing uses, and a pod that loads never gets
         reads, values = read_set_of(frame, recording, bytecode)
         with recording.refusing_on_doubt():
             manifest.reads = pickles.dumps(reads, recording.installed, {}, {})
             check_for_addresses(frame, recording, reads, bytecode, values)
-            # The bytecode is left out, since it holds the layers' names, which are computed.
-            check_for_secrets(frame, recording, reads, None, manifest.reads)
+            # The artifact may hold computed texts, as layers' names are, but no variable's value.
+            texts = repr([*texts_in(bytecode), capture.backend_input.graph_module.code])
+            check_for_secrets(frame, recording, reads, None, manifest.reads + os.fsencode(texts))
         made = (name for name, how in reads.installed.items() if how.kind in ("named", "scope"))
-        if not set(made).isdisjoint(bytecode.co_names):
+        if loaded & recording.results.union(made):
             recording.refuse("PyTorch cannot load its bytecode, which needs a global of Dynamo's")
         manifest.doubt = recording.doubt
         return manifest
@@ -62,16 +68,16 @@ class Manifest:
         """Say what is not as it was, or give an empty text."""
         if self.cpu and self.cpu != cpu_traits():
             return "the CPU or thread count is different"
-        try:
-            if self.reads:  # first, since it imports the modules that the trace imported
-                reads: Reads = pickles.loads(self.reads, "", "", ())
-                check(frame, reads)
+        if not self.reads:
+            return "nothing that its trace read can be checked"
+        try:  # before the files, since it imports the modules that the trace imported
+            check(frame, pickles.loads(self.reads, "", "", ()))
         except MismatchError as mismatch:
             return str(mismatch)
-        return files.changed(self.files, must_be_imported=bool(self.reads))
+        return files.changed(self.files, must_be_imported=True)
 
     def _add_graph(self, recording: Recording, graph: Any, gpus: set[Any]) -> None:
-        """Note what the graph calls and computes on. Raises `UncertainError` after that."""
+        """Note what the graph calls. Raises `UncertainError` if it must not be shared."""
         calls = outside_calls(graph.graph_module, graph.example_inputs)
         recording.note_graph(graph.graph_module, calls)
         self.cpu = cpu_traits() if gpus and calls.computes_on_cpu else ""
