@@ -1,6 +1,6 @@
 """The checks of restored frames that the CPU and GPU share.
 
-Of the edits, a run takes every sixth and those that must hit. ALL_EDITS=1 takes them all.
+Of the edits, a run takes every eighth and those that must hit. ALL_EDITS=1 takes them all.
 """
 
 import os
@@ -12,7 +12,7 @@ from .frame_edits import CASES, EDITS
 
 ALL_EDITS = bool(os.environ.get("ALL_EDITS"))
 ON = {"KCACHE_FRAMES": "1"}
-CHOSEN = tuple(n for at, n in enumerate(EDITS) if ALL_EDITS or EDITS[n].must_hit or at % 6 == 0)
+CHOSEN = tuple(n for at, n in enumerate(EDITS) if ALL_EDITS or EDITS[n].must_hit or at % 8 == 0)
 
 
 def for_cpu(names):

@@ -1,6 +1,6 @@
 """The table of edits for frames, with each call of a case as the first call of a vLLM model.
 
-A run takes every twelfth edit. ALL_EDITS=1 takes them all.
+A run takes every twelfth edit, none of which the frames take. ALL_EDITS=1 takes them all.
 """
 
 from ..harness import frame_edits, vllm_pods
@@ -9,7 +9,7 @@ from ..harness.frame_table import ALL_EDITS, for_cpu, results, traced
 
 # The last case must hit, which shows that no edit has outlived its own.
 *OTHERS, LAST = for_cpu(EDITS)
-SHARE = OTHERS[:: 1 if ALL_EDITS else 12]
+SHARE = OTHERS if ALL_EDITS else OTHERS[3::12]
 # Frames refuse the first of these, and leave the second to a guard.
 ALWAYS = "global_that_a_patch_of_dynamo_reads", "shape_of_an_input_s_base"
 NAMES = (*dict.fromkeys((*SHARE, *ALWAYS)), LAST)
