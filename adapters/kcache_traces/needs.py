@@ -52,6 +52,7 @@ _BY_MODULE = {
     "._dynamo.variables.torch": "constant_fold_functions",
     "._functorch.config": "_config",
     "._guards": "ChainedSource Source._name_template",
+    "._library.fake_class_registry": "FakeScriptObject",
     "._library.opaque_object": "_OPAQUE_TYPES",
     "._ops": "HigherOrderOperator OpOverload OpOverloadPacket",
     ".autograd.forward_ad": "_current_level",

@@ -94,6 +94,8 @@ UNGUARDED = [
     ("x * v[0]('Bearer ' + v[1])", "constant(lambda text: 2), 'a-secret'", "", "a text that is not in its code"),
     ("x + 1, os.environ['TOKEN'] + ''", "0", "", "would hold the value of TOKEN"),
     ("x * v.gain", "Config()", "v.gain = 3", "`self.v.gain`"),
+    ("x * len(v[0](LayerName(v[1])))", "[constant(lambda name: _resolve_layer_name(name)), 'layers.0']", "v[1] = 'layers.10'", "`self.v[1]`"),
+    ("x * v(LayerName('a'))", "constant(lambda name: GAIN)", "GAIN = 3", "`self.v`"),
     ("x * times_gain(v)", "X * 2", "", "only a trace can tell the result of `times_gain`"),
     ("x + 1", "0", "Model.forward.__defaults__ = (X,)", "has a Tensor as a default"),
     ("v(x)", "nn.Linear(4, 4)", "register_module_forward_hook(print)", "_global_forward_hooks"),

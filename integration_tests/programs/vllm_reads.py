@@ -21,6 +21,7 @@ SOURCE = """
 import os, re, types, numpy, pydantic.dataclasses, torch, vllm.envs
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
+from vllm.utils.torch_utils import LayerName, _resolve_layer_name
 
 FAST, SLOW, GAIN, X = object(), object(), 2, torch.ones(4)
 def shift(x, by=1): return x + by

@@ -10,6 +10,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import torch
+from torch._library.fake_class_registry import FakeScriptObject
+from torch._library.opaque_object import _OPAQUE_TYPES
 
 PLAIN = frozenset(
     {type(None), bool, int, float, complex, str, bytes, type(...), type(NotImplemented), range}
@@ -69,6 +71,11 @@ def is_native_enum(kind: type) -> bool:
 def is_numpy_scalar(kind: type) -> bool:
     """Whether a class is one of NumPy's scalars, such as `float32`."""
     return kind.__module__ == "numpy" and "numpy.generic" in map(name_of, kind.__mro__)
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether a value, or the one behind a fake, is of a class that is registered as opaque."""
+    return type(value.real_obj if type(value) is FakeScriptObject else value) in _OPAQUE_TYPES
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

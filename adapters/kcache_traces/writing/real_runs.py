@@ -8,12 +8,11 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from torch._dynamo.trace_rules import _maybe_init_lazy_module
-from torch._library.opaque_object import _OPAQUE_TYPES
 
 from kcache_inductor.api import is_own_module
 from kcache_remote import UncertainError
 
-from ..reads.objects import PLAIN, is_literal
+from ..reads.objects import PLAIN, is_literal, is_opaque
 
 # An import, a search for a module, and Dynamo's first use of a library such as einops.
 _REPEATED_BY_READERS = (
@@ -55,7 +54,7 @@ def real_run_of(frame: FrameType, patches: Collection[CodeType]) -> RealRun | No
     if code.co_qualname == "__getattr__":
         first.insert(0, sys.modules.get(frame.f_globals.get("__name__", "")))
     owner, other = first[:2]
-    if type(owner) in _OPAQUE_TYPES and not _has_plain_arguments(frame, owner):
+    if is_opaque(owner) and not _has_plain_arguments(frame, owner):
         raise UncertainError(f"it makes a {type(owner).__name__} of more than literals")
     return RealRun(code, owner, other if type(other) is str else None)
 

@@ -26,7 +26,7 @@ from kcache_remote import Call, UncertainError
 
 from ..needs import OBSERVED
 from ..reads.looks import Outset
-from ..reads.objects import PLAIN, is_literal
+from ..reads.objects import PLAIN, is_literal, is_opaque
 from ..reads.questions import result_of
 from .real_runs import RealRun, is_the_programs, real_run_of
 from .watch import Watch
@@ -99,7 +99,7 @@ class Recording:
     attempts: list[Any] = field(default_factory=list)
     """The `OutputGraph` of each attempt."""
     outside: list[Any] = field(default_factory=list)
-    """The custom ops, outside functions and Triton kernels that its graphs call."""
+    """The custom ops, functions and Triton kernels that count by all the code behind them."""
     numbers: set[int] = field(default_factory=set)
     """The integers among the arguments of its graphs' nodes."""
     watch: Watch = field(default_factory=lambda: Watch(_is_wanted))
@@ -155,12 +155,14 @@ class Recording:
 
     def _call_constant(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self.watch.paused():
-            can_be_repeated = is_literal((args, kwargs))
+            others = [each for each in (*args, *kwargs.values()) if not is_literal(each)]
             result = function(*args, **kwargs)
-        if can_be_repeated and (type(result) in PLAIN or is_literal(result)):
-            self.folded.append(Folded(function, args, tuple(kwargs.items()), repr(result)))
-        else:
-            self.refuse(f"only a trace can tell the result of `{function.__name__}`")
+            if not (all(map(is_opaque, others)) and (type(result) in PLAIN or is_literal(result))):
+                self.refuse(f"only a trace can tell the result of `{function.__name__}`")
+            elif others:  # which the trace has made of what it read, so the code decides the rest
+                self.outside.append(function)
+            else:
+                self.folded.append(Folded(function, args, tuple(kwargs.items()), repr(result)))
         return result
 
     def note_graph(self, module: Any, calls: Calls) -> None:

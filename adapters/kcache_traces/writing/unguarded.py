@@ -6,14 +6,13 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch._library.opaque_object import _OPAQUE_TYPES
 
 from kcache_inductor.api import is_custom_op, is_own_module
 from kcache_remote import UncertainError
 from kcache_triton.api import function_label
 
 from ..reads.looks import is_kernel
-from ..reads.objects import IMMUTABLE, OPS, PLAIN, name_of, native_bases
+from ..reads.objects import IMMUTABLE, OPS, PLAIN, is_opaque, name_of, native_bases
 from ..reads.questions import result_of
 from ..reads.walk import Walk
 from .recording import Folded, Recording
@@ -164,7 +163,7 @@ def _cover_real_run(
         template = f"object.__getattribute__({{0}}, {method!r})"
         if not steps.leads_from(owner, template):
             steps.ask(steps.add(place, template), ("closure",))
-    elif type(owner) in _OPAQUE_TYPES and (of_class := steps.find(type(owner))) is not None:
+    elif is_opaque(owner) and (of_class := steps.find(type(owner))) is not None:
         steps.ask(of_class, ("code",))  # Dynamo makes and compares such objects for real
     elif method == "__torch_function__" and id(owner) in walk.looks.digests.classes:
         _cover_override(steps, owner)
