@@ -1,4 +1,4 @@
-"""Sorts objects into kinds, and lists what they hold. None of the program's code runs for that."""
+"""Sorts objects into kinds, and lists what they hold. Only `is_literal` runs their own code."""
 
 import ast
 import struct
