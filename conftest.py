@@ -1,8 +1,18 @@
+import os
+import tempfile
 from multiprocessing.util import _finalizer_registry
 
 import pytest
 
 from kcache_remote._base.background import Background
+
+# Before any test imports torch: pytest's own process must reach neither the developer's store nor
+# the compilers' folders, where an earlier run may have left what a test expects to build.
+for name in [name for name in os.environ if name.startswith(("KCACHE_", "TORCHINDUCTOR_"))]:
+    del os.environ[name]
+_compiled = tempfile.TemporaryDirectory(prefix="kcache-tests-")
+for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR"):
+    os.environ[name] = f"{_compiled.name}/{name}"
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -52,19 +52,23 @@ class Run:
         return [line for line in self.stderr.splitlines() if line.startswith("kcache: ")]
 
 
+def bare_environment(home):
+    """What every host starts with. It names no cache that another test or run has filled."""
+    (home / "tmp").mkdir(parents=True, exist_ok=True)
+    return {
+        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        "HOME": str(home),
+        "TMPDIR": str(home / "tmp"),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "2",
+    }
+
+
 class Host:
     def __init__(self, home, environment):
         self.home = home
-        (home / "tmp").mkdir(parents=True)
-        self.environment = {
-            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
-            "HOME": str(home),
-            "TMPDIR": str(home / "tmp"),
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "HF_HUB_OFFLINE": "1",
-            "OMP_NUM_THREADS": "2",
-            **environment,
-        }
+        self.environment = bare_environment(home) | environment
 
     @property
     def cache_dir(self):

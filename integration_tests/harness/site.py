@@ -18,6 +18,7 @@ from kcache_remote._events.counts import summarize
 from kcache_remote._events.journal import runs
 
 from ..programs import client
+from .hosts import bare_environment
 from .stores import RawStore, environment_of
 
 
@@ -134,9 +135,9 @@ class Site:
 
     def kcache(self, *arguments, status=0, host=None, **options):
         stdout, stderr, code = io.StringIO(), io.StringIO(), 0
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("KCACHE_", "AWS_"))}
+        environment = bare_environment(self.folder / "operator") | self.environment(host, **options)
         with (
-            mock.patch.dict(os.environ, inherited | self.environment(host, **options), clear=True),
+            mock.patch.dict(os.environ, environment, clear=True),
             mock.patch.object(sys, "argv", ["kcache", *map(str, arguments)]),
             contextlib.redirect_stdout(stdout),
             contextlib.redirect_stderr(stderr),
