@@ -200,6 +200,7 @@ def work(tuner):
 def test_the_installed_releases_have_every_declared_name():
     present = [hook for hook in HOOKS if all(map(find_spec, hook.libraries))]
     for hook in present:
+        hook.turned_off = ""  # by a command that an earlier test has run in this process
         hook.check()
     assert len(present) > 15
     assert {hook.name: hook.problem for hook in present if hook.problem} == {}
