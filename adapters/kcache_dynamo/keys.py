@@ -98,10 +98,10 @@ def _state_of(frame: Frame, digests: Digests) -> dict[str, str]:
         "`fullgraph`": str(frame.call["one_graph"]),
         "`error_on_graph_break`": str(utils._get_error_on_graph_break()),
         "`dynamic`": str(frame.backend.dynamic),
-        "`mode` or `options`": state.text_of(dict(sorted(frame.backend.config.items())), digests),
+        "`mode` or `options`": state.shown(dict(sorted(frame.backend.config.items())), digests),
         "the size of DDP's buckets": str(frame.buckets),
         "the set of sizes that it was compiled for before": short_digest(profile),
         # The new bytecode asks for this device's stream.
         "the current GPU": str(torch.accelerator.current_stream().device) if has_gpu else "none",
-        **state.of_process(digests),
+        **state.of_process(digests, state.patches()),
     }

@@ -7,7 +7,7 @@ import json
 import locale
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -68,16 +68,16 @@ def settings(digests: Digests) -> Iterator[tuple[str, str]]:
     for owner, module in _CONFIGS.items():
         for name, entry in module._config.items():
             if not (name in _OF_ONE_RUN or entry.alias or getattr(entry, "deprecated", False)):
-                yield f"the {owner} setting `{name}`", text_of(getattr(module, name), digests)
+                yield f"the {owner} setting `{name}`", shown(getattr(module, name), digests)
 
 
-def text_of(value: Any, digests: Digests) -> str:
+def shown(value: Any, digests: Digests) -> str:
     """A setting's value, or its digest if it may be long or a secret."""
     is_shown = type(value) in PLAIN and type(value) not in (str, bytes)
     return repr(value) if is_shown else short_digest(digests.of(value))
 
 
-def of_process(digests: Digests) -> dict[str, str]:
+def of_process(digests: Digests, patched: Iterable[Any]) -> dict[str, str]:
     """By subject, the modes, rules and patches that Dynamo reads."""
     hooks = {k: v for k, v in vars(torch.nn.modules.module).items() if k.startswith("_global_")}
     modes = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
@@ -95,7 +95,7 @@ def of_process(digests: Digests) -> dict[str, str]:
             {name: len(each) for name, each in hooks.items() if isinstance(each, dict) and each}
         ),
         "Dynamo's table of rules": short_digest([(k, v.__name__) for k, v in rules.items()]),
-        "a patch of Dynamo": short_digest(sorted(map(repr, map(digests.of, _patches())))),
+        "a patch of Dynamo": short_digest(sorted(map(repr, map(digests.of, patched)))),
         "a setting of Python's that builtins read": short_digest(_interpreter(digests)),
         "TENSORIFY_PYTHON_SCALARS": os.environ.get("TENSORIFY_PYTHON_SCALARS", "unset"),
     }
@@ -108,13 +108,13 @@ def _interpreter(digests: Digests) -> Any:
     return sys.get_int_max_str_digits(), locale.setlocale(locale.LC_NUMERIC), flags, handlers
 
 
-def patching_functions() -> list[FunctionType]:
-    """The outside functions that have been put into Dynamo, but not the `mock.patch` it uses."""
-    functions = (each for each in _patches() if type(each) is FunctionType)
+def functions_among(patched: Iterable[Any]) -> list[FunctionType]:
+    """The functions among Dynamo's patches, but not the `mock.patch` that it uses itself."""
+    functions = (each for each in patched if type(each) is FunctionType)
     return [each for each in functions if each.__globals__.get("__name__") != "unittest.mock"]
 
 
-def _patches() -> list[Any]:
+def patches() -> list[Any]:
     """The code from outside PyTorch that has been put into Dynamo's modules and classes."""
     values: list[Any] = []
     for name, module in list(sys.modules.items()):

@@ -50,10 +50,14 @@ def key_of(model: Any, frame: Frame) -> ModelKey:
     tensors = filter(torch.is_tensor, (*model.parameters(), *frame.locals.values()))
     devices = {each.device for each in tensors}
     gpus = {each for each in devices if each.type == "cuda"}
-    homes = {each: str(each.__globals__.get("__name__")) for each in state.patching_functions()}
-    patches = [each for each, home in homes.items() if not _is_keyed_whole(home)]
-    host = surroundings(devices, (*options.values(), *patches))
-    tracing = state.of_process(digests) | dict(state.settings(digests))
+    patches = state.patches()
+    homes = {each: str(each.__globals__.get("__name__")) for each in state.functions_among(patches)}
+    steps: dict[str, Iterable[Any]] = {
+        "a pass in `inductor_compile_config`": options.values(),
+        "what a patch of Dynamo reads": [e for e in homes if not _is_keyed_whole(homes[e])],
+    }
+    host = surroundings(devices, steps)
+    tracing = state.of_process(digests, patches) | dict(state.settings(digests))
     del tracing[state.THREADS]  # which counts with the CPU, where that computes
     parallel = config.parallel_config
     details = {
@@ -83,7 +87,7 @@ def _outline(value: Any, digests: Digests) -> str:
     """Outline an argument. This only keeps a key's variants few: the read set is what counts."""
     if type(value) is torch.Tensor:
         return f"{value.dtype} {list(value.shape)} on {value.device}"
-    return state.text_of(value, digests) if type(value) in PLAIN else type(value).__name__
+    return state.shown(value, digests) if type(value) in PLAIN else type(value).__name__
 
 
 def _agree_on_fusions(config: Any) -> str:

@@ -33,9 +33,7 @@ class Graph:
             raise UncertainError("its graph takes a list")
         if module.meta.get("cudagraph_annotation"):
             raise UncertainError("it overrides `cudagraphs`")
-        if (calls := outside_calls(module, inputs)).holds_objects:
-            raise UncertainError("its graph holds a tensor or another object")
-        return cls(calls)
+        return cls(outside_calls(module, inputs))
 
     def note_lookup(self, key: str) -> None:
         """Note the key under which the graph, or the piece at hand, is looked up."""

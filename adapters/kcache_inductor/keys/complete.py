@@ -180,7 +180,8 @@ def complete_aot_key(cache: Cache, stock_key: str, graph: Any, examples: Any, co
     digests.digest_constants(survey, graph)
     digests.digest_policies(survey, graph)
     parts = _parts(stock_key, survey, examples)
-    changed = changes.find(survey.module_classes, decompositions, trace.compilers)
+    steps = {"the back end's own compiler": trace.compilers}
+    changed = changes.find(survey.module_classes, decompositions, steps)
     state = _state(survey, examples, changed.of_process | changed.of_call)
     trace.key = _make_key(cache, "a", parts, state)
     if compiles.trace.get():

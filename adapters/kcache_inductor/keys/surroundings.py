@@ -40,16 +40,18 @@ def needs_of(keys: Iterable[Key], gpus: Collection[Any]) -> Needs:
     return Needs("cpu" in parts, tuple(sorted(map(str, gpus))), "rank" in parts)
 
 
-def surroundings(devices: Collection[Any], passes: Iterable[Any]) -> Surroundings:
+def surroundings(devices: Collection[Any], steps: Mapping[str, Iterable[Any]]) -> Surroundings:
     """The surroundings of this rank's compile for these devices. Beside a GPU, no CPU counts."""
     if others := {each.type for each in devices} - {"cpu", "cuda"}:
         raise UncertainError(f"no key holds the traits of {min(others)} devices")
     gpus = tuple(str(each) for each in devices if each.type == "cuda")
-    return surroundings_for(Needs(not gpus, gpus, rank=True), passes)
+    return surroundings_for(Needs(not gpus, gpus, rank=True), steps)
 
 
-def surroundings_for(needs: Needs, passes: Iterable[Any] = ()) -> Surroundings:
-    """Read what a compile with these needs, and these further passes, would read now.
+def surroundings_for(
+    needs: Needs, steps: Mapping[str, Iterable[Any]] | None = None
+) -> Surroundings:
+    """Read what a compile with these needs, and these further named steps, would read now.
 
     Raises `UncertainError` if some of that cannot be told.
     """
@@ -79,7 +81,7 @@ def surroundings_for(needs: Needs, passes: Iterable[Any] = ()) -> Surroundings:
         found["Triton's build or variables"] = digest(traits.triton_build())
     switched = switches.of_process(on_cpu=needs.cpu, on_gpu=bool(needs.gpus)) | switches.of_region()
     found |= {f"the switch `{name}`": value for name, value in switched.items()}
-    changed = changes.find(decompositions=select_decomp_table(), compilers=passes)
+    changed = changes.find(decompositions=select_decomp_table(), steps=steps)
     return Surroundings(found | _settings() | changed.of_process | changed.of_call, changed.unknown)
 
 

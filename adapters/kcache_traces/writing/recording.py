@@ -167,6 +167,8 @@ class Recording:
 
     def note_graph(self, module: Any, calls: Calls) -> None:
         """Note what a graph calls and holds, before a back end changes it."""
+        if calls.holds_objects:
+            self.refuse("its graph holds a tensor or another object")
         self.outside += calls.outside
         leaves: list[Any] = []
         for node in (node for each in module.modules() for node in each.graph.nodes):

@@ -31,7 +31,7 @@ def _capture(call: Call) -> Any:
     from kcache_traces.writing.recording import Recording
 
     # vLLM itself patches Dynamo, and the key holds each patch with what it reads.
-    patches = {each.__code__ for each in state.patching_functions()}
+    patches = {each.__code__ for each in state.functions_among(state.patches())}
     with scoped(_recording, recording := Recording(patches)):
         capture = call.proceed()
     show(recording, capture)

@@ -87,5 +87,3 @@ class Manifest:
                 self.files |= files.digests_of(each.__globals__ for each in functions)
         if not calls.gpus <= gpus:
             raise UncertainError("it uses a GPU that none of its weights is on")
-        if calls.holds_objects:
-            raise UncertainError("its graph holds a tensor or another object")

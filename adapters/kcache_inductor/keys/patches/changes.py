@@ -41,10 +41,11 @@ class Changes:
 def find(
     classes: Iterable[type] = (),
     decompositions: Mapping[Any, Any] | None = None,
-    compilers: Iterable[Any] = (),
+    steps: Mapping[str, Iterable[Any]] | None = None,
 ) -> Changes:
     """Find and digest the changes in PyTorch, a graph's `classes` and what a back end hands over.
 
+    `steps` has further code that the compile runs, under the name that `kcache explain` gives it.
     Raises `UncertainError` for a change that can be neither digested nor watched.
     """
     changes = Changes(rules.own_tables() | edits.found())
@@ -54,8 +55,9 @@ def find(
     if decompositions is not None:
         changes.of_call |= rules.given_table(decompositions)
         given |= rules.outside_decompositions(decompositions)
-    if steps := outside_code(compilers):
-        given["the back end's own compiler"] = tuple(steps)
+    for place, values in (steps or {}).items():
+        if code := outside_code(values):
+            given[place] = tuple(code)
     for digests, found in ((changes.of_process, outside), (changes.of_call, given)):
         digests |= {place: _digest_or_watch(changes, place, each) for place, each in found.items()}
     changes.has_outside_code = bool(outside or given)
