@@ -35,7 +35,8 @@ def own_redis(tmp_path):
 
 @pytest.fixture(scope="session")
 def fleet(tmp_path_factory):
-    return Fleet(tmp_path_factory.mktemp("fleet"))
+    of_all_workers = os.getenv("PYTEST_XDIST_WORKER") and tmp_path_factory.getbasetemp().parent
+    return Fleet(tmp_path_factory.mktemp("fleet"), tools=of_all_workers)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,9 @@ import pytest
 from . import constructs, edits
 from .edit_table import CaseTable, failures, named
 
+# On some GPUs the first attention call reorders its back ends, and later keys hold that.
+WITH_ANOTHER_BACKWARD = "sdpa_kernel", "cond_under_compiled_autograd", "backward_that_never_runs"
+
 
 def bits(run):
     return {name: case["bits"] for name, case in run.report["cases"].items()}
@@ -68,9 +71,7 @@ class ConstructTable(CaseTable):
     def test_a_host_that_hits_can_run_a_backward_in_a_way_that_the_writer_never_did(
         self, fleet, filled
     ):
-        # On some GPUs the first attention call reorders its back ends, and later keys hold that.
-        names = "sdpa_kernel", "cond_under_compiled_autograd", "backward_that_never_runs"
-        cases = {name: self.certain[name] for name in names}
+        cases = {name: self.certain[name] for name in WITH_ANOTHER_BACKWARD}
         run = self.run(host := fleet.reader(filled[0]), 2, cases=cases, BACKWARD="1")
         assert failures(run) == {}
         assert named(run, "traced") == set(), host.kcache("explain").stdout

@@ -6,6 +6,8 @@ import pytest
 
 from . import edits
 
+KEPT, EDITED = "tensor_constant", "backward"
+
 
 def failures(run):
     return {name: case["error"] for name, case in run.report["cases"].items() if case["error"]}
@@ -68,15 +70,13 @@ class EditTable(CaseTable):
         assert failures(self.run(writer, 3, KCACHE_MODE="read-only")) == {}
 
     def edit_one_of_two(self, host, **variables):
-        """Returns the run, the unedited case and the edited one."""
-        kept, edited = "tensor_constant", "backward"
-        arguments = edits.write({name: self.certain[name] for name in (kept, edited)}, host.home, 2)
-        edits.write({edited: self.certain[edited]}, host.home, 3)
-        return host.run(*arguments, **variables), kept, edited
+        arguments = edits.write({name: self.certain[name] for name in (KEPT, EDITED)}, host.home, 2)
+        edits.write({EDITED: self.certain[EDITED]}, host.home, 3)
+        return host.run(*arguments, **variables)
 
     def test_an_edit_to_one_op_leaves_the_other_graphs_hitting(self, fleet, filled):
-        run, kept, _ = self.edit_one_of_two(fleet.reader(filled[0]))
-        assert named(run, "aot_hit") == {kept}
+        run = self.edit_one_of_two(fleet.reader(filled[0]))
+        assert named(run, "aot_hit") == {KEPT}
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -92,7 +92,7 @@ class EditTable(CaseTable):
 
     def test_verify_mode_finds_the_stale_hit_and_no_other(self, fleet, filled_without_digests):
         host = fleet.reader(filled_without_digests)
-        run, _, _ = self.edit_one_of_two(host, KCACHE_VERIFY="100%")
+        run = self.edit_one_of_two(host, KCACHE_VERIFY="100%")
         assert failures(run) == {}
         assert run.summary.kinds["aot-autograd"].verifications == {"same": 1, "different": 1}
         assert run.summary.kinds["fx-graph"].verifications == {"same": 2}

@@ -1,18 +1,13 @@
-"""The checks of restored frames that the CPU and GPU share.
-
-Of the edits, a run takes every eighth and those that must hit. ALL_EDITS=1 takes them all.
-"""
-
-import os
+"""The checks of restored frames that the CPU and GPU share."""
 
 import pytest
 
 from . import frame_edits
 from .frame_edits import CASES, EDITS
+from .shares import ALL_EDITS, share_of
 
-ALL_EDITS = bool(os.environ.get("ALL_EDITS"))
 ON = {"KCACHE_FRAMES": "1"}
-CHOSEN = tuple(n for at, n in enumerate(EDITS) if ALL_EDITS or EDITS[n].must_hit or at % 8 == 0)
+CHOSEN = tuple(share_of(EDITS, 9, always=[name for name in EDITS if EDITS[name].must_hit]))
 
 
 def for_cpu(names):

@@ -20,6 +20,7 @@ from kcache_remote._events.journal import RUN_VARIABLE, new_run, read_events
 PROGRAMS = Path(__file__).parents[1] / "programs"
 KCACHE = shutil.which("kcache", path=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES")
+_NO_COLLECTIONS = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)"
 # Asking a compiler about itself builds nothing.
 _COUNTING_SCRIPT = """#!/bin/sh
 case " $* " in *" -### "*) ;; *" -o "*) echo {name} >> "$HOME/builds" ;; esac
@@ -82,7 +83,7 @@ class Host:
         return self.command(sys.executable, PROGRAMS / program, *arguments, **options)
 
     def python(self, code, **options):
-        return self.command(sys.executable, "-c", f"import gc; gc.disable()\n{code}", **options)
+        return self.command(sys.executable, "-c", f"{_NO_COLLECTIONS}\n{code}", **options)
 
     def kcache(self, *arguments, **options):
         return self.command(KCACHE, *arguments, **options)
@@ -115,13 +116,14 @@ class Host:
 class Fleet:
     """Makes fresh hosts that share a signing key and compilers that count their runs."""
 
-    def __init__(self, folder, *, shares_headers=True):
-        self.folder = folder
+    def __init__(self, folder, *, shares_headers=True, tools=None):
+        """Fleets with one folder of `tools` share their precompiled headers too."""
+        self.folder, self._tools = folder, tools or folder
         self._shares_headers = shares_headers
         self.key = write_key_pair(folder / "key")
         self._numbers = itertools.count(1)
-        self._headers = folder / "headers"
-        self._headers.mkdir()
+        self._headers = self._tools / "headers"
+        self._headers.mkdir(exist_ok=True)
         self._compilers = {"CXX": self._counting("g++"), "CC": self._counting("gcc")}
         if triton := find_spec("triton"):
             ptxas = Path(triton.origin).parent / "backends/nvidia/bin/ptxas"
@@ -147,7 +149,7 @@ class Fleet:
         return self.host(trust | (settings or {}), **variables)
 
     def _counting(self, name, real=None):
-        script = self.folder / name
-        script.write_text(_COUNTING_SCRIPT.format(name=name, real=real or shutil.which(name)))
-        script.chmod(0o755)
-        return str(script)
+        draft = self.folder / f"{name}.draft"  # since another fleet may be running the script
+        draft.write_text(_COUNTING_SCRIPT.format(name=name, real=real or shutil.which(name)))
+        draft.chmod(0o755)
+        return str(draft.replace(self._tools / name))

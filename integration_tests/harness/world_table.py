@@ -11,10 +11,12 @@ def unexpected(cases, fact, found):
 class WorldTable:
     module: str
     """In programs/, with the cases."""
+    places = slice(0, None, 1)
+    """Those of them that are run."""
 
     @classmethod
     def run(cls, host, value):
-        run = host.run("changed_worlds.py", cls.module, value)
+        run = host.run("changed_worlds.py", cls.module, value, cls.places.start, cls.places.step)
         failures = {name: case["result"] for name, case in run.report["cases"].items()}
         assert {name: each for name, each in failures.items() if isinstance(each, str)} == {}
         assert not run.warnings

@@ -6,7 +6,8 @@ from importlib.util import find_spec
 import pytest
 
 LOADED = "import json, sys; print(json.dumps(sorted(m for m in sys.modules if 'kcache' in m)))"
-COMPILE = "x = torch.ones(4, 4); assert torch.compile(lambda x: x @ x)(x).sum() == 64"
+QUICK = {"cpp.vec_isa_ok": True}  # no probes
+COMPILE = f"assert torch.compile(lambda x: x @ x, options={QUICK})(torch.ones(4, 4)).sum() == 64"
 
 
 def test_unset_it_loads_two_small_modules_and_touches_nothing(fleet):

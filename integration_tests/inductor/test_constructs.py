@@ -3,11 +3,14 @@
 import pytest
 
 from ..harness import constructs
-from ..harness.construct_table import ConstructTable
+from ..harness.construct_table import WITH_ANOTHER_BACKWARD, ConstructTable
+from ..harness.shares import share_of
+
+RANDOM = [name for name, case in constructs.CERTAIN.items() if "RANDOM" in case][:2]
 
 
 class TestConstructsOnCpu(ConstructTable):
-    certain = constructs.CERTAIN
+    certain = share_of(constructs.CERTAIN, always=(*WITH_ANOTHER_BACKWARD, *RANDOM))
     uncertain = constructs.UNCERTAIN | constructs.ON_CPU
 
 

@@ -1,8 +1,9 @@
 from ..harness import edits
-from ..harness.edit_table import EditTable
+from ..harness.edit_table import EDITED, KEPT, EditTable
+from ..harness.shares import share_of
 
 
 class TestEditsOnCpu(EditTable):
-    certain = edits.CPU
+    certain = share_of(edits.CPU, always=(KEPT, EDITED))
     uncertain = edits.UNCERTAIN
-    stale_without_digests = 30
+    stale_without_digests = len(certain) // 2

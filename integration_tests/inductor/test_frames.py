@@ -11,7 +11,6 @@ from ..harness.construct_table import ConstructTable, bits
 from ..harness.edit_table import failures
 from ..harness.frame_edits import PROGRAMS
 from ..harness.frame_table import (
-    ALL_EDITS,
     CHOSEN,
     ON,
     FrameEdits,
@@ -21,6 +20,7 @@ from ..harness.frame_table import (
     run_cases,
     traced,
 )
+from ..harness.shares import ALL_EDITS, places
 from ..harness.stores import RawStore
 from ..harness.world_table import WorldTable
 
@@ -33,7 +33,7 @@ class TestEditsOnCpu(FrameEdits):
 
 
 class TestProgramsOnCpu(FramePrograms):
-    names = for_cpu(PROGRAMS)
+    names = for_cpu(PROGRAMS)[places()]
 
 
 def test_two_ranks_train_alike_whether_they_restore_or_trace(fleet, empty_store, tmp_path):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ..harness.shares import places
 from ..harness.world_table import WorldTable
 
 pytestmark = pytest.mark.adapter
@@ -15,10 +16,12 @@ SINE = "import torch; print(torch.compile(lambda x: x.sin())(torch.zeros(64)).su
 
 class TestChanges(WorldTable):
     module = "worlds"
+    places = places()
 
 
 class TestRandomInputRelations(WorldTable):
     module = "relations"
+    places = places()
 
 
 def test_a_program_with_transformers_peft_and_lightning_hits(fleet, empty_store):

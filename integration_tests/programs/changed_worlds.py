@@ -1,4 +1,4 @@
-"""Runs cases of worlds.py or relations.py: changed_worlds.py MODULE VALUE [CASE ...]
+"""Runs cases of worlds.py or relations.py: changed_worlds.py MODULE VALUE FIRST STEP
 
 With VALUE 3 it runs each once more with the graph caches off, for what it must give.
 """
@@ -38,6 +38,6 @@ def run(case, expectations, value):
     return facts
 
 
-module, value, *names = sys.argv[1:]
-cases = importlib.import_module(module).CASES
-observed.report(cases={name: run(*cases[name], int(value)) for name in names or cases})
+cases = importlib.import_module(sys.argv[1]).CASES
+value, first, step = map(int, sys.argv[2:])
+observed.report(cases={name: run(*cases[name], value) for name in list(cases)[first::step]})

@@ -3,6 +3,7 @@
 For each it says what that gave, what eager gives, and how often Dynamo traced.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -10,6 +11,7 @@ import sys
 import traceback
 
 gc.disable()
+atexit.register(gc.freeze)
 
 import frame_tools
 import torch

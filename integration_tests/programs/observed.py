@@ -1,10 +1,12 @@
 """Counts real compile work. PyTorch's own counters are replayed on a hit, so they prove nothing."""
 
+import atexit
 import gc
 import json
 from collections import Counter
 
 gc.disable()  # a third of a short program's time, most of it during imports
+atexit.register(gc.freeze)  # or Python would spend another second collecting as it exits
 
 import torch
 from torch._dynamo.utils import counters

@@ -1,15 +1,13 @@
-"""The table of edits for frames, with each call of a case as the first call of a vLLM model.
-
-A run takes every twelfth edit, none of which the frames take. ALL_EDITS=1 takes them all.
-"""
+"""The table of edits for frames, with each call of a case as the first call of a vLLM model."""
 
 from ..harness import frame_edits, vllm_pods
 from ..harness.frame_edits import EDITS
-from ..harness.frame_table import ALL_EDITS, for_cpu, results, traced
+from ..harness.frame_table import for_cpu, results, traced
+from ..harness.shares import places
 
 # The last case must hit, which shows that no edit has outlived its own.
 *OTHERS, LAST = for_cpu(EDITS)
-SHARE = OTHERS if ALL_EDITS else OTHERS[3::12]
+SHARE = OTHERS[places(18, start=3)]
 # Frames refuse the first of these, and leave the second to a guard.
 ALWAYS = "global_that_a_patch_of_dynamo_reads", "shape_of_an_input_s_base"
 NAMES = (*dict.fromkeys((*SHARE, *ALWAYS)), LAST)
