@@ -1,4 +1,4 @@
-# The README's test command, then the linters. .ci/run adds the adapter tests on other torch releases.
+# Every test on the default torch, then the linters. .ci/run adds the adapter tests on other torch releases.
 name: test
 
 on: [push, pull_request]

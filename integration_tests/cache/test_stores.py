@@ -29,6 +29,7 @@ def test_variants_written_at_the_same_moment_all_survive(fleet, empty_store, sha
     assert run.report == variants * 10
 
 
+@pytest.mark.slow
 def test_a_500_mb_entry_round_trips_in_under_three_times_its_size(fleet, empty_store):
     store = empty_store()
     written = fleet.writer(store).run("large_entry.py", "put").report

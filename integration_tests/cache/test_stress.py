@@ -13,6 +13,7 @@ SEED, KILLS = 6, 8
 
 
 @pytest.mark.parametrize(("shape", "reads"), [("s3+redis", 1000), ("folder", 9000)])
+@pytest.mark.slow
 def test_each_read_is_a_whole_entry_or_a_miss(fleet, nursery, empty_store, tmp_path, shape, reads):
     store, chance, seeds = empty_store(shape), random.Random(SEED), itertools.count(SEED * 1000)
     # Two machines, whose processes share a local tier that is too small for the entries.

@@ -36,6 +36,7 @@ class TestProgramsOnCpu(FramePrograms):
     names = for_cpu(PROGRAMS)[places()]
 
 
+@pytest.mark.slow
 def test_two_ranks_train_alike_whether_they_restore_or_trace(fleet, empty_store, tmp_path):
     def train(meeting, *hosts):
         def run(rank):

@@ -53,6 +53,7 @@ def test_both_shape_variants_of_one_key_hit(compilers, fleet, filled):
 
 
 @pytest.mark.adapter
+@pytest.mark.slow
 def test_ranks_share_ddp_graphs_and_keep_the_rest_apart(fleet, empty_store):
     store = empty_store()
     cold = fleet.writer(store).run("ranks.py").report

@@ -170,6 +170,7 @@ def test_a_run_s_bundle_warms_a_host_that_has_no_store(compilers, fleet, filled,
     assert set(run.stats.hits) == {"folder"}
 
 
+@pytest.mark.slow
 def test_workers_start_for_a_miss_and_ahead_of_one_that_is_expected(fleet, empty_store):
     def run(host, patience):
         report = host.run("worker_start.py", patience).report

@@ -24,6 +24,7 @@ class TestRandomInputRelations(WorldTable):
     places = places()
 
 
+@pytest.mark.slow
 def test_a_program_with_transformers_peft_and_lightning_hits(fleet, empty_store):
     store = empty_store()
     cold = fleet.writer(store, PYTHONHASHSEED="1").run("fine_tuning.py")
@@ -35,6 +36,7 @@ def test_a_program_with_transformers_peft_and_lightning_hits(fleet, empty_store)
     assert not warm.stats.bypasses
 
 
+@pytest.mark.slow
 def test_every_module_that_a_compile_runs_is_searched_for_patches(compilers, fleet, empty_store):
     report = compilers.run(fleet.writer(empty_store()), "modules_that_run.py").report
     assert report["ran"] > 100
@@ -57,6 +59,7 @@ class TestNativeCode:
             again = compilers.run(fleet.reader(store), "native.py", "reassociated", number)
             assert (again.report["result"], again.builds) == (number, {})
 
+    @pytest.mark.slow
     def test_kernels_that_are_built_apart_from_their_wrapper(self, compilers, fleet, store):
         def add(host, number):
             return compilers.run(host, "native.py", "built_apart", number)

@@ -10,6 +10,8 @@ from kcache_remote._admin.gc import RENEW_AFTER_DAYS
 from ..harness.terraform import MODULE, Workspace
 from ..harness.terraform_mutations import MUTATIONS, failed_assertions
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = sorted(f"examples/{path.name}" for path in (MODULE / "examples").iterdir())
 
 

@@ -11,6 +11,8 @@ from kcache_remote._config.key_files import write_key_pair
 from ..harness.moto import Moto
 from ..harness.terraform import Workspace
 
+pytestmark = pytest.mark.slow
+
 ROLES = ("reader", "writer", "maintainer")
 PROVIDER = """
 provider "aws" {

@@ -19,6 +19,8 @@ from ..harness.servers import Minio, Redis, wait_until
 from ..harness.stores import environment_of
 from ..harness.terraform import Workspace
 
+pytestmark = pytest.mark.slow
+
 ROLES = ("reader", "writer", "maintainer")
 BUCKET = "store"  # as the mocked provider names it
 

@@ -1,5 +1,7 @@
 """The table of edits for frames, with each call of a case as the first call of a vLLM model."""
 
+import pytest
+
 from ..harness import frame_edits, vllm_pods
 from ..harness.frame_edits import EDITS
 from ..harness.frame_table import for_cpu, results, traced
@@ -19,6 +21,7 @@ def serve(host, names, *, is_edited):
     return host.run("vllm_edits.py", *arguments, **vllm_pods.environment())
 
 
+@pytest.mark.slow
 def test_no_edit_gives_a_wrong_result_and_most_unedited_models_load(fleet, empty_store):
     store = empty_store()
     cold = serve(fleet.writer(store, PYTHONHASHSEED="1"), NAMES, is_edited=False)

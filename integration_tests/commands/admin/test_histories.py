@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
@@ -21,6 +22,7 @@ NAMES = st.sampled_from(["x", "y"])
 SKEWS = st.sampled_from([0, 0, -600, 600, -7200, 7200])
 
 
+@pytest.mark.slow
 def test_histories(own_redis, tmp_path, monkeypatch):
     monkeypatch.setattr("kcache_remote._tiers.purges.FRESH_SECONDS", 0)
     monkeypatch.setattr("kcache_remote._admin.gc._SETTLE_SECONDS", 0)
