@@ -6,7 +6,7 @@ import json
 from collections import Counter
 
 gc.disable()  # a third of a short program's time, most of it during imports
-atexit.register(gc.freeze)  # or Python would spend another second collecting as it exits
+atexit.register(gc.freeze)  # spares each exit a second, though Triton 3.9 then reports "leaks"
 
 import torch
 from torch._dynamo.utils import counters
