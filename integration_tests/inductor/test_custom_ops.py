@@ -6,4 +6,4 @@ from ..harness.shares import share_of
 class TestEditsOnCpu(EditTable):
     certain = share_of(edits.CPU, always=(KEPT, EDITED))
     uncertain = edits.UNCERTAIN
-    stale_without_digests = len(certain) // 2
+    stale_without_digests = len(certain) * 2 / 3
