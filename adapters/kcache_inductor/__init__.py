@@ -9,7 +9,7 @@ from . import cpp, kinds, lockstep, pgo, remote_cache
 from .commands.doctor import check_compilers, check_switches
 from .graphs import binaries, by_key, debug_texts, deferred, entries, leases, links, pass_through
 from .keys import admissions, capture, hook
-from .recovery import repairs, retries
+from .recovery import listing, repairs, retries
 from .startup import gc_pause, hashing, prefetch, workers
 from .tuning import best_configs, find_winner, timings
 
@@ -46,6 +46,7 @@ ADAPTER = Adapter(
         gc_pause.collector,
         retries.retries,
         repairs.repairs,
+        listing.listing,
         lockstep.lockstep,
         leases.flights,
     ),

@@ -205,3 +205,23 @@ def test_nothing_is_read_or_stored_under_a_key_that_lacks_a_part(compilers, flee
     run = compilers.run(fleet.writer(empty_store()), "broken_parts.py", *lost)
     assert {name: (graphs | kernel) - set(run.report[name]) for name in lost} == lost
     assert run.stats.hits.total() == 0
+
+
+@pytest.mark.adapter
+def test_a_trace_can_read_the_modules_while_another_thread_adds_to_them(fleet, empty_store):
+    code = """
+import sys, threading, time, types, torch
+from torch._dynamo.comptime import comptime
+def add_modules():
+    for number in range(1000):
+        sys.modules[f'late_{number}'] = types.ModuleType('late')
+        time.sleep(0.0005)
+importer = threading.Thread(target=add_modules)
+def f(x):
+    comptime(lambda context: importer.start())
+    return x + ('absent' in sys.modules)
+sys.setswitchinterval(1e-4)
+print(torch.compile(f, backend='eager', fullgraph=True)(torch.ones(1)).item())
+"""
+    run = fleet.reader(empty_store()).python(code)
+    assert (run.stdout, run.warnings) == ("1.0\n", [])
