@@ -5,7 +5,6 @@ threads import their libraries only as they first need them, which may be during
 """
 
 import sys
-import time
 from typing import Any
 
 from kcache_remote import Call, Hook
@@ -29,5 +28,5 @@ def _list_modules(call: Call) -> Any:
         except RuntimeError as error:
             if not str(error).endswith("during iteration"):
                 raise
-        time.sleep(_PAUSE_SECONDS)
+        call.cache.clock.sleep(_PAUSE_SECONDS)
     return call.proceed()
