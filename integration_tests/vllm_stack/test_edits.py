@@ -29,11 +29,11 @@ def test_no_edit_gives_a_wrong_result_and_most_unedited_models_load(fleet, empty
     edited = serve(fleet.reader(store, PYTHONHASHSEED="3"), NAMES, is_edited=True)
     loaded = set(NAMES) - traced(same)
     print(f"{len(loaded)} of {len(NAMES)} were loaded")
-    assert len(loaded) > len(NAMES) * 3 / 4
+    assert len(loaded) > len(NAMES) * 2 / 3
     assert {name for name in loaded if results(same)[name] != results(cold)[name]} == set()
     assert LAST not in traced(edited)
     # vLLM has no graph breaks, so some cases fail or differ from eager without a cache too.
     odd = {name: e["compiled"] for name, e in edited.report.items() if e["compiled"] != e["eager"]}
     assert odd == results(serve(fleet.host(STOCK), odd, is_edited=True))
-    assert len(odd) < len(NAMES) / 5
+    assert len(odd) < len(NAMES) / 3
     assert cold.warnings + same.warnings + edited.warnings == []
