@@ -5,7 +5,6 @@ lease therefore does nothing: the outer lease already keeps the other hosts wait
 """
 
 import os
-import random
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from ._base.background import Background, ExitStep
+from ._base.chance import CHANCE
 from ._base.context import scoped
 from ._base.errors import StoreError
 from ._base.forks import PerProcess
@@ -34,7 +34,6 @@ _SUCCESSION_SECONDS = 2 * _SLOWEST_POLL
 # Hosts that each need their own variant must not end up compiling one after another.
 _MOST_WAITS = 2
 _EXIT_SECONDS = 1.0
-_JITTER = random.SystemRandom()
 
 
 @dataclass
@@ -142,7 +141,7 @@ class Flights:
         succession = 0 if self._can_hold else _SUCCESSION_SECONDS
         while (waited := self._clock.monotonic() - started) < self._settings.wait:
             pause = min(max(waited * _POLL_SHARE, _FASTEST_POLL), _SLOWEST_POLL)
-            self._clock.sleep(pause * _JITTER.uniform(0.7, 1))
+            self._clock.sleep(pause * CHANCE.uniform(0.7, 1))
             try:
                 latest = lease.read(FOREGROUND)
             except StoreError:

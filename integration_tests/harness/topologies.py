@@ -73,6 +73,8 @@ def running_cluster(folder, options=lambda: ()):
         for node in nodes:
             wait_until(lambda n=node: n.client.cluster("INFO")["cluster_state"] == "ok")
         _await_sync(nodes[2])
+        first("FLUSHALL")  # clients are told of a replica only once it has been sent a command
+        wait_until(lambda: f" {nodes[2].port}," in str(second("CLUSTER", "SLOTS")))
         yield Replicated(nodes[1].url, nodes[:2], nodes[2])
 
 

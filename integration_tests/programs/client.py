@@ -115,10 +115,12 @@ VERBS = {verb.__name__: verb for verb in (*QUESTIONS, *ORDERS)}
 
 if __name__ == "__main__":
     show_waits()
+    seeded = random.getstate()
     cache, answers = Cache.from_environment(), []
     for argument in sys.argv[1:]:
         verb, *words = argument.split(":")
         answer = VERBS[verb](cache, *words)
         if VERBS[verb] in QUESTIONS:
             answers.append(answer)
+    assert random.getstate() == seeded, "the cache drew from the program's generator"
     print(json.dumps(answers))

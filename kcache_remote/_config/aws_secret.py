@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from .._base.aws_session import new_session
 from .._base.clock import SYSTEM_CLOCK, Clock
 from .._base.errors import SettingError
 from .._base.forks import PerProcess, importing
@@ -102,7 +103,6 @@ class Secret:
             return value
 
     def _fetch(self) -> bytes:
-        import boto3
         from botocore.config import Config
 
         config = Config(
@@ -110,8 +110,9 @@ class Secret:
             read_timeout=_SOCKET_SECONDS,
             retries={"mode": "standard", "total_max_attempts": 3},
         )
+        session = new_session()
         with importing():
-            client = boto3.Session().client("secretsmanager", self._region, config=config)
+            client = session.client("secretsmanager", self._region, config=config)
         answer = client.get_secret_value(SecretId=self.arn)
         return bytes(answer.get("SecretBinary") or answer["SecretString"].encode())
 

@@ -1,11 +1,11 @@
 """Records a cache's hits, misses and bypasses, each with the user's function that it was for."""
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
+from .._base.chance import CHANCE
 from .._base.clock import Clock
 from .._base.context import scoped
 from .._base.errors import UncertainError
@@ -126,7 +126,7 @@ class Events:
 
     def wants_verifying(self) -> bool:
         """Draw whether a hit is among the share that KCACHE_VERIFY has compiled afresh."""
-        return random.SystemRandom().random() < self._settings.verify
+        return CHANCE.random() < self._settings.verify
 
     def verified(self, key: Key, difference: str) -> None:
         """Count a hit that was compared with a fresh compile. A `difference` is a fault."""

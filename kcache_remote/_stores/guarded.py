@@ -1,7 +1,6 @@
 """The one policy for the faults of every store: retries, deadlines and breakers."""
 
 import os
-import random
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from enum import Enum, auto
@@ -18,6 +17,7 @@ from tenacity import (
 )
 from tenacity.stop import stop_base
 
+from .._base.chance import CHANCE
 from .._base.clock import SYSTEM_CLOCK, Clock
 from .._base.errors import Fault, StoreError
 from .._base.threads import is_helper_thread, result_within, start
@@ -38,7 +38,6 @@ _CONNECT_SECONDS = 20.0
 # Once an index may have wasted this much, its fallback is timed for comparison.
 _SUSPECTED_SECONDS = 0.3
 _TOO_SLOW = "its answers keep coming late"
-_JITTER = random.SystemRandom()  # the program may have seeded the global generator
 
 
 class Priority(Enum):
@@ -313,8 +312,8 @@ class GuardedStore:
             fault = state.outcome and state.outcome.exception()
             is_busy = isinstance(fault, StoreError) and fault.reason is Fault.BUSY
             if is_busy and priority is not FOREGROUND and state.attempt_number == _ATTEMPTS - 1:
-                return _JITTER.uniform(1, 1.2)  # R2 takes one write a second for a name
-            return _JITTER.uniform(0.5, 1) * 0.05 * float(2**state.attempt_number)
+                return CHANCE.uniform(1, 1.2)  # R2 takes one write a second for a name
+            return CHANCE.uniform(0.5, 1) * 0.05 * float(2**state.attempt_number)
 
         is_transient = retry_if_exception(lambda e: isinstance(e, StoreError) and e.transient)
         return Retrying(self.clock.sleep, stop, pause, is_transient, reraise=True)(request)

@@ -16,6 +16,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnection
 
+from .._base.chance import spare_global_generator
 from .._base.errors import Fault, StoreError
 from .deadline import SHORT_SEND_QUEUE, STEP_BYTES, progress
 from .redis_url import RedisUrl
@@ -95,6 +96,7 @@ class RedisClient:
     def _join_cluster(self) -> None:
         with self._joining:
             if not isinstance(self._client, redis.RedisCluster):
+                spare_global_generator(redis.cluster)
                 options = {name: value for name, value in self._options.items() if name != "db"}
                 # Given a URL, it passes the class of connection on to each node's pool.
                 self._client = redis.RedisCluster(

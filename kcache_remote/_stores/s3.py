@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._base.aws_session import new_session
 from .._base.errors import Fault, SettingError, StoreError
 from .._base.forks import PerProcess, importing
 from .._base.redact import conceal, redact
@@ -217,11 +218,9 @@ def _named_server(endpoint: str | None, profile: str | None) -> str:
 
 def _signed_in_session(profile: str | None) -> Session:
     """Make a session and fetch its credentials, which messages then never show."""
-    import boto3
     from botocore.credentials import Credentials
 
-    with importing():
-        session = boto3.Session(profile_name=profile)
+    session = new_session(profile)
     if (credentials := session.get_credentials()) is not None:
         if type(credentials) is Credentials:  # a Kubernetes Secret often ends in a newline
             for name in ("access_key", "secret_key", "token"):

@@ -1,9 +1,9 @@
 """Sends what earlier programs on this host have left in the outbox."""
 
 import multiprocessing
-import random
 from itertools import islice
 
+from .._base.chance import CHANCE
 from .._base.redact import scrub
 from .._base.threads import start_thread
 from .._events.journal import log
@@ -52,5 +52,5 @@ class Backlog:
         """Make one pass over the backlog."""
         backlog, self.stopped_at_fault = self._outbox.backlog(), False
         while not self.stopped_at_fault and (batch := list(islice(backlog, _BATCH))):
-            random.SystemRandom().shuffle(batch)
+            CHANCE.shuffle(batch)
             self.stopped_at_fault = not self._queue.send_for_others(batch)

@@ -3,13 +3,13 @@
 import concurrent.futures.thread  # noqa: F401 - boto3 needs it, and it cannot be imported at exit
 import math
 import multiprocessing
-import random
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from .._base.background import Background
+from .._base.chance import CHANCE
 from .._base.errors import EntryError, Refusal, StoreError
 from .._base.threads import start_thread
 from .._events.faults import Faults
@@ -89,7 +89,7 @@ class UploadQueue:
             for upload in list(self.unsent.uploads.values()):
                 self.submit(upload)
         waiting = list(self._outbox.of_this_run())
-        random.SystemRandom().shuffle(waiting)  # so processes that end together divide the work
+        CHANCE.shuffle(waiting)  # so processes that end together divide the work
         with self.changed:
             for upload in waiting:
                 if upload.id not in self.unsent.uploads:  # or our own would pass for another's
