@@ -4,6 +4,8 @@ from kcache_remote import Hook
 
 _VARIABLES = "torch._dynamo.variables"
 _CALL = ("call", "self", "args", "kwargs")
+_SET_ITERATOR = f"{_VARIABLES}:SetVariable.tp_iter_impl"
+_EXTEND = f"{_VARIABLES}:ListVariable.list_extend"
 
 OBSERVED = {
     "torch._dynamo.exc:raise_observed_exception": ("exception", "exc_type"),
@@ -29,11 +31,18 @@ OBSERVED = {
         *_CALL[1:],
     ),
     f"{_VARIABLES}.functions:SkipFunctionVariable.call_function": _CALL,
+    f"{_VARIABLES}.misc:PythonModuleVariable.call_obj_hasattr": ("probe", "self", "name"),
+    f"{_VARIABLES}:SetVariable.unpack_var_sequence": ("listing", "self"),
+    _SET_ITERATOR: ("listing", "self"),
+    f"{_VARIABLES}:ListVariable.call_method": ("extension", "args"),
+    _EXTEND: ("extension", "args"),
     f"{_VARIABLES}.torch:TorchInGraphFunctionVariable.call_function": _CALL,
     f"{_VARIABLES}.user_defined:UserDefinedClassVariable.__init__": ("class", "value"),
     f"{_VARIABLES}.user_defined:UserDefinedObjectVariable.__init__": ("object", "value"),
 }
 """The functions that a recording observes: what it notes of each, and the parameters it reads."""
+SINCE = {_SET_ITERATOR: "2.13", _EXTEND: "2.15"}
+"""For those that older releases lack, the first that has them."""
 
 _BY_MODULE = {
     "._C": "DisableTorchFunction _autograd._top_saved_tensors_default_hooks _dispatch_keys"
@@ -49,6 +58,7 @@ _BY_MODULE = {
     "._dynamo.trace_rules": "check_file is_callable_allowed manual_torch_name_rule_map"
     " _disallowed_callable_ids _polyfilled_function_ids _nonstrict_trace_callable_ids"
     " _leaf_function_ids _maybe_init_lazy_module",
+    "._dynamo.variables": "FrozensetVariable PythonModuleVariable SetVariable",
     "._dynamo.variables.torch": "constant_fold_functions",
     "._functorch.config": "_config",
     "._guards": "ChainedSource Source._name_template",
@@ -64,6 +74,6 @@ _BY_MODULE = {
 def declare_needs(hook: Hook) -> None:
     """Have a hook turn off if a name is gone that a recording or a check uses."""
     for target, (_, *parameters) in OBSERVED.items():
-        hook.needs(target, *parameters)
+        hook.needs(target, *parameters, since=SINCE.get(target, ""))
     for module, names in _BY_MODULE.items():
         hook.needs(f"torch{module}:{names}")

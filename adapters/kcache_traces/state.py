@@ -117,7 +117,7 @@ def functions_among(patched: Iterable[Any]) -> list[FunctionType]:
 def patches() -> list[Any]:
     """The code from outside PyTorch that has been put into Dynamo's modules and classes."""
     values: list[Any] = []
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if name.startswith("torch._dynamo.") and type(module) is ModuleType:
             members = [each for key, each in vars(module).items() if not key.startswith("__")]
             classes = [e for e in members if issubclass(type(e), type) and e.__module__ == name]

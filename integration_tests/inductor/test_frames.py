@@ -104,12 +104,12 @@ class TestOneFrame:
         assert start.cold.report["echo"]["other"] == "SECRET-OF-THIS-FLEET"
         assert start.cold.summary.kinds[KIND].bypasses == {
             "its bytecode holds a text that the program has read or computed": 1,
-            "it looks up a text that the program has read": 2,
+            "it looks up a text that the program has read or computed": 8,
         }
         start.writer.kcache("inspect", "--kind", KIND, "--extract", "found")
         files = [path.read_bytes() for path in start.writer.home.glob("found/**/*.pickle")]
         assert len(files) == 4
-        assert not any(b"of-this-fleet" in each.lower() for each in files)
+        assert not any(re.search(b"(?i)of.this.fleet", each) for each in files)
 
     def test_an_untested_release_is_traced(self, start):
         _, run = start(UNTESTED="1")

@@ -37,12 +37,20 @@ def echo(x):
     return x @ x, os.environ["MODEL_TOKEN"].upper()
 
 
-def is_revoked(x):
-    return x @ x, os.environ["MODEL_TOKEN"].partition("-")[2] in TABLE
+LOOKUPS = (
+    lambda token: token.partition("-")[2] in TABLE,
+    lambda token: hasattr(model, token[7:].upper()),
+    lambda token: f"Bearer {token}" in TABLE,
+    lambda token: TABLE.get("user:" + token, 0),
+    lambda token: getattr(model, "on_" + token, 0),
+    lambda token: token.replace("-", "_") + "'{" in TABLE,
+    lambda token: (1, token.encode()) in TABLE,
+    lambda token: any(each in TABLE for each in TOKENS),
+)
 
 
-def has_grant(x):
-    return x @ x, hasattr(model, os.environ["MODEL_TOKEN"][7:].upper())
+def look_up(x, lookup):
+    return x @ x, lookup(model.token)
 
 
 def sized(x):
@@ -78,7 +86,9 @@ if os.environ.get("SWAP"):
     facts["swapped"] = call(compiled, model, x)
 if os.environ.get("ECHO"):
     facts["echo"] = call(torch.compile(echo), x)
-    call(torch.compile(is_revoked), x)
-    call(torch.compile(has_grant), x)
+    model.token = os.environ["MODEL_TOKEN"]
+    TOKENS = frozenset({model.token})
+    for lookup in LOOKUPS:
+        call(torch.compile(look_up), x, lookup)
     call(torch.compile(sized, dynamic=True), torch.ones(8, 4)[4:] if differs else x)
 print(json.dumps(facts))

@@ -21,7 +21,10 @@ listing = Hook("inductor.listing", "lets a trace read `sys.modules` while anothe
     when=lambda self, value: value is sys.modules,
 )
 def _list_modules(call: Call) -> Any:
-    """Have Dynamo list the modules until no import disturbs it. It keeps only a whole list."""
+    """Have Dynamo list the modules again, for up to 10 s, while an import disturbs it.
+
+    A listing that fails leaves nothing in the trace.
+    """
     for _ in range(_ATTEMPTS - 1):
         try:
             return call.proceed()

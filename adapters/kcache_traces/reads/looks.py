@@ -84,6 +84,11 @@ def word(text: str) -> int:
     return zlib.crc32(text.encode(errors="backslashreplace"))
 
 
+def probe(home: object, name: str) -> str:
+    """The text that says that a trace has asked whether a module has an attribute."""
+    return f"{home}:{name}"
+
+
 def is_kernel(value: Any) -> bool:
     """Whether the value is a Triton kernel."""
     return any(base.__name__ == "KernelInterface" for base in type(value).__mro__)
@@ -230,10 +235,21 @@ class Looks:
         home, choose = scope.get("__name__"), self._askable if can_be_listed else self._among_words
 
         def comes_and_goes(name: str) -> bool:
-            is_submodule = issubclass(type(scope[name]), types.ModuleType)
-            return is_submodule and (is_own_module(home) or f"{home}.{name}" in self._late)
+            """Whether it is a submodule that tracing or compiling may have imported."""
+            if not issubclass(type(scope[name]), types.ModuleType):
+                return False
+            if self._was_probed(home, name):  # so it counts if it was there before the frame
+                return (
+                    full := f"{home}.{name}"
+                ) in sys.modules and full not in self._outset.modules
+            return is_own_module(home) or f"{home}.{name}" in self._late
 
         return [name for name in choose(scope) if not comes_and_goes(name)]
+
+    def _was_probed(self, home: object, name: str) -> bool:
+        """Whether the trace has asked if a module has this attribute, or looked for it in `dir`."""
+        is_sought = word("dir") in self._words and word(name) in self._words
+        return is_sought or word(probe(home, name)) in self._words
 
     def _askable(self, names: Iterable[Any]) -> list[str]:
         """The attributes that the trace could have asked for. With `dir` it could list them all."""

@@ -16,6 +16,7 @@ from .recording import Recording
 
 # A shorter value, such as "1" or "cuda", is no secret, and would be found everywhere.
 _SHORTEST_SECRET = 6
+_LONGEST_NAME = 100
 _DEVICES = ("cpu", "cuda")
 _SMALL_NUMBER = re.compile(r"(?<!\d)\d{1,3}(?!\d)")
 _LIKELY_ADDRESSES = range(1 << 32, 1 << 57)
@@ -37,10 +38,18 @@ def check_for_secrets(
     found = [(step, sight) for step, sight in zip(reads.steps, reads.sights, strict=True) if sight]
     paths = " ".join({step.template for step, sight in found if sight.look != "absent"})
 
-    def is_data(text: str) -> bool:
+    def is_known(text: str) -> bool:
         is_name = repr(text) in paths or (text.isidentifier() and f".{text}" in paths)
+        return text in written or is_name
+
+    def is_joined(text: str) -> bool:
+        """Whether it is in the code, or has a known start and an end that is: f"{name}_scale"."""
+        cuts = (cut for cut in range(min(len(text), _LONGEST_NAME)) if text[cut:] in written)
+        return any(cut == 0 or is_known(text[:cut]) for cut in cuts)
+
+    def is_data(text: str) -> bool:
         parts = set(_SMALL_NUMBER.split(text)) - {""}  # of a text such as f"layer_{n}"
-        return not (text in written or is_name or (parts and parts <= written))
+        return not (is_known(text) or (parts and all(map(is_joined, parts))))
 
     if any(map(is_data, recording.texts.intersection(texts_in(bytecode)))):
         raise UncertainError("its bytecode holds a text that the program has read or computed")
@@ -51,10 +60,10 @@ def check_for_secrets(
     asked = set(texts_in([each[1:] for step in reads.steps for each in step.questions]))
     absent = (step.template for step, sight in found if sight.look == "absent")
     asked |= {name for each in absent for name in re.findall(r"(?<=['.])[^'{}]+", each)}
-    texts = texts_in([each for _, each in recording.values if type(each) in (str, bytes)])
-    read, long = "\0".join(texts).lower(), (e for e in asked if len(e) >= _SHORTEST_SECRET)
-    if any(text.lower() in read and is_data(text) for text in long):
-        raise UncertainError("it looks up a text that the program has read")
+    # Dynamo asks for attributes of its own too, and those are not among the trace's texts.
+    seen = "\0".join(each + repr(each) for each in recording.texts - written)
+    if any(len(each) >= _SHORTEST_SECRET and each in seen and is_data(each) for each in asked):
+        raise UncertainError("it looks up a text that the program has read or computed")
 
 
 def check_for_addresses(

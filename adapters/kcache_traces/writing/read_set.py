@@ -35,7 +35,9 @@ def read_set_of(
     What a reader could not check is left out, and the recording then has a `doubt`.
     """
     imports = {k: v for attempt in recording.attempts for k, v in attempt.import_sources.items()}
-    words = frozenset(map(word, recording.texts.union(spelt_in(frame, recording))))
+    words = frozenset(
+        map(word, recording.texts.union(recording.probes, spelt_in(frame, recording)))
+    )
     late = recording.outset.imported_since()
     looks = Looks(words, late, recording.outset)
     walk = Walk(frame.locals, frame.globals | recording.installed, looks)

@@ -1,9 +1,13 @@
 """Finds the program's code that Dynamo runs for real as it traces. Its reads are not seen."""
 
 import functools
+import gc
 import importlib.util
 import sys
-from collections.abc import Collection
+import threading
+import weakref
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -24,6 +28,8 @@ _REPEATED_BY_READERS = (
 _BYSTANDERS = ("_distutils_hack", "namedtuple_", "unittest.mock", "wrapt")
 # What these call, such as a log handler or joblib's patch of locks, hands nothing to the trace.
 _DEAD_ENDS = ("logging", "multiprocessing", "warnings")
+_collecting: set[int] = set()
+"""The threads on which Python is collecting garbage."""
 
 
 class RealRun(NamedTuple):
@@ -42,7 +48,7 @@ def real_run_of(frame: FrameType, patches: Collection[CodeType]) -> RealRun | No
     `patches` count as Dynamo's own code. Raises `UncertainError` if no check could cover the run.
     """
     code, caller = frame.f_code, frame.f_back
-    if code.co_name == "__del__" or code in patches:  # the first runs with any collection
+    if code in patches or _interrupts(frame):
         return None
     while caller and caller.f_code.co_name != "compile_frame":
         package = str(caller.f_globals.get("__name__")).partition(".")[0]
@@ -57,6 +63,36 @@ def real_run_of(frame: FrameType, patches: Collection[CodeType]) -> RealRun | No
     if is_opaque(owner) and not _has_plain_arguments(frame, owner):
         raise UncertainError(f"it makes a {type(owner).__name__} of more than literals")
     return RealRun(code, owner, other if type(other) is str else None)
+
+
+@contextmanager
+def collections_noted() -> Iterator[None]:
+    """Let `real_run_of` tell what the garbage collector calls during the block."""
+
+    def first(phase: str, facts: object) -> None:
+        _collecting.add(threading.get_ident())
+
+    def last(phase: str, facts: object) -> None:
+        if phase == "stop":
+            _collecting.discard(threading.get_ident())
+
+    gc.callbacks[:] = [first, *gc.callbacks, last]
+    try:
+        yield
+    finally:
+        gc.callbacks[:] = [each for each in gc.callbacks if each not in (first, last)]
+
+
+def _interrupts(frame: FrameType) -> bool:
+    """Whether a function runs as a finalizer or a signal's handler, which may happen anywhere."""
+    caller, given = frame.f_back, [*frame.f_locals.values()]
+    given += [item for each in given if type(each) is tuple for item in each]
+    return (
+        threading.get_ident() in _collecting
+        or frame.f_code.co_name == "__del__"
+        or getattr(caller, "f_code", None) is weakref.finalize.__call__.__code__
+        or any(each is caller for each in given)  # a handler is given the frame that it stops
+    )
 
 
 def _has_plain_arguments(frame: FrameType, owner: Any) -> bool:

@@ -18,17 +18,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.source import ConstantSource, SyntheticLocalSource
+from torch._dynamo.variables import PythonModuleVariable
 from torch._dynamo.variables.torch import constant_fold_functions
 from torch._guards import ChainedSource
 
 from kcache_inductor.api import Calls
 from kcache_remote import Call, UncertainError
 
-from ..needs import OBSERVED
-from ..reads.looks import Outset
+from ..needs import OBSERVED, SINCE
+from ..reads.looks import Outset, probe
 from ..reads.objects import PLAIN, is_literal, is_opaque
 from ..reads.questions import result_of
-from .real_runs import RealRun, is_the_programs, real_run_of
+from .real_runs import RealRun, collections_noted, is_the_programs, real_run_of
 from .watch import Watch
 
 # Dynamo has stand-ins for some functions of these modules, but calls the real ones on constants.
@@ -85,6 +86,10 @@ class Recording:
     ordinary: dict[int, Any] = field(default_factory=dict)
     """The objects for which Dynamo has no special case. It reads their attributes by sources."""
     texts: set[str] = field(default_factory=set)
+    probes: set[str] = field(default_factory=set)
+    """Each `probe` of a module. Dynamo has no guard for those."""
+    listed: list[Any] = field(default_factory=list)
+    """Dynamo's variables for the sets that the trace has gone through, among others."""
     inlined: list[Inlined] = field(default_factory=list)
     folded: list[Folded] = field(default_factory=list)
     ran: dict[tuple[int, int, Any], RealRun] = field(default_factory=dict)
@@ -133,7 +138,8 @@ class Recording:
             self.refuse(str(doubt))
             return call.proceed()
         try:
-            return call.proceed()
+            with collections_noted():
+                return call.proceed()
         finally:
             self.watch.stop()
             if self.watch.was_displaced:
@@ -182,6 +188,8 @@ class Recording:
                 self._note_real_run(frame)
             elif not (note is Recording.note_constant and _lists_the_process(frame)):
                 note(self, frame.f_locals)
+            if note is Recording.note_exception and frame.f_back:  # it may be a failed lookup
+                self.note_probe(frame.f_back.f_locals)
         except UncertainError as doubt:
             self.refuse(str(doubt))
         except Exception as error:  # which would otherwise be raised inside Dynamo
@@ -276,6 +284,16 @@ class Recording:
         if arguments["exc_type"] is LookupError:  # Python cannot list the codecs that it has
             self.refuse("it looks for a codec or another value that is not registered")
 
+    def note_probe(self, arguments: dict[str, Any]) -> None:
+        if type(variable := arguments.get("self")) is PythonModuleVariable:
+            self.probes.add(probe(variable.value.__name__, arguments.get("name", "")))
+
+    def note_listing(self, arguments: dict[str, Any]) -> None:
+        self.listed.append(arguments["self"])
+
+    def note_extension(self, arguments: dict[str, Any]) -> None:
+        self.listed += arguments["args"]
+
     def note_mark(self, arguments: dict[str, Any]) -> None:
         self.marked[id(arguments["value"])] = arguments["value"]
 
@@ -290,7 +308,8 @@ class Recording:
 @functools.cache
 def _observers() -> dict[int, Callable[[Recording, dict[str, Any]], None]]:
     """By the id of its code, what to note when one of Dynamo's functions starts."""
-    functions = {target: inspect.unwrap(pkgutil.resolve_name(target)) for target in OBSERVED}
+    targets = (each for each in OBSERVED if torch.__version__ >= SINCE.get(each, "0"))
+    functions = {target: inspect.unwrap(pkgutil.resolve_name(target)) for target in targets}
     return {
         id(function.__code__): getattr(Recording, f"note_{OBSERVED[target][0]}")
         for target, function in functions.items()

@@ -15,6 +15,7 @@ from ..reads.looks import is_kernel
 from ..reads.objects import IMMUTABLE, OPS, PLAIN, is_opaque, name_of, native_bases
 from ..reads.questions import result_of
 from ..reads.walk import Walk
+from .orders import cover_orders
 from .recording import Folded, Recording
 from .steps import Steps
 
@@ -36,6 +37,7 @@ def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: Co
     with recording.refusing_on_doubt():
         _cover_special_cases(steps, recording)
         _cover_cached_lookups(steps, walk, recording)
+        cover_orders(steps, recording)
     for place, step in enumerate(steps.all):  # which shows what the digests take in
         with recording.refusing_on_doubt():
             walk.see(place, step)

@@ -1,0 +1,47 @@
+"""Makes the order of a set count if a trace has gone through it, or through one made from it.
+
+Dynamo compares a set of literals with `==`. The order of the other sets must not count, since that
+of texts differs between processes.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch._dynamo.variables import FrozensetVariable, SetVariable
+
+from kcache_remote import UncertainError
+
+from .recording import Recording
+from .steps import Steps
+
+
+def cover_orders(steps: Steps, recording: Recording) -> None:
+    """Have the reader compare those orders. Raises `UncertainError` if it cannot reach a set."""
+    variables = (each.unwrap() for each in recording.listed)
+    listed = [
+        _members(e) for e in variables if issubclass(type(e), SetVariable | FrozensetVariable)
+    ]
+    read = (*(value for _, value in recording.values), *recording.sourceless)
+    for value in _sets_among(read) if listed else ():
+        if any(len(value & members) > 1 for members in listed):
+            if (place := steps.find(value)) is None:
+                raise UncertainError("it goes through a set that no path leads to")
+            steps.ask(place, ("keys",))
+
+
+def _members(variable: Any) -> set[Any]:
+    """The constants that a set had at first, or has at the end of the trace."""
+    keys = (*variable.original_items, *variable.items)
+    members = (vars(key).get("vt", key) for key in keys)  # torch 2.11 does not wrap the first
+    return {each.as_python_constant() for each in members if each.is_python_constant()}
+
+
+def _sets_among(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield the sets among these values and inside them, where Dynamo gives them no source."""
+    pending, seen = list(values), set()
+    for value in pending:
+        if type(value) in (set, frozenset, tuple, list) and id(value) not in seen:
+            seen.add(id(value))
+            pending += value
+            if type(value) in (set, frozenset):
+                yield value
