@@ -285,8 +285,8 @@ class Recording:
             self.refuse("it looks for a codec or another value that is not registered")
 
     def note_probe(self, arguments: dict[str, Any]) -> None:
-        if type(variable := arguments.get("self")) is PythonModuleVariable:
-            self.probes.add(probe(variable.value.__name__, arguments.get("name", "")))
+        if type(arguments.get("self")) is PythonModuleVariable:
+            self.probes.add(probe(arguments["self"].value.__name__, arguments.get("name", "")))
 
     def note_listing(self, arguments: dict[str, Any]) -> None:
         self.listed.append(arguments["self"])
