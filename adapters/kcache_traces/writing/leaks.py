@@ -17,7 +17,7 @@ from .recording import Recording
 # A shorter value, such as "1" or "cuda", is no secret, and would be found everywhere.
 _SHORTEST_SECRET = 6
 _LONGEST_NAME = 100
-_DEVICES = ("cpu", "cuda")
+_COMMON = ("cpu", "cuda", *dir(type))
 _SMALL_NUMBER = re.compile(r"(?<!\d)\d{1,3}(?!\d)")
 _LIKELY_ADDRESSES = range(1 << 32, 1 << 57)
 
@@ -34,7 +34,7 @@ def check_for_secrets(
         if is_read and value in recording.texts and os.fsencode(value) in pickled:
             raise UncertainError(f"its entry would hold the value of {name}")
     variables = [code.co_varnames for code in recording.traced_codes(frame.code)]
-    written = spelt_in(frame, recording).union(_DEVICES, *variables)
+    written = spelt_in(frame, recording).union(_COMMON, *variables)
     found = [(step, sight) for step, sight in zip(reads.steps, reads.sights, strict=True) if sight]
     paths = " ".join({step.template for step, sight in found if sight.look != "absent"})
 
