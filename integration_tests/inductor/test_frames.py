@@ -104,7 +104,7 @@ class TestOneFrame:
         assert start.cold.report["echo"]["other"] == "SECRET-OF-THIS-FLEET"
         assert start.cold.summary.kinds[KIND].bypasses == {
             "its bytecode holds a text that the program has read or computed": 1,
-            "it looks up a text that the program has read or computed": 8,
+            "it looks up a text that the program has read or computed": 9,
         }
         start.writer.kcache("inspect", "--kind", KIND, "--extract", "found")
         files = [path.read_bytes() for path in start.writer.home.glob("found/**/*.pickle")]

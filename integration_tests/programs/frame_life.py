@@ -46,6 +46,7 @@ LOOKUPS = (
     lambda token: token.replace("-", "_") + "'{" in TABLE,
     lambda token: (1, token.encode()) in TABLE,
     lambda token: any(each in TABLE for each in TOKENS),
+    lambda token: PIN.strip("-") in TABLE,
 )
 
 
@@ -73,6 +74,7 @@ if os.environ.get("UNTESTED"):
 
     frame.PASSED = ()
 
+torch._dynamo.config.recompile_limit = len(LOOKUPS)
 model, x, compiled = Model(), torch.ones(4, 4), torch.compile(run)
 if differs := os.environ.get("DIFFER"):
     model.config.scale = 2
@@ -87,7 +89,7 @@ if os.environ.get("SWAP"):
 if os.environ.get("ECHO"):
     facts["echo"] = call(torch.compile(echo), x)
     model.token = os.environ["MODEL_TOKEN"]
-    TOKENS = frozenset({model.token})
+    TOKENS, PIN = frozenset({model.token}), "481-902-775-316"
     for lookup in LOOKUPS:
         call(torch.compile(look_up), x, lookup)
     call(torch.compile(sized, dynamic=True), torch.ones(8, 4)[4:] if differs else x)

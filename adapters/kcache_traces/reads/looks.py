@@ -247,9 +247,8 @@ class Looks:
         return [name for name in choose(scope) if not comes_and_goes(name)]
 
     def _was_probed(self, home: object, name: str) -> bool:
-        """Whether the trace has asked if a module has this attribute, or looked for it in `dir`."""
-        is_sought = word("dir") in self._words and word(name) in self._words
-        return is_sought or word(probe(home, name)) in self._words
+        """Whether the trace has asked if a module has this attribute, or could list them all."""
+        return word("dir") in self._words or word(probe(home, name)) in self._words
 
     def _askable(self, names: Iterable[Any]) -> list[str]:
         """The attributes that the trace could have asked for. With `dir` it could list them all."""

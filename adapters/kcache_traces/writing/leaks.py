@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from kcache_remote import UncertainError
 
@@ -17,9 +19,35 @@ from .recording import Recording
 # A shorter value, such as "1" or "cuda", is no secret, and would be found everywhere.
 _SHORTEST_SECRET = 6
 _LONGEST_NAME = 100
-_COMMON = ("cpu", "cuda", *dir(type))
-_SMALL_NUMBER = re.compile(r"(?<!\d)\d{1,3}(?!\d)")
+_DTYPES = (str(each) for each in vars(torch).values() if type(each) is torch.dtype)
+_COMMON = ("cpu", "cuda", *_DTYPES, *dir(type))
+_SEPARATOR = re.compile(r"(?<!\d)\d{1,3}(?!\d)|\.")
 _LIKELY_ADDRESSES = range(1 << 32, 1 << 57)
+
+
+class _Vocabulary(NamedTuple):
+    """The texts that are no secret: those that are `written` in code, and the names in `paths`."""
+
+    written: set[str]
+    paths: str
+
+    def lacks(self, text: str) -> bool:
+        """Whether a text is data, and not made of these, as f"layers.{n}.{name}_scale" is."""
+        if self._has(text):
+            return False
+        parts = [part for part in _SEPARATOR.split(text) if part]
+        has_few_digits = sum(map(str.isdigit, text)) < _SHORTEST_SECRET
+        return not (parts and has_few_digits and all(map(self._joins, parts)))
+
+    def _has(self, text: str) -> bool:
+        is_name = repr(text) in self.paths or (text.isidentifier() and f".{text}" in self.paths)
+        return text in self.written or is_name
+
+    def _joins(self, text: str) -> bool:
+        """Whether a text is one of these, or two of them, of which one is written."""
+        cuts = ((text[:n], text[n:]) for n in range(1, min(len(text), _LONGEST_NAME)))
+        pairs = (pair for pair in cuts if not self.written.isdisjoint(pair))
+        return self._has(text) or any(all(map(self._has, pair)) for pair in pairs)
 
 
 def check_for_secrets(
@@ -34,23 +62,12 @@ def check_for_secrets(
         if is_read and value in recording.texts and os.fsencode(value) in pickled:
             raise UncertainError(f"its entry would hold the value of {name}")
     variables = [code.co_varnames for code in recording.traced_codes(frame.code)]
-    written = spelt_in(frame, recording).union(_COMMON, *variables)
+    classes = (each.__name__ for each in recording.classes.values())
+    written = spelt_in(frame, recording).union(_COMMON, classes, *variables)
+    written |= {part for each in written if len(each) < _LONGEST_NAME for part in each.split(".")}
     found = [(step, sight) for step, sight in zip(reads.steps, reads.sights, strict=True) if sight]
     paths = " ".join({step.template for step, sight in found if sight.look != "absent"})
-
-    def is_known(text: str) -> bool:
-        is_name = repr(text) in paths or (text.isidentifier() and f".{text}" in paths)
-        return text in written or is_name
-
-    def is_joined(text: str) -> bool:
-        """Whether it is in the code, or has a known start and an end that is: f"{name}_scale"."""
-        cuts = (cut for cut in range(min(len(text), _LONGEST_NAME)) if text[cut:] in written)
-        return any(cut == 0 or is_known(text[:cut]) for cut in cuts)
-
-    def is_data(text: str) -> bool:
-        parts = set(_SMALL_NUMBER.split(text)) - {""}  # of a text such as f"layer_{n}"
-        return not (is_known(text) or (parts and all(map(is_joined, parts))))
-
+    is_data = _Vocabulary(written, paths).lacks
     if any(map(is_data, recording.texts.intersection(texts_in(bytecode)))):
         raise UncertainError("its bytecode holds a text that the program has read or computed")
     given = texts_in([(each.arguments, each.keywords) for each in recording.folded])

@@ -1,10 +1,11 @@
 """Makes the order of a set count if a trace has gone through it, or through one made from it.
 
-Dynamo compares a set of literals with `==`. The order of the other sets must not count, since that
-of texts differs between processes.
+Dynamo compares a set of literals with `==`. The order of a set of numbers always counts. That of
+the others must not, since for texts and classes it differs between processes.
 """
 
 from collections.abc import Iterable, Iterator
+from types import CodeType
 from typing import Any
 
 from torch._dynamo.variables import FrozensetVariable, SetVariable
@@ -14,18 +15,22 @@ from kcache_remote import UncertainError
 from .recording import Recording
 from .steps import Steps
 
+_SETS = (SetVariable, FrozensetVariable)
 
-def cover_orders(steps: Steps, recording: Recording) -> None:
+
+def cover_orders(steps: Steps, recording: Recording, root: CodeType) -> None:
     """Have the reader compare those orders. Raises `UncertainError` if it cannot reach a set."""
     variables = (each.unwrap() for each in recording.listed)
-    listed = [
-        _members(e) for e in variables if issubclass(type(e), SetVariable | FrozensetVariable)
-    ]
-    read = (*(value for _, value in recording.values), *recording.sourceless)
-    for value in _sets_among(read) if listed else ():
-        if any(len(value & members) > 1 for members in listed):
-            if (place := steps.find(value)) is None:
-                raise UncertainError("it goes through a set that no path leads to")
+    listed = [_members(e) for e in variables if issubclass(type(e), _SETS)]
+    # For that method torch 2.14 takes a set's items with no call that can be observed.
+    makes_keys = any("fromkeys" in code.co_names for code in recording.traced_codes(root))
+    for value in _sets_among((*(value for _, value in recording.values), *recording.sourceless)):
+        place = steps.find(value)
+        is_listed = any(len(value & members) > 1 for members in listed)
+        if place is None and is_listed:
+            raise UncertainError("it goes through a set that no path leads to")
+        has_one_order = all(type(each) in (int, float, bool) for each in value)
+        if place is not None and (is_listed or makes_keys or has_one_order):
             steps.ask(place, ("keys",))
 
 

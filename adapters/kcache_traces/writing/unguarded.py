@@ -37,7 +37,7 @@ def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: Co
     with recording.refusing_on_doubt():
         _cover_special_cases(steps, recording)
         _cover_cached_lookups(steps, walk, recording)
-        cover_orders(steps, recording)
+        cover_orders(steps, recording, root)
     for place, step in enumerate(steps.all):  # which shows what the digests take in
         with recording.refusing_on_doubt():
             walk.see(place, step)
