@@ -20,7 +20,8 @@ from .recording import Recording
 _SHORTEST_SECRET = 6
 _LONGEST_NAME = 100
 _DTYPES = (str(each) for each in vars(torch).values() if type(each) is torch.dtype)
-_COMMON = ("cpu", "cuda", *_DTYPES, *dir(type))
+_COMMON = ("cpu", "cuda", *_DTYPES)
+_SPECIAL_NAME = re.compile(r"__[a-z_]+__")
 _SEPARATOR = re.compile(r"(?<!\d)\d{1,3}(?!\d)|\.")
 _LIKELY_ADDRESSES = range(1 << 32, 1 << 57)
 
@@ -33,7 +34,7 @@ class _Vocabulary(NamedTuple):
 
     def lacks(self, text: str) -> bool:
         """Whether a text is data, and not made of these, as f"layers.{n}.{name}_scale" is."""
-        if self._has(text):
+        if self._has(text) or _SPECIAL_NAME.fullmatch(text):
             return False
         parts = [part for part in _SEPARATOR.split(text) if part]
         has_few_digits = sum(map(str.isdigit, text)) < _SHORTEST_SECRET
