@@ -7,6 +7,7 @@ import abc
 import collections.abc
 import re
 import sys
+import types
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -23,6 +24,14 @@ from .questions import ANSWERS, Question
 from .tensors import Dynamic
 
 _ASKED_BY_DYNAMO = (collections.abc.Mapping, collections.abc.MutableMapping, collections.abc.Set)
+# A trace makes values of these classes without reading the class.
+_MADE = (
+    *(bool, int, float, complex, str, bytes, bytearray, tuple, list, set, frozenset, dict, range),
+    *(slice, type, types.NoneType, types.EllipsisType, types.FunctionType, types.MethodType),
+    *(types.GeneratorType, types.BuiltinFunctionType, type(iter([])), type(iter(()))),
+    *(type({}.keys()), type({}.values()), type({}.items())),
+    *(torch.Tensor, torch.Size, torch.dtype, torch.device, torch.layout, torch.SymInt),
+)
 _SPELLINGS = (
     (r"\b[LG]\['(\w+)'\]", r"\1"),
     (r"object\.__getattribute__\(([^()]*), '(\w+)'\)", r"\1.\2"),
@@ -124,6 +133,9 @@ class Walk:
         abstract = [each for each in self.values if issubclass(type(each), abc.ABCMeta)]
         asked = dict.fromkeys((*_ASKED_BY_DYNAMO, *abstract))
         registered = [[_is_subclass(kind, each) for kind in classes] for each in asked]
+        registered += [
+            [_is_subclass(kind, each) for kind in _MADE] for each in dict.fromkeys(abstract)
+        ]
         return {
             "the way that functions and classes share objects": short_digest(identities),
             "the way that tensors share memory": short_digest(memory),
