@@ -198,7 +198,8 @@ class Looks:
             ops = (
                 each for each in torch._C._dispatch_get_all_op_names() if each.startswith(prefix)
             )
-            return self._askable({each[len(prefix) :].partition(".")[0] for each in ops})
+            names = {each[len(prefix) :].partition(".")[0] for each in ops}
+            return self._askable(names | _assigned_in(module))
         settings = vars(module).get("_config") if kind.__module__.startswith("torch.") else None
         return self._of_namespace(vars(module), can_be_listed=True), self._askable(settings or ())
 
@@ -260,6 +261,16 @@ class Looks:
     def of_tensor(self, tensor: Any, dynamic: Dynamic | None = None, marks: bool = True) -> str:
         """A tensor's look. Without `marks`, whether it is marked as static does not count."""
         return look_of_tensor(tensor, self.digests, self._askable, dynamic, marks)
+
+
+def _assigned_in(ops: types.ModuleType) -> set[str]:
+    """The attributes of `torch.ops` or of a namespace in it, without those that a use leaves."""
+    cached = (*OPS, types.ModuleType)
+    return {
+        name
+        for name, value in vars(ops).items()
+        if not (isinstance(value, cached) and value.__name__.rpartition(".")[2] == name)
+    }
 
 
 def _is_mark(name: str, value: Any) -> bool:
