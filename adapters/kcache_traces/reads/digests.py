@@ -26,6 +26,7 @@ from .objects import (
     WITHOUT_IDENTITY,
     attributes_of,
     cells_of,
+    classes_in_union,
     is_imported,
     is_native_enum,
     is_numpy_scalar,
@@ -102,6 +103,8 @@ class Digests:
         """The ids of those that were met, but lay too deep or have hidden contents."""
         self.classes: dict[int, type] = {}
         """By id, the classes whose members are in a digest."""
+        self.in_unions: list[type] = []
+        """The classes in the unions that are in a digest."""
         self.met: list[Any] = []
         """The objects and closure cells that are in a digest, in order. It hides which are one."""
         self._known: dict[Any, tuple[Any, Any]] = {}
@@ -113,6 +116,7 @@ class Digests:
             return text_of(value)
         if not issubclass(kind, WITHOUT_IDENTITY):
             self.met.append(value)
+        self.in_unions += classes_in_union(value)
         if kind is CodeType:
             return code_digest(value), *(getattr(value, name) for name in self._code_notes)
         if issubclass(kind, type):

@@ -32,6 +32,7 @@ from .objects import (
     OPS,
     PLAIN,
     attributes_of,
+    classes_in_union,
     is_native_enum,
     name_of,
     native_bases,
@@ -157,6 +158,8 @@ class Looks:
                 value.manager.disable,
                 self._of_extras(value),
             )
+        if classes := classes_in_union(value):
+            return self.digests.of(value), [self.of(each) for each in classes]
         if issubclass(kind, _BY_VALUE) or is_native_enum(kind) or kind.__module__ == "typing":
             return self.digests.of(value), self.digests.rules_for(value), self._of_extras(value)
         if kind.__module__ == "numpy":

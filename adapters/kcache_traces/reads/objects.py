@@ -4,6 +4,7 @@ import ast
 import struct
 import sys
 import types
+import typing
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import CodeType, FunctionType
@@ -13,6 +14,7 @@ import torch
 from torch._library.fake_class_registry import FakeScriptObject
 from torch._library.opaque_object import _OPAQUE_TYPES
 
+_UNIONS = (types.UnionType, type(typing.Optional[int]))  # noqa: UP045
 PLAIN = frozenset(
     {type(None), bool, int, float, complex, str, bytes, type(...), type(NotImplemented), range}
     | {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme}
@@ -103,6 +105,12 @@ def cells_of(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
         except ValueError:
             yield ...
+
+
+def classes_in_union(value: Any) -> list[type]:
+    """The classes that `isinstance` tries for a union, or none for another value."""
+    is_union = type(value) in _UNIONS
+    return [each for each in value.__args__ if isinstance(each, type)] if is_union else []
 
 
 def is_literal(value: Any) -> bool:

@@ -19,7 +19,7 @@ from torch._dynamo.guards import _get_closure_vars
 
 from .digests import short_digest
 from .looks import ABSENT, Looks
-from .objects import PLAIN, WITHOUT_IDENTITY
+from .objects import PLAIN, WITHOUT_IDENTITY, name_of
 from .questions import ANSWERS, Question
 from .tensors import Dynamic
 
@@ -130,7 +130,8 @@ class Walk:
         groups = [places for places in self._storages.values() if len(places) > 1]
         memory = [[(place, _placement(self.values[place])) for place in each] for each in groups]
         classes = list(self.looks.digests.classes.values())
-        abstract = [each for each in self.values if issubclass(type(each), abc.ABCMeta)]
+        named = (*self.values, *sorted(self.looks.digests.in_unions, key=name_of))
+        abstract = [each for each in named if issubclass(type(each), abc.ABCMeta)]
         asked = dict.fromkeys((*_ASKED_BY_DYNAMO, *abstract))
         registered = [[_is_subclass(kind, each) for kind in classes] for each in asked]
         registered += [
