@@ -144,7 +144,8 @@ class Looks:
         if issubclass(kind, OPS) or is_kernel(value):
             is_outside = is_custom_op(value) or not issubclass(kind, OPS)
             code = digest_rules(value)[0] if is_outside else str(value)
-            return short_digest((code, digests.rules_for(value), self._of_extras(value)))
+            extras = map(self._of_extras, (value, attributes_of(value).get("_overloadpacket")))
+            return short_digest((code, digests.rules_for(value), *extras))
         return short_digest((digests.of_class(kind), self._state_of(value, kind)))
 
     def _state_of(self, value: Any, kind: type) -> Any:

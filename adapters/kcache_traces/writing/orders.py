@@ -5,7 +5,6 @@ the others must not, since for texts and classes it differs between processes.
 """
 
 from collections.abc import Iterable, Iterator
-from types import CodeType
 from typing import Any
 
 from torch._dynamo.variables import FrozensetVariable, SetVariable
@@ -18,12 +17,15 @@ from .steps import Steps
 _SETS = (SetVariable, FrozensetVariable)
 
 
-def cover_orders(steps: Steps, recording: Recording, root: CodeType) -> None:
-    """Have the reader compare those orders. Raises `UncertainError` if it cannot reach a set."""
+def cover_orders(steps: Steps, recording: Recording, names: set[str]) -> None:
+    """Have the reader compare those orders, for a trace that has used these `names`.
+
+    Raises `UncertainError` if it cannot reach a set.
+    """
     variables = (each.unwrap() for each in recording.listed)
     listed = [_members(e) for e in variables if issubclass(type(e), _SETS)]
     # For that method torch 2.14 takes a set's items with no call that can be observed.
-    makes_keys = any("fromkeys" in code.co_names for code in recording.traced_codes(root))
+    makes_keys = "fromkeys" in names
     for value in _sets_among((*(value for _, value in recording.values), *recording.sourceless)):
         place = steps.find(value)
         is_listed = any(len(value & members) > 1 for members in listed)

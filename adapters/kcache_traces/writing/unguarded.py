@@ -1,6 +1,7 @@
 """Adds to a read set what Dynamo has used with no source, or refuses the frame."""
 
 import enum
+import importlib.util
 import inspect
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -21,6 +22,9 @@ from .steps import Steps
 
 _LOOKUPS = ("__getattribute__", "__getattr__")
 _COMPARISONS = ("__hash__", "__eq__")
+# A reader compares only whether `find_spec` finds a module, since the rest holds its paths.
+_OF_A_SPEC = {"origin", "cached", "has_location", "submodule_search_locations"}
+_OF_A_SPEC |= {"loader", "loader_state"}
 
 
 def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: CodeType) -> None:
@@ -28,16 +32,17 @@ def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: Co
 
     The recording is refused for one that no step can reach.
     """
+    names = recording.texts.union(*(code.co_names for code in recording.traced_codes(root)))
     for call in recording.folded:
         with recording.refusing_on_doubt():
-            _cover_folded_call(steps, call)
+            _cover_folded_call(steps, call, names)
     for callee in recording.outside:
         with recording.refusing_on_doubt():
             _cover_outside_code(steps, walk, callee)
     with recording.refusing_on_doubt():
         _cover_special_cases(steps, recording)
         _cover_cached_lookups(steps, walk, recording)
-        cover_orders(steps, recording, root)
+        cover_orders(steps, recording, names)
     for place, step in enumerate(steps.all):  # which shows what the digests take in
         with recording.refusing_on_doubt():
             walk.see(place, step)
@@ -50,9 +55,11 @@ def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: Co
             _cover_real_run(steps, walk, recording, code, owner, name)
 
 
-def _cover_folded_call(steps: Steps, call: Folded) -> None:
+def _cover_folded_call(steps: Steps, call: Folded, names: set[str]) -> None:
     """Have the reader repeat a call, such as `dist.get_rank()`, that became a constant."""
     function, arguments, keywords, result = call
+    if function is importlib.util.find_spec and result == "True" and names & _OF_A_SPEC:
+        raise UncertainError("it reads where or how a module is installed")
     place = steps.find(function)
     if place is None or result_of(function, arguments, keywords) != result:
         raise UncertainError(f"its call of {function.__name__} cannot be repeated")
