@@ -58,6 +58,7 @@ _TRANSPARENT |= {weakref.ref, contextvars.ContextVar, contextvars.Token, threadi
 _TRANSPARENT |= {type(threading.Lock()), type(threading.RLock())}
 _TRANSPARENT_MODULES = ("torch._C._FunctionBase", "_io.", "typing.Generic", "_collections._tuple")
 _OF_ONE_PROCESS = "__composable_api_"  # where FSDP2 keeps its state: the rest is a UUID
+_OF_EVERY_OVERLOAD = frozenset(vars(torch.ops.aten.alias.default))
 _ASK_NO_RANK = ("is_available", "is_initialized", "get_world_size")
 
 
@@ -144,8 +145,8 @@ class Looks:
         if issubclass(kind, OPS) or is_kernel(value):
             is_outside = is_custom_op(value) or not issubclass(kind, OPS)
             code = digest_rules(value)[0] if is_outside else str(value)
-            extras = map(self._of_extras, (value, attributes_of(value).get("_overloadpacket")))
-            return short_digest((code, digests.rules_for(value), *extras))
+            extras = self._of_extras(value), self._of_relatives(value)
+            return short_digest((code, digests.rules_for(value), extras))
         return short_digest((digests.of_class(kind), self._state_of(value, kind)))
 
     def _state_of(self, value: Any, kind: type) -> Any:
@@ -194,6 +195,12 @@ class Looks:
         own, kind = attributes_of(value), type(value)
         names = (n for n in self._askable(own) if not (isinstance(own[n], OPS) or hasattr(kind, n)))
         return [(name, self.digests.of(own[name], depth=3)) for name in names]
+
+    def _of_relatives(self, op: Any) -> list[Any]:
+        """What a program has set on an op's packet or overloads. Dynamo gives those no source."""
+        relatives = (each for each in attributes_of(op).values() if isinstance(each, OPS))
+        extras = ((str(each), *extra) for each in relatives for extra in self._of_extras(each))
+        return sorted((each for each in extras if each[1] not in _OF_EVERY_OVERLOAD), key=repr)
 
     def _of_module(self, module: Any, kind: type) -> Any:
         """The names that the trace could have asked a module for."""
