@@ -210,9 +210,12 @@ class Digests:
         """Digest the callables that a function of the standard library names, and so on.
 
         Dynamo runs some of these functions for real, such as `namedtuple`, and sees no patch then.
+        Of one of PyTorch's, which it may put in the graph whole, digest those that it closes over.
         """
         scope, functions = function.__globals__, [function]
-        if str(scope.get("__name__")).partition(".")[0] not in _STANDARD:
+        if (package := str(scope.get("__name__")).partition(".")[0]) == "torch":
+            return [self.of(e, depth=0) for e in cells_of(function) if type(e) is FunctionType]
+        if package not in _STANDARD:
             return []
         found = {}
         for each in functions:
@@ -259,6 +262,8 @@ class Digests:
         if node is None and not kind.__flags__ & IMMUTABLE:  # optree has its own for the others
             keys = getattr(sys.modules.get("optree.registry"), "_NODETYPE_REGISTRY", ())
             node = [key for key in keys if (key[1] if type(key) is tuple else key) is kind]
+        if name_of(kind) == "numpy.dtype":  # which Dynamo calls for real, with a name
+            node = sys.modules["numpy"].sctypeDict
         opaque = _OPAQUE_TYPES.get(kind)
         return self.of(node, 2), kind in _pytree.CONSTANT_NODES, opaque and opaque.opaque_typ
 

@@ -155,7 +155,7 @@ class Looks:
             return vars(value).get("__name__"), self._of_module(value, kind)
         if issubclass(kind, logging.Logger):
             return (
-                value.name,
+                repr(value),
                 value.getEffectiveLevel(),
                 value.manager.disable,
                 self._of_extras(value),

@@ -1,6 +1,5 @@
 """Makes the read set of a finished trace: the steps to each value, and what was found there."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -22,8 +21,6 @@ from .recording import Recording
 from .steps import Steps, kind_of_guard
 from .unguarded import cover_the_unguarded
 
-_FIELD_OF_A_FORMAT = re.compile(r"\{\w*(\.[^{}:!]+)")  # which reads attributes: "{0.__doc__}"
-
 
 @without_overrides()
 def read_set_of(
@@ -38,10 +35,8 @@ def read_set_of(
     What a reader could not check is left out, and the recording then has a `doubt`.
     """
     imports = {k: v for attempt in recording.attempts for k, v in attempt.import_sources.items()}
-    texts = recording.texts | spelt_in(frame, recording)
-    fields = (field for text in texts for field in _FIELD_OF_A_FORMAT.findall(text))
-    names = (name for field in fields for name in re.findall(r"\w+", field))
-    words = frozenset(map(word, texts.union(names, recording.probes)))
+    texts = recording.texts.union(recording.probes, spelt_in(frame, recording))
+    words = frozenset(map(word, texts))
     late = recording.outset.imported_since()
     looks = Looks(words, late, recording.outset)
     walk = Walk(frame.locals, frame.globals | recording.installed, looks)

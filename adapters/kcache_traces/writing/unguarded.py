@@ -3,6 +3,7 @@
 import enum
 import importlib.util
 import inspect
+import re
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -25,6 +26,7 @@ _COMPARISONS = ("__hash__", "__eq__")
 # A reader compares only whether `find_spec` finds a module, since the rest holds its paths.
 _OF_A_SPEC = {"origin", "cached", "has_location", "submodule_search_locations"}
 _OF_A_SPEC |= {"loader", "loader_state"}
+_FIELD_WITH_AN_ATTRIBUTE = re.compile(r"\{[\w\[\]]*\.\w[^{}]*\}")
 
 
 def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: CodeType) -> None:
@@ -40,6 +42,7 @@ def cover_the_unguarded(steps: Steps, walk: Walk, recording: Recording, root: Co
         with recording.refusing_on_doubt():
             _cover_outside_code(steps, walk, callee)
     with recording.refusing_on_doubt():
+        _refuse_formats(recording, names)
         _cover_special_cases(steps, recording)
         _cover_cached_lookups(steps, walk, recording)
         cover_orders(steps, recording, names)
@@ -87,6 +90,15 @@ def _cover_outside_code(steps: Steps, walk: Walk, callee: Any) -> None:
 def _inmost(kernel: Any) -> Any:
     """The Python function inside a Triton kernel and its decorators."""
     return _inmost(kernel.fn) if is_kernel(kernel) else kernel
+
+
+def _refuse_formats(recording: Recording, names: set[str]) -> None:
+    """Refuse a text for which Python itself has read the attributes of an object."""
+    formats = recording.texts if names & {"format", "format_map"} else ()
+    if any(map(_FIELD_WITH_AN_ATTRIBUTE.search, formats)):
+        raise UncertainError("it has a format whose fields read attributes")
+    if any("<module '" in text for text in recording.texts):
+        raise UncertainError("it prints a module")
 
 
 def _cover_special_cases(steps: Steps, recording: Recording) -> None:
