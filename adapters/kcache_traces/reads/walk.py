@@ -25,7 +25,7 @@ from .tensors import Dynamic
 
 _ASKED_BY_DYNAMO = (collections.abc.Mapping, collections.abc.MutableMapping, collections.abc.Set)
 # A trace makes values of these classes without reading the class.
-_MADE = (
+_MADE: tuple[type, ...] = (
     *(bool, int, float, complex, str, bytes, bytearray, tuple, list, set, frozenset, dict, range),
     *(slice, type, types.NoneType, types.EllipsisType, types.FunctionType, types.MethodType),
     *(types.GeneratorType, types.BuiltinFunctionType, type(iter([])), type(iter(()))),
@@ -131,7 +131,7 @@ class Walk:
         memory = [[(place, _placement(self.values[place])) for place in each] for each in groups]
         classes = list(self.looks.digests.classes.values())
         named = (*self.values, *sorted(self.looks.digests.in_unions, key=name_of))
-        abstract = [each for each in named if issubclass(type(each), abc.ABCMeta)]
+        abstract: list[Any] = [each for each in named if issubclass(type(each), abc.ABCMeta)]
         asked = dict.fromkeys((*_ASKED_BY_DYNAMO, *abstract))
         registered = [[_is_subclass(kind, each) for kind in classes] for each in asked]
         registered += [
