@@ -208,20 +208,28 @@ def test_nothing_is_read_or_stored_under_a_key_that_lacks_a_part(compilers, flee
 
 
 @pytest.mark.adapter
-def test_a_trace_can_read_the_modules_while_another_thread_adds_to_them(fleet, empty_store):
-    code = """
+@pytest.mark.parametrize(
+    ("modules", "while_tracing"), [("sys.modules", True), ("sys.modules.keys()", False)]
+)
+def test_a_trace_can_read_the_modules_while_another_thread_adds_to_them(
+    fleet, empty_store, modules, while_tracing
+):
+    code = f"""
 import sys, threading, time, types, torch
 from torch._dynamo.comptime import comptime
 def add_modules():
     for number in range(1000):
-        sys.modules[f'late_{number}'] = types.ModuleType('late')
+        sys.modules[f'late_{{number}}'] = types.ModuleType('late')
         time.sleep(0.0005)
 importer = threading.Thread(target=add_modules)
 def f(x):
-    comptime(lambda context: importer.start())
-    return x + ('absent' in sys.modules)
+    comptime(lambda context: {while_tracing} and importer.start())
+    return x + ('absent' in {modules})
+def backend(graph, inputs):
+    {while_tracing} or importer.start()
+    return graph
 sys.setswitchinterval(1e-4)
-print(torch.compile(f, backend='eager', fullgraph=True)(torch.ones(1)).item())
+print(torch.compile(f, backend=backend, fullgraph=True)(torch.ones(1)).item())
 """
     run = fleet.reader(empty_store()).python(code)
     assert (run.stdout, run.warnings) == ("1.0\n", [])
