@@ -106,6 +106,7 @@ class Looks:
     def __init__(self, words: Collection[int], late: Collection[str], outset: Outset) -> None:
         self.digests = Digests([name for name in NOTES if word(name) in words])
         self._words, self._late, self._outset = words, late, outset
+        self._can_list = word("dir") in words
         self._unasked = BOOKKEEPING.difference(self._among_words(BOOKKEEPING))
         self._known: dict[int, tuple[Any, str]] = {}
 
@@ -160,10 +161,9 @@ class Looks:
                 value.manager.disable,
                 self._of_extras(value),
             )
-        if classes := classes_in_union(value):
-            return self.digests.of(value), [self.of(each) for each in classes]
         if issubclass(kind, _BY_VALUE) or is_native_enum(kind) or kind.__module__ == "typing":
-            return self.digests.of(value), self.digests.rules_for(value), self._of_extras(value)
+            parts = self.digests.of(value), self.digests.rules_for(value), self._of_extras(value)
+            return parts, [self.of(each) for each in classes_in_union(value)]
         if kind.__module__ == "numpy":
             return self._of_array(value)
         if kind is type(iter(())):  # with which Python 3.11 starts a comprehension
@@ -250,21 +250,17 @@ class Looks:
             """Whether it is a submodule that tracing or compiling may have imported."""
             if not issubclass(type(scope[name]), types.ModuleType):
                 return False
-            if self._was_probed(home, name):  # so it counts if it was there before the frame
-                return (
-                    full := f"{home}.{name}"
-                ) in sys.modules and full not in self._outset.modules
-            return is_own_module(home) or f"{home}.{name}" in self._late
+            module = f"{home}.{name}"
+            # One that the trace has asked about counts if it was there before the frame.
+            if self._can_list or word(probe(home, name)) in self._words:
+                return module in sys.modules and module not in self._outset.modules
+            return is_own_module(home) or module in self._late
 
         return [name for name in choose(scope) if not comes_and_goes(name)]
 
-    def _was_probed(self, home: object, name: str) -> bool:
-        """Whether the trace has asked if a module has this attribute, or could list them all."""
-        return word("dir") in self._words or word(probe(home, name)) in self._words
-
     def _askable(self, names: Iterable[Any]) -> list[str]:
         """The attributes that the trace could have asked for. With `dir` it could list them all."""
-        return sorted(map(str, names)) if word("dir") in self._words else self._among_words(names)
+        return sorted(map(str, names)) if self._can_list else self._among_words(names)
 
     def _among_words(self, names: Iterable[Any]) -> list[str]:
         return sorted(n for n in list(names) if type(n) is str and word(n) in self._words)
